@@ -1,0 +1,57 @@
+"""Installs other libraries, each in an environment of its own, and talks to a worker in one."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).parent
+
+# DI-engine's own pins clash with torch's, so its dependencies are listed by hand.
+INSTALLS = {
+    "di_engine": [
+        "torch==2.13.0",
+        "--no-deps DI-engine==0.5.3 DI-treetensor==0.5.0 DI-toolkit==0.3.0",
+        "numpy==1.26.4 scipy==1.17.1 setuptools==80.10.2 gym==0.25.1 gymnasium==1.4.0 yapf==0.29.0 "
+        "treevalue==1.5.0 hbutils==0.14.2 flask==2.0.3 werkzeug==2.0.3 rich easydict pyyaml "
+        "tensorboardX matplotlib trueskill enum-tools cloudpickle hickle tabulate click requests "
+        "responses URLObject pynng sniffio redis mpire einops pytz",
+    ],
+}
+
+
+def install(peer: str) -> Path:
+    """The Python of the peer's environment, made on first use."""
+    folder = HERE / ".peers" / peer
+    python = folder / "bin" / "python"
+    if not (folder / "installed").exists():
+        print(f"Installing {peer} into {folder}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        for packages in INSTALLS[peer]:
+            pip = [python, "-m", "pip", "install", "--quiet", "--no-warn-conflicts"]
+            subprocess.run([*pip, *packages.split()], check=True, stdout=sys.stderr)
+        (folder / "installed").touch()
+    return python
+
+
+class Peer:
+    """A worker that takes one step for each line it reads, and answers with the seconds."""
+
+    def __init__(self, peer: str, *arguments: object) -> None:
+        command = [install(peer), HERE / "workers" / f"{peer}.py", *map(str, arguments)]
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+
+    def __enter__(self) -> "Peer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.communicate()
+
+    def time_step(self) -> float:
+        assert self.process.stdin and self.process.stdout
+        print(file=self.process.stdin, flush=True)
+        for line in self.process.stdout:
+            if line.startswith("seconds "):
+                return float(line.split()[1])
+        raise SystemExit("The peer's worker ended early; its error is above.")

@@ -1,0 +1,1 @@
+"""What acts, and how it is saved. Nothing here trains."""

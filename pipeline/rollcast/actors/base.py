@@ -1,0 +1,69 @@
+"""What every policy offers. The caller owns the carry, so one policy serves many episodes."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from rollcast.data.columns import as_matrix, names_of, require_known
+from rollcast.data.spec import Spec
+from rollcast.errors import RollcastError
+
+
+class Actor(ABC):
+    spec: Spec
+    carry_size = 0
+
+    @abstractmethod
+    def step(
+        self, observation: np.ndarray, carry: np.ndarray, rng: np.random.Generator | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """float32 [B, O] and [B, carry_size] -> actions [B, A] in the data's units, and the carry.
+
+        A carry of zeros starts an episode. With `rng` the actor explores, else it does its best.
+        """
+
+    def act(self, observation: Any, carry: np.ndarray | None = None) -> tuple[Any, np.ndarray]:
+        """The best action and the next carry, in the environment's units.
+
+        `observation` is as the environment gives it, or a row with the data's column names.
+        Several rows give one action each. `carry=None` starts an episode.
+        """
+        rows, is_single = self._rows(observation)
+        require_known(rows, self.spec.observed, "the observation")
+        shape = (len(rows), self.carry_size)
+        carry = np.zeros(shape, np.float32) if carry is None else np.asarray(carry, np.float32)
+        if carry.shape != shape:
+            raise RollcastError(
+                f"carry has shape {carry.shape}, not {shape}. Pass the one that act() last "
+                "returned, or None to start an episode."
+            )
+        actions, carry = self.step(rows, carry, None)
+        if is_single:
+            return self.spec.native_action(actions[0]), carry
+        return np.array([self.spec.native_action(action) for action in actions]), carry
+
+    def _rows(self, observation: Any) -> tuple[np.ndarray, bool]:
+        spec, names = self.spec, names_of(observation)
+        is_vector = [(p.path, len(p.shape), p.classes) for p in spec.parts] in ([], [((), 1, ())])
+        if not is_vector and not set(spec.observed) <= set(names or ()):
+            return spec.flatten(observation)[None], True
+        rows = as_matrix(observation, spec.observed, "the observation")
+        return rows, len(rows) == 1 and (names is not None or np.ndim(observation) < 2)
+
+
+class RandomActor(Actor):
+    """Uniform over the limits or levels of each action."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+
+    def step(
+        self, observation: np.ndarray, carry: np.ndarray, rng: np.random.Generator | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        rng, count = rng or np.random.default_rng(0), len(observation)
+        columns = [
+            rng.choice(a.levels, count) if a.levels else rng.uniform(a.low, a.high, count)
+            for a in self.spec.actions
+        ]
+        return np.stack(columns, axis=1).astype(np.float32), carry

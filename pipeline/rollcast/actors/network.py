@@ -1,0 +1,68 @@
+"""Actors that are torch modules, and how they are saved."""
+
+from abc import abstractmethod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rollcast.actors.base import Actor
+from rollcast.data.spec import Spec
+from rollcast.plugins import kind_of, resolve_kind
+from rollcast.storage.project import find_newest
+from rollcast.storage.tensors import read_state, write_state
+
+ACTORS = {"gaussian": "rollcast.actors.gaussian:GaussianActor"}
+
+
+class NetworkActor(nn.Module, Actor):
+    """A subclass takes `(spec, **config)`, so that it can be loaded."""
+
+    def __init__(self, spec: Spec, **config: Any) -> None:
+        super().__init__()
+        self.spec = spec
+        self.config = config
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @abstractmethod
+    def forward(
+        self, observation: Tensor, carry: Tensor, rng: np.random.Generator | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """`Actor.step` on tensors."""
+
+    def carry_within(self, window: Tensor) -> Tensor:
+        """The carry with which to take over a recorded episode at the end of `window` [B, F]."""
+        return window.new_zeros(len(window), self.carry_size)
+
+    def step(
+        self, observation: np.ndarray, carry: np.ndarray, rng: np.random.Generator | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        with torch.no_grad():
+            tensors = (torch.tensor(rows, device=self.device) for rows in (observation, carry))
+            action, next_carry = self(*tensors, rng)
+        return action.cpu().numpy(), next_carry.cpu().numpy()
+
+    def save(self, folder: str | Path) -> None:
+        """Write `policy.json` and `policy.safetensors`."""
+        state = {
+            "kind": kind_of(self, ACTORS),
+            "spec": self.spec.to_dict(),
+            "config": self.config,
+            "weights": self.state_dict(),
+        }
+        write_state(Path(folder), "policy", state)
+
+
+def load_policy(path: str | Path) -> NetworkActor:
+    """The policy in a stage's folder, or a project's newest. Use it through `.act()`."""
+    folder = find_newest(Path(path), "policy.json", "policy")
+    state = read_state(folder, "policy")
+    kind = resolve_kind(state["kind"], ACTORS, NetworkActor, str(folder / "policy.json"))
+    actor: NetworkActor = kind(Spec.from_dict(state["spec"]), **state["config"])
+    actor.load_state_dict(state["weights"])
+    return actor.requires_grad_(False)

@@ -1,0 +1,117 @@
+"""Makes a project that runs."""
+
+import filecmp
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from rollcast.cli.tools import DVC, run_quietly
+from rollcast.errors import RollcastError
+from rollcast.settings.params import Settings
+from rollcast.settings.writing import render
+from rollcast.workflow.pin import PACKAGE, PIN_FILE, write_pin
+
+IGNORED = {
+    ".gitignore": (
+        "__pycache__/",
+        "/.rollcast/",
+        "/out/",
+        "/mlflow.db*",
+        "/mlartifacts/",
+        "/dvc_plots/",
+    ),
+    ".dvcignore": ("__pycache__",),
+}
+DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
+LIBRARY_DEPENDENCIES = re.compile(r"(?:^( +)- pipeline/.*\n)+", re.MULTILINE)
+
+
+def places_in_data(sources: Sequence[Path]) -> dict[str, Path]:
+    """Where each `--from` file goes in the project."""
+    places: dict[str, Path] = {}
+    for source in sources:
+        if not source.is_file():
+            raise RollcastError(f"--from {source}: there is no such file. Check the path.")
+        if places.setdefault(f"data/{source.name}", source) != source:
+            raise RollcastError(f"--from: two files are called {source.name}. Rename one.")
+    return places
+
+
+def create_project(folder: Path, settings: Settings, data: Mapping[str, Path]) -> None:
+    """Nothing is written unless all of it can be, and nothing that exists is replaced."""
+    template = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parents[1]
+    scripts = [*template.glob("stages/*.py"), *template.glob("custom/*.py")]
+    scripts += template.glob("stages/plots/*.json")
+    copies = {path.relative_to(template).as_posix(): path for path in scripts}
+    copies |= {"data/README.md": template / "data" / "README.md", **data}
+    pipeline = (template / "dvc.yaml").read_text("utf-8")
+    texts = {
+        "dvc.yaml": LIBRARY_DEPENDENCIES.sub(rf"\1- {PIN_FILE}\n", pipeline),
+        "params.yaml": render(settings),
+    }
+    # The user may have written these first, and empty templates add nothing to them.
+    for name in [name for name in copies if name.startswith("custom/") or "README" in name]:
+        if name not in data and (folder / name).exists():
+            del copies[name]
+    _require_room(folder, copies, [*texts, PIN_FILE, "data.dvc"])
+    if not shutil.which("git"):
+        raise RollcastError("git is not installed, and DVC needs it. Install it and try again.")
+    for name, source in copies.items():
+        if not (folder / name).exists():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, folder / name)
+    for name, text in texts.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    write_pin(folder)
+    for name, lines in IGNORED.items():
+        _add_lines(folder / name, lines)
+    _start_versioning(folder)
+
+
+def _require_room(folder: Path, copies: Mapping[str, Path], written: Sequence[str]) -> None:
+    for path in (folder, folder / "data", folder / "stages", folder / "custom"):
+        if path.exists() and not path.is_dir():
+            raise RollcastError(f"{path} is a file, where init needs a folder. Choose another DIR.")
+    clashes = [
+        name
+        for name in (*written, *copies)
+        if ((folder / name).exists() or (folder / name).is_symlink())
+        and not (name in copies and filecmp.cmp(folder / name, copies[name], shallow=False))
+    ]
+    if clashes:
+        raise RollcastError(
+            f"{folder} already has {', '.join(clashes)}, and init overwrites nothing. "
+            "Choose another folder, or move those away."
+        )
+
+
+def _add_lines(path: Path, lines: Sequence[str]) -> None:
+    present = path.read_bytes() if path.exists() else b""
+    missing = [line for line in lines if line.encode() not in present.splitlines()]
+    with path.open("a", encoding="utf-8") as file:
+        file.write("\n" if missing and present and not present.endswith(b"\n") else "")
+        file.writelines(f"{line}\n" for line in missing)
+
+
+def _start_versioning(folder: Path) -> None:
+    is_new_repository = not (folder / ".git").exists()
+    if is_new_repository:
+        run_quietly("git", "init", "--quiet", folder=folder)
+    if not (folder / ".dvc").exists():
+        run_quietly(*DVC, "init", "--quiet", folder=folder)
+        (folder / ".dvc" / "config").write_text(DVC_CONFIG)
+    in_git = subprocess.run(["git", "ls-files", "data"], cwd=folder, capture_output=True).stdout
+    if not in_git:  # else the user keeps their data in git, and DVC would refuse it
+        run_quietly(*DVC, "add", "--quiet", "data", folder=folder)
+    if is_new_repository:
+        # `dvc exp` needs a commit. Files that the user already had stay out of it.
+        ours = ["dvc.yaml", "params.yaml", "data.dvc", "stages", "custom", ".dvc", PIN_FILE]
+        run_quietly("git", "add", "--", *ours, *IGNORED, folder=folder)
+        known = subprocess.run(["git", "var", "GIT_AUTHOR_IDENT"], cwd=folder, capture_output=True)
+        identity = (
+            ["-c", "user.name=rollcast init", "-c", "user.email="] if known.returncode else []
+        )
+        commit = ["commit", "--quiet", "--message", "Start a rollcast project"]
+        run_quietly("git", *identity, *commit, folder=folder)

@@ -1,0 +1,58 @@
+"""Runs DVC, MLflow and git with this installation first on PATH and telemetry off."""
+
+import os
+import signal
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+from rollcast.errors import RollcastError
+from rollcast.workflow.tracking.target import mlflow_environment
+
+DVC = (sys.executable, "-P", "-m", "dvc")
+MLFLOW = (sys.executable, "-P", "-m", "mlflow")
+
+
+def environment() -> dict[str, str]:
+    # Unresolved, since a virtual environment's python is a link to the system's.
+    ours = [str(Path(sys.executable).parent), sysconfig.get_path("scripts")]
+    path = os.pathsep.join([*ours, os.environ.get("PATH", os.defpath)])
+    return mlflow_environment() | {"PATH": path, "DVC_NO_ANALYTICS": "1"}
+
+
+def run_quietly(*command: str, folder: Path) -> None:
+    try:
+        subprocess.run(
+            command, cwd=folder, env=environment(), capture_output=True, text=True, check=True
+        )
+    except FileNotFoundError:
+        raise RollcastError(f"{command[0]} is not installed. Install it and try again.") from None
+    except subprocess.CalledProcessError as error:
+        name = "dvc" if command[: len(DVC)] == DVC else command[0]
+        said = (error.stderr or error.stdout).strip()
+        raise RollcastError(f"{name} failed in {folder}: {said}") from None
+
+
+def run_openly(*command: str, extra: dict[str, str] | None = None) -> int:
+    """Ctrl-C reaches the child through the terminal, and it decides when to end."""
+    with subprocess.Popen(command, env=environment() | (extra or {})) as process:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, lambda *_: process.terminate())
+        try:
+            return process.wait()
+        finally:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def enter_project() -> None:
+    """Change to the project's folder, from wherever inside it the command was typed."""
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if (folder / "dvc.yaml").exists() and (folder / "params.yaml").exists():
+            os.chdir(folder)
+            return
+    raise RollcastError(
+        f"{Path.cwd()} is not in a project: it has no dvc.yaml and params.yaml. Change into one, "
+        "or make one with `rollcast init DIR`."
+    )

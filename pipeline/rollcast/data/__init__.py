@@ -1,0 +1,1 @@
+"""Rollouts, their windows and splits, and the neighbour index."""

@@ -1,0 +1,142 @@
+"""Transitions in memory, and their Zarr store."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rollcast.data.spec import Spec
+from rollcast.data.splits import Split
+from rollcast.errors import RollcastError
+from rollcast.storage.arrays import read_arrays, write_arrays
+from rollcast.storage.project import find_newest
+
+if TYPE_CHECKING:
+    import polars
+
+DTYPES: dict[str, type] = {
+    "observation": np.float32,
+    "action": np.float32,
+    "reward": np.float32,
+    "next_observation": np.float32,
+    "terminated": np.bool_,
+    "truncated": np.bool_,
+    "episode": np.int64,
+    "step": np.int32,
+    "round": np.int32,
+    "split": np.uint8,
+}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Rollouts:
+    """One row per transition, oldest first. Episodes of several copies may interleave."""
+
+    spec: Spec
+    observation: np.ndarray
+    action: np.ndarray
+    reward: np.ndarray
+    next_observation: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    episode: np.ndarray
+    step: np.ndarray
+    round: np.ndarray
+    split: np.ndarray
+    # Rows that were trained on and then dropped to stay within `online.max_rows`.
+    dropped: int = 0
+    # Counts over imported files, which include last rows that start no transition.
+    source: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, spec: Spec, arrays: Mapping[str, Any], **rest: Any) -> "Rollouts":
+        typed: dict[str, Any] = {k: np.asarray(arrays[k], dtype) for k, dtype in DTYPES.items()}
+        return cls(spec=spec, **typed, **rest)
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+    def __repr__(self) -> str:
+        return f"<Rollouts: {len(self):,} transitions, {len(np.unique(self.episode)):,} episodes>"
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: getattr(self, name) for name in DTYPES}
+
+    @property
+    def learnable(self) -> np.ndarray:
+        """A mask of the rows that training may see."""
+        return self.split <= Split.HOLDOUT
+
+    @property
+    def env_steps(self) -> int:
+        return self.dropped + int(self.learnable.sum())
+
+    def returns(self) -> np.ndarray:
+        """The summed reward of each episode, in the order of their numbers."""
+        return np.bincount(np.unique(self.episode, return_inverse=True)[1], weights=self.reward)
+
+    def closed(self) -> "Rollouts":
+        """The same rows, with every unfinished episode marked as truncated."""
+        last = len(self) - 1 - np.unique(self.episode[::-1], return_index=True)[1]
+        truncated = self.truncated.copy()
+        truncated[last] |= ~self.terminated[last]
+        return replace(self, truncated=truncated)
+
+    def summary(self) -> dict[str, Any]:
+        episodes = len(np.unique(self.episode))
+        return {
+            "rows": len(self),
+            "episodes": episodes,
+            "transitions": len(self),
+            "terminated": int(self.terminated.sum()),
+            "truncated": int((self.truncated & ~self.terminated).sum()),
+            "mean_return": float(self.returns().mean()) if self.spec.has_reward else None,
+            **self.source,
+        }
+
+    def to_polars(self) -> "polars.DataFrame":
+        """A row per transition. A name that the data already uses gets `_` added."""
+        import polars
+
+        spec = self.spec
+        columns: dict[str, Any] = dict(zip(spec.observed, self.observation.T, strict=True))
+        columns |= zip(spec.action_names, self.action.T, strict=True)
+        added: dict[str, Any] = {"reward": self.reward} if spec.has_reward else {}
+        added |= zip((f"next_{n}" for n in spec.observed), self.next_observation.T, strict=True)
+        added |= {name: getattr(self, name) for name in list(DTYPES)[4:-1]}
+        added["split"] = polars.Series([split.name.lower() for split in Split]).gather(self.split)
+        for name, values in added.items():
+            while name in columns:
+                name += "_"
+            columns[name] = values
+        return polars.DataFrame(columns)
+
+    def save(self, folder: str | Path) -> None:
+        """Write `<folder>/rollouts.zarr`."""
+        attributes = {"spec": self.spec.to_dict(), "dropped": self.dropped, "source": self.source}
+        write_arrays(Path(folder), "rollouts", self.arrays, attributes)
+
+
+def open_rollouts(path: str | Path) -> Rollouts:
+    """The rollouts in a store or a stage's folder, or a project's newest."""
+    path = Path(path)
+    if path.suffix != ".zarr" and not (path / "zarr.json").exists():
+        path = find_newest(path, "rollouts.zarr", "collect") / "rollouts.zarr"
+    arrays, attributes = read_arrays(path, "rollouts")
+    for name in ("observation", "action", "reward", "next_observation"):
+        require_finite(arrays[name], f"{path}, array {name!r}")
+    spec = Spec.from_dict(attributes["spec"])
+    return Rollouts.of(spec, arrays, dropped=attributes["dropped"], source=attributes["source"])
+
+
+def require_finite(values: np.ndarray, place: str) -> None:
+    if not np.isfinite(values).all():
+        index = tuple(np.argwhere(~np.isfinite(values))[0])
+        column = f", column {index[1]}" if len(index) > 1 else ""
+        raise RollcastError(
+            f"{place}, row {index[0]}{column} (counted from 0): {values[index]} is not a finite "
+            "number. Correct the value, or end the episode before that row."
+        )

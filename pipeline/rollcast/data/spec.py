@@ -1,0 +1,150 @@
+"""What the columns of rollouts mean. Every store, model and policy carries one."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from rollcast.errors import RollcastError
+
+
+@dataclass(frozen=True)
+class Action:
+    """One column of the action. It is discrete if it has `levels`."""
+
+    name: str
+    low: float
+    high: float
+    levels: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Part:
+    """One leaf of an environment's observation, found by following `path`.
+
+    With `classes`, entry i is a category from `first[i]` up, and takes `classes[i]` columns.
+    """
+
+    path: tuple[str | int, ...]
+    shape: tuple[int, ...]
+    classes: tuple[int, ...] = ()
+    first: tuple[int, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return "_".join(map(str, ("obs", *self.path)))
+
+    def columns(self) -> list[str]:
+        size = math.prod(self.shape)
+        names = [f"{self.name}_{i}" for i in range(size)] if self.shape else [self.name]
+        if not self.classes:
+            return names
+        entries = zip(names, self.first, self.classes, strict=True)
+        return [f"{name}_is_{first + i}" for name, first, count in entries for i in range(count)]
+
+    def flatten(self, observation: Any) -> np.ndarray:
+        try:
+            for key in self.path:
+                observation = observation[key]
+            values = np.asarray(observation, dtype=np.float32).reshape(math.prod(self.shape))
+        except (LookupError, TypeError, ValueError):
+            where = "".join(f"[{key!r}]" for key in self.path)
+            raise RollcastError(
+                f"observation{where} is missing or does not hold numbers of shape {self.shape}. "
+                "Give the observation as the environment's space describes it."
+            ) from None
+        if not self.classes:
+            return values
+        entries = zip(values, self.first, self.classes, strict=True)
+        hot = np.concatenate([np.arange(first, first + n) == v for v, first, n in entries])
+        if hot.sum() != len(values):
+            raise RollcastError(f"{self.name} is {values.tolist()}, outside its space.")
+        return hot.astype(np.float32)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    """An observation is the states, then the outside inputs, which are never predicted."""
+
+    states: tuple[str, ...]
+    actions: tuple[Action, ...]
+    outside: tuple[str, ...] = ()
+    parts: tuple[Part, ...] = ()
+    action_shape: tuple[int, ...] | None = None
+    has_reward: bool = True
+    period_s: float | None = None
+
+    @property
+    def observed(self) -> tuple[str, ...]:
+        return self.states + self.outside
+
+    @property
+    def action_names(self) -> tuple[str, ...]:
+        return tuple(action.name for action in self.actions)
+
+    @property
+    def is_discrete(self) -> bool:
+        return any(action.levels for action in self.actions)
+
+    @property
+    def action_size(self) -> int:
+        """Columns of an encoded action."""
+        return sum(len(action.levels) or 1 for action in self.actions)
+
+    def window_size(self, history: int) -> int:
+        """Columns of `history` observations with the encoded actions between them."""
+        return history * (len(self.observed) + self.action_size) - self.action_size
+
+    def flatten(self, observation: Any) -> np.ndarray:
+        """An environment's observation as one float32 row."""
+        return np.concatenate([part.flatten(observation) for part in self.parts])
+
+    def encode(self, actions: np.ndarray) -> np.ndarray:
+        """[..., A] -> [..., action_size]: the data's units, with discrete columns one-hot."""
+        if not self.is_discrete:
+            return actions
+        columns = [
+            actions[..., [i]] == np.array(action.levels, np.float32)
+            if action.levels
+            else actions[..., [i]]
+            for i, action in enumerate(self.actions)
+        ]
+        return np.concatenate(columns, axis=-1, dtype=np.float32)
+
+    def native_action(self, row: np.ndarray) -> Any:
+        """One row [A] in the form that the environment takes."""
+        if self.action_shape is None:
+            return row
+        return int(row[0]) if self.is_discrete else row.reshape(self.action_shape)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> "Spec":
+        values = _with_tuples(saved)
+        values["actions"] = tuple(Action(**_with_tuples(action)) for action in saved["actions"])
+        values["parts"] = tuple(Part(**_with_tuples(part)) for part in saved["parts"])
+        return cls(**values)
+
+    def require_fit(self, other: "Spec", mine: str, theirs: str) -> None:
+        """Refuse unless rows of this spec could be rows of `other`."""
+        for what, here, there in (
+            ("observation columns", len(self.observed), len(other.observed)),
+            ("action columns", len(self.actions), len(other.actions)),
+        ):
+            if here != there:
+                raise RollcastError(
+                    f"{mine} has {here} {what}, but {theirs} has {there}. "
+                    "Name an environment of the same task, or set env.id to null."
+                )
+
+
+def _with_tuples(saved: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in saved.items()}
+
+
+def numbered(stem: str, count: int) -> tuple[str, ...]:
+    return tuple(f"{stem}_{index}" for index in range(count))

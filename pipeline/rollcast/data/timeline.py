@@ -1,0 +1,56 @@
+"""Rows in the order of time, so that windows never cross an episode's end or a split."""
+
+import numpy as np
+
+from rollcast.data.rollouts import Rollouts
+from rollcast.errors import RollcastError
+
+
+class Timeline:
+    """The rows that `mask` selects, as unbroken runs.
+
+    Position p stands for row `rows[p]`, which has `before[p]` rows before it in its run and
+    `after[p]` rows after it.
+    """
+
+    def __init__(self, rollouts: Rollouts, mask: np.ndarray) -> None:
+        self.rollouts = rollouts
+        rows = np.flatnonzero(mask)
+        self.rows = rows[np.argsort(rollouts.episode[rows], kind="stable")]
+        opens = np.ones(len(rows), dtype=bool)
+        opens[1:] = np.diff(rollouts.episode[self.rows]) != 0
+        opens[1:] |= np.diff(rollouts.step[self.rows]) != 1
+        edges = np.append(np.flatnonzero(opens), len(rows))
+        run, positions = np.cumsum(opens) - 1, np.arange(len(rows))
+        self.before = positions - edges[run]
+        self.after = edges[run + 1] - 1 - positions
+
+    def positions(self, history: int = 1, ahead: int = 1) -> np.ndarray:
+        """Those with `history` observations up to them and `ahead` transitions from them on."""
+        return np.flatnonzero((self.before >= history - 1) & (self.after >= ahead - 1))
+
+    def require_positions(self, history: int, least: int = 1) -> np.ndarray:
+        positions = self.positions(history)
+        if len(positions) < least:
+            remedy = ", or lower history" if history > 1 else ""
+            raise RollcastError(
+                f"training needs at least {least} rows with a history of {history}, and the data "
+                f"has {len(positions)}. Collect or import more (collect.steps){remedy}."
+            )
+        return positions
+
+    def windows(self, positions: np.ndarray, history: int) -> np.ndarray:
+        """[N, window_size]: observation, action, observation, ..., ending on the current one."""
+        rollouts, columns = self.rollouts, []
+        for back in range(history - 1, 0, -1):
+            rows = self.rows[positions - back]
+            columns += [rollouts.observation[rows], rollouts.spec.encode(rollouts.action[rows])]
+        current = rollouts.observation[self.rows[positions]]
+        return np.concatenate([*columns, current], axis=1) if columns else current
+
+    def actions(self, positions: np.ndarray) -> np.ndarray:
+        return self.rollouts.spec.encode(self.rollouts.action[self.rows[positions]])
+
+    def ahead(self, positions: np.ndarray, steps: int) -> np.ndarray:
+        """[steps, N]: each position and those after it, standing still at the end of its run."""
+        return positions + np.minimum(np.arange(steps)[:, None], self.after[positions])

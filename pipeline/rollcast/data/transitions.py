@@ -1,0 +1,61 @@
+"""Rollouts as tensors, moved to the device once."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rollcast.data.timeline import Timeline
+
+
+@dataclass(frozen=True, eq=False)
+class Transitions:
+    """The N transitions of a timeline that have a full window, in its order."""
+
+    window: Tensor  # [N, window_size]
+    action: Tensor  # [N, action_size]
+    reward: Tensor  # [N]
+    next_observation: Tensor  # [N, O]
+    terminated: Tensor  # [N], 1.0 or 0.0
+    after: Tensor  # [N]: how many of the next transitions continue this one
+    rows: np.ndarray  # [N]: where each stands in the rollouts
+
+    @classmethod
+    def of(cls, timeline: Timeline, history: int, device: torch.device) -> "Transitions":
+        rollouts, positions = timeline.rollouts, timeline.positions(history)
+        rows = timeline.rows[positions]
+        arrays = {
+            "window": timeline.windows(positions, history),
+            "action": timeline.actions(positions),
+            "reward": rollouts.reward[rows],
+            "next_observation": rollouts.next_observation[rows],
+            "terminated": rollouts.terminated[rows].astype(np.float32),
+            "after": timeline.after[positions],
+        }
+        return cls(rows=rows, **{k: torch.from_numpy(v).to(device) for k, v in arrays.items()})
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def observation(self) -> Tensor:
+        return newest(self.window, self.next_observation.shape[-1])
+
+    def draw(self, count: int, rng: torch.Generator) -> Tensor:
+        return torch.randint(len(self), (count,), generator=rng, device=rng.device).to(
+            self.window.device
+        )
+
+
+def newest(window: Tensor, observed: int) -> Tensor:
+    """The current observation of a window."""
+    return window if window.shape[-1] == observed else window[..., -observed:]
+
+
+def slide(window: Tensor, action: Tensor, next_observation: Tensor) -> Tensor:
+    """The window one step later."""
+    if window.shape[-1] == next_observation.shape[-1]:
+        return next_observation
+    oldest = action.shape[-1] + next_observation.shape[-1]
+    return torch.cat([window[..., oldest:], action, next_observation], dim=-1)

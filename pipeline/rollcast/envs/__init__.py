@@ -1,0 +1,1 @@
+"""The Gymnasium adapter and the one collector."""

@@ -1,0 +1,185 @@
+"""The one loop that steps environments, for training and for evaluation."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rollcast.actors.base import Actor
+from rollcast.data.rollouts import DTYPES, Rollouts
+from rollcast.data.splits import Split, holdout_split
+from rollcast.envs.copies import EnvFailure, LocalCopy, Outcome, WorkerCopy
+from rollcast.errors import EnvError
+from rollcast.progress import QUIET, Progress, Watcher
+from rollcast.settings.collect import CollectSettings
+from rollcast.settings.env import EnvSettings
+from rollcast.storage.state import State
+
+log = logging.getLogger(__name__)
+
+REPORT_EVERY = 1000
+
+
+@dataclass
+class Episode:
+    """One that is under way. Its reset seed and actions are enough to replay it."""
+
+    number: int
+    observation: np.ndarray
+    carry: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
+    actions: list[np.ndarray] = field(default_factory=list)
+
+
+class Collector:
+    """Resets each copy itself, so the last observation of an episode is always the true one."""
+
+    def __init__(
+        self,
+        settings: EnvSettings,
+        reset_seed: Callable[[int], int],
+        holdout: CollectSettings | None = None,
+        max_steps: int | None = None,
+    ) -> None:
+        """`reset_seed` maps an episode's number to its seed. With no `holdout`, rows only test."""
+        self.name = settings.id
+        self.reset_seed = reset_seed
+        self.holdout = holdout
+        self.max_steps = max_steps
+        # Made here even for workers, so that a bad setting fails at once and in plain words.
+        first = LocalCopy(settings)
+        self.spec = first.spec
+        self.copies: list[LocalCopy | WorkerCopy]
+        if settings.workers:
+            first.close()
+            self.copies = [WorkerCopy(settings) for _ in range(settings.copies)]
+        else:
+            self.copies = [first, *(LocalCopy(settings) for _ in range(settings.copies - 1))]
+        self.episodes: list[Episode | None] = [None] * settings.copies
+        self.clocks = [0] * settings.copies
+        self.next_episode = 0
+        self.round = 0
+
+    def __enter__(self) -> "Collector":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for copy in self.copies:
+            copy.close()
+
+    def continue_after(self, rollouts: Rollouts) -> None:
+        """Number episodes and holdout blocks on from those of `rollouts`."""
+        self.next_episode = int(rollouts.episode.max()) + 1
+        self.clocks = [len(rollouts)] * len(self.copies)
+
+    def run(
+        self,
+        actor: Actor,
+        rng: np.random.Generator | None,
+        *,
+        steps: int | None = None,
+        episodes: int | None = None,
+        round: int = 0,
+        watcher: Watcher = QUIET,
+    ) -> Rollouts:
+        """Take exactly `steps` steps, or play `episodes` whole episodes."""
+        self.round = round
+        rows: list[tuple[Any, ...]] = []
+        end = None if episodes is None else self.next_episode + episodes
+        while active := self._begin(None if steps is None else steps - len(rows), end):
+            reported = len(rows) // REPORT_EVERY
+            rows += self._step(active, actor, rng)
+            if steps and len(rows) // REPORT_EVERY > reported:
+                watcher.report(Progress("collecting", len(rows), steps))
+        arrays = dict(zip(DTYPES, zip(*rows, strict=True), strict=True))
+        # Up to here, the last column has held each copy's clock.
+        clock, holdout = np.array(arrays["split"]), self.holdout
+        if holdout is None:
+            split = np.full(len(rows), Split.TEST)
+        else:
+            split = holdout_split(clock, holdout.holdout_share, holdout.holdout_block)
+        return Rollouts.of(self.spec, {**arrays, "split": split})
+
+    def unfinished(self) -> list[int]:
+        return [episode.number for episode in self.episodes if episode]
+
+    def state_dict(self) -> State:
+        episodes = [
+            episode and {**vars(episode), "actions": np.array(episode.actions, np.float32)}
+            for episode in self.episodes
+        ]
+        return {"episodes": episodes, "clocks": [*self.clocks], "next_episode": self.next_episode}
+
+    def load_state_dict(self, state: State) -> None:
+        """Replay unfinished episodes. One that turns out differently is left where it was."""
+        self.clocks, self.next_episode = [*state["clocks"]], state["next_episode"]
+        for index, saved in enumerate(state["episodes"]):
+            episode = saved and Episode(**{**saved, "actions": list(saved["actions"])})
+            if episode and not self._replay(self.copies[index], episode):
+                log.warning(
+                    "Episode %d turned out differently when replayed from its seed, so it is "
+                    "marked as truncated. The results will differ from an unbroken run's.",
+                    episode.number,
+                )
+                episode = None
+            self.episodes[index] = episode
+
+    def _replay(self, copy: LocalCopy | WorkerCopy, episode: Episode) -> bool:
+        commands: list[int | np.ndarray] = [self.reset_seed(episode.number), *episode.actions]
+        for step, command in enumerate(commands):
+            copy.send(command)
+            outcome = self._receive(copy, episode.number, f"step {step} of its replay")
+            if outcome.terminated or outcome.truncated:
+                return False
+        return np.array_equal(outcome.observation, episode.observation)
+
+    def _begin(self, steps_left: int | None, end: int | None) -> dict[int, Episode]:
+        """Choose the copies that step next, starting episodes where they need one."""
+        # Those that are furthest behind go first, for when too few steps are left for all.
+        chosen = sorted(sorted(range(len(self.copies)), key=self.clocks.__getitem__)[:steps_left])
+        idle = [index for index in chosen if self.episodes[index] is None]
+        starting = dict(enumerate(idle[: end and end - self.next_episode], self.next_episode))
+        for number, index in starting.items():
+            self.copies[index].send(self.reset_seed(number))
+        for number, index in starting.items():
+            outcome = self._receive(self.copies[index], number, "its reset")
+            self.episodes[index] = Episode(number, outcome.observation)
+        self.next_episode += len(starting)
+        return {index: episode for index in chosen if (episode := self.episodes[index])}
+
+    def _step(
+        self, active: dict[int, Episode], actor: Actor, rng: np.random.Generator | None
+    ) -> list[tuple[Any, ...]]:
+        fresh = np.zeros(actor.carry_size, np.float32)
+        actions, carries = actor.step(
+            np.stack([episode.observation for episode in active.values()]),
+            np.stack([e.carry if len(e.carry) == len(fresh) else fresh for e in active.values()]),
+            rng,
+        )
+        for index, action in zip(active, actions, strict=True):
+            self.copies[index].send(action)
+        rows = []
+        for (index, episode), action, carry in zip(active.items(), actions, carries, strict=True):
+            step = len(episode.actions)
+            outcome = self._receive(self.copies[index], episode.number, f"step {step}")
+            after, reward, terminated, truncated = outcome
+            truncated = (truncated or step + 1 == self.max_steps) and not terminated
+            place = episode.number, step, self.round, self.clocks[index]
+            rows.append((episode.observation, action, reward, after, terminated, truncated, *place))
+            episode.observation, episode.carry = after, carry
+            episode.actions.append(action)
+            self.clocks[index] += 1
+            if terminated or truncated:
+                self.episodes[index] = None
+        return rows
+
+    def _receive(self, copy: LocalCopy | WorkerCopy, episode: int, moment: str) -> Outcome:
+        try:
+            return copy.receive()
+        except EnvFailure as failure:
+            kind = "episode" if self.holdout else "evaluation episode"
+            raise EnvError(
+                f"env.id {self.name!r} {failure} in round {self.round}, {kind} {episode}, {moment} "
+                f"(reset seed {self.reset_seed(episode)}). Mend the environment and run again."
+            ) from failure

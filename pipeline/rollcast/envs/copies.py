@@ -1,0 +1,118 @@
+"""One copy of the environment, in this process or in a worker, speaking flat float32 rows."""
+
+import multiprocessing
+import signal
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from rollcast.envs.making import make_env
+from rollcast.envs.spaces import spec_of
+from rollcast.errors import RollcastError, describe
+from rollcast.settings.env import EnvSettings
+
+
+class Outcome(NamedTuple):
+    observation: np.ndarray
+    reward: float = 0.0
+    terminated: bool = False
+    truncated: bool = False
+
+
+class EnvFailure(RollcastError):
+    """What went wrong in an environment. The collector adds where."""
+
+
+class LocalCopy:
+    """`send` a reset seed or an action, then `receive` its outcome, so that workers can overlap."""
+
+    def __init__(self, settings: EnvSettings) -> None:
+        self.env = make_env(settings)
+        self.spec = spec_of(self.env, settings)
+        self.command: int | np.ndarray = 0
+
+    def send(self, command: int | np.ndarray) -> None:
+        self.command = command
+
+    def receive(self) -> Outcome:
+        try:
+            if isinstance(self.command, int):
+                outcome = Outcome(self.spec.flatten(self.env.reset(seed=self.command)[0]))
+            else:
+                observation, reward, terminated, truncated, _ = self.env.step(self._action())
+                row, ends = self.spec.flatten(observation), (bool(terminated), bool(truncated))
+                outcome = Outcome(row, np.asarray(reward, np.float32).item(), *ends)
+        except Exception as error:
+            raise EnvFailure(f"raised {describe(error)}") from error
+        if not np.isfinite(outcome.observation).all():
+            column = np.flatnonzero(~np.isfinite(outcome.observation))[0]
+            value = outcome.observation[column]
+            raise EnvFailure(f"returned {_number(value)} for {self.spec.states[column]}")
+        if not np.isfinite(outcome.reward):
+            raise EnvFailure(f"returned {_number(outcome.reward)} as its reward")
+        return outcome
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _action(self) -> Any:
+        action, space = self.spec.native_action(np.asarray(self.command)), self.env.action_space
+        if isinstance(space, spaces.Box):
+            # Float32 may round a float64 limit outwards.
+            return np.minimum(np.maximum(action.astype(space.dtype), space.low), space.high)
+        return action
+
+
+class WorkerCopy:
+    def __init__(self, settings: EnvSettings) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(target=_serve, args=(settings, theirs), daemon=True)
+        self.process.start()
+        theirs.close()
+
+    def send(self, command: int | np.ndarray) -> None:
+        with suppress(OSError):  # `receive` reports a dead worker
+            self.pipe.send(command)
+
+    def receive(self) -> Outcome:
+        try:
+            answer: Outcome | str = self.pipe.recv()
+        except (EOFError, OSError):
+            self.process.join(timeout=5)
+            answer = f"lost its worker process (exit code {self.process.exitcode})"
+        if isinstance(answer, str):
+            raise EnvFailure(answer)
+        return answer
+
+    def close(self) -> None:
+        self.pipe.close()
+        self.process.join(timeout=5)
+        self.process.kill()
+
+
+def _serve(settings: EnvSettings, pipe: Connection) -> None:
+    """Answer commands until the pipe closes, as it also does when the parent is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    with suppress(EOFError, OSError):
+        try:
+            copy = LocalCopy(settings)
+        except RollcastError as error:
+            pipe.send(f"could not be made in a worker process: {error}")
+            return
+        try:
+            while True:
+                copy.send(pipe.recv())
+                try:
+                    pipe.send(copy.receive())
+                except EnvFailure as failure:
+                    pipe.send(str(failure))
+        finally:
+            copy.close()
+
+
+def _number(value: float) -> str:
+    return "NaN" if np.isnan(value) else str(value)

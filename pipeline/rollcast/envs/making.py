@@ -1,0 +1,63 @@
+"""Builds the environment that the settings name."""
+
+from typing import Any
+
+import gymnasium
+import gymnasium.wrappers
+
+from rollcast.errors import RollcastError, describe, suggest
+from rollcast.plugins import resolve
+from rollcast.settings.env import EnvSettings
+
+Env = gymnasium.Env[Any, Any]
+
+
+def make_env(settings: EnvSettings) -> Env:
+    if settings.id is None:
+        raise RollcastError("env.id is null, so there is no environment. Name one.")
+    env = _make_bare(settings.id, settings)
+    for wrapper in settings.wrapper_list():
+        if ":" in wrapper.name:
+            wrap = resolve(wrapper.name, "env.wrappers")
+        elif wrapper.name in gymnasium.wrappers.__all__:
+            wrap = getattr(gymnasium.wrappers, wrapper.name)
+        else:
+            advice = suggest(wrapper.name, gymnasium.wrappers.__all__)
+            raise RollcastError(f"env.wrappers: Gymnasium has no {wrapper.name!r}. {advice}")
+        try:
+            env = wrap(env, **wrapper.kwargs)
+        except Exception as error:
+            raise RollcastError(
+                f"env.wrappers: {wrapper.name} failed ({describe(error)}). Check its kwargs."
+            ) from error
+    return env
+
+
+def _make_bare(name: str, settings: EnvSettings) -> Env:
+    # Gymnasium's own `module:Name-v0` imports the module to register the id.
+    is_factory = ":" in name and name.partition(":")[2].isidentifier()
+    try:
+        if not is_factory:
+            # Its checker only warns, where the collector stops and names the step.
+            arguments: dict[str, Any] = {"disable_env_checker": True}
+            arguments["max_episode_steps"] = settings.time_limit
+            return gymnasium.make(name, **(arguments | settings.kwargs))
+        env = resolve(name, "env.id")(**settings.kwargs)
+    except RollcastError:
+        raise
+    except gymnasium.error.DependencyNotInstalled as error:
+        remedy = 'Install the extra: pip install ".[mujoco]" in the rollcast checkout.'
+        cause = str(error).partition(",")[0] if "mujoco" in str(error).lower() else ""
+        raise RollcastError(
+            f"env.id {name!r}: {cause}. {remedy}" if cause else f"env.id {name!r}: {error}"
+        ) from error
+    except gymnasium.error.UnregisteredEnv as error:
+        advice = suggest(name, gymnasium.registry)
+        raise RollcastError(f"env.id: Gymnasium has no environment {name!r}. {advice}") from error
+    except Exception as error:
+        raise RollcastError(
+            f"env.id {name!r} cannot be made ({describe(error)}). Check env.id and env.kwargs."
+        ) from error
+    if not isinstance(env, gymnasium.Env):
+        raise RollcastError(f"env.id: {name} returned {env!r}. Return a gymnasium.Env.")
+    return gymnasium.wrappers.TimeLimit(env, settings.time_limit) if settings.time_limit else env

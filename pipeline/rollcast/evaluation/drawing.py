@@ -1,0 +1,51 @@
+"""Figures as SVG whose bytes depend only on what is drawn."""
+
+import base64
+import io
+import math
+import warnings
+from collections.abc import Callable, Mapping
+
+import matplotlib
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+BLUE, ORANGE, GREY, GREEN = "#1f6fb2", "#d9822b", "#7a828a", "#2e8b57"
+MOST_PANELS = 12
+STYLE = {
+    "svg.hashsalt": "rollcast",
+    "svg.fonttype": "none",
+    "text.parse_math": False,  # a $ in a column's name is just a $
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10,
+    "axes.grid": True,
+    "grid.color": "#e8ebee",
+    "legend.frameon": False,
+    "lines.linewidth": 1.4,
+}
+
+Panel = Callable[[Axes], object]
+
+
+def figure(panels: Mapping[str, Panel], columns: int = 3) -> str:
+    """Titled panels in a grid, as an address for `<img>`, inside which no name can be markup."""
+    shown = list(panels.items())[:MOST_PANELS]
+    columns = min(columns, len(shown))
+    rows = math.ceil(len(shown) / columns)
+    # From matplotlib's defaults, so that a user's own matplotlibrc changes no byte.
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser's fonts draw the text
+        canvas = Figure(figsize=(9.6, 2.6 * rows), layout="constrained")
+        for index, (title, draw) in enumerate(shown):
+            axes = canvas.add_subplot(rows, columns, index + 1)
+            axes.set_title("".join(filter(str.isprintable, title))[:60])
+            draw(axes)
+            if index == 0 and axes.get_legend_handles_labels()[0]:
+                canvas.legend(*axes.get_legend_handles_labels(), loc="outside upper right", ncols=5)
+        svg = io.BytesIO()
+        canvas.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -1,0 +1,91 @@
+"""A policy's episodes in the real environment and in the model."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rollcast.actors.base import Actor
+from rollcast.actors.network import NetworkActor
+from rollcast.data.rollouts import Rollouts
+from rollcast.data.timeline import Timeline
+from rollcast.data.transitions import Transitions, newest
+from rollcast.envs.collector import Collector
+from rollcast.learners.experience import Steps, recorded_steps, stack
+from rollcast.learners.goal import Goal
+from rollcast.learners.imagination import Imagination
+from rollcast.models.base import Draw, WorldModel
+from rollcast.nets.device import generator
+from rollcast.settings.env import EnvSettings
+from rollcast.settings.evaluate import EvaluateSettings
+
+
+def play(
+    env: EnvSettings,
+    settings: EvaluateSettings,
+    actor: Actor,
+    rng: np.random.Generator | None = None,
+    round: int = 0,
+) -> Rollouts:
+    """Whole episodes from the fixed reset seeds, as test rows."""
+    copies = min(env.copies if env.workers else settings.copies, settings.episodes)
+    with Collector(
+        replace(env, copies=copies), lambda n: settings.first_seed + n, max_steps=settings.max_steps
+    ) as collector:
+        episodes = collector.run(actor, rng, episodes=settings.episodes, round=round)
+    return replace(episodes, spec=actor.spec)
+
+
+@torch.no_grad()
+def imagine(
+    imagination: Imagination, actor: NetworkActor, rows: Tensor, length: int, draw: Draw
+) -> tuple[Steps, Tensor]:
+    """Let `actor` take over before the transitions `rows` [N], once in each member.
+
+    Returns the steps [length, members, N], and 1 where the episode still runs at that step.
+    """
+    scene = imagination.start(rows.expand(imagination.model.members, -1))
+    shape, observed = scene.row.shape, len(actor.spec.observed)
+    carry = actor.carry_within(scene.window.flatten(0, 1))
+    steps, alive = [], [torch.ones(shape, device=rows.device)]
+    for _ in range(length):
+        action, carry = actor(newest(scene.window, observed).flatten(0, 1), carry)
+        scene, step, _ = imagination.step(scene, action.unflatten(0, shape), draw)
+        steps.append(step)
+        alive.append(alive[-1] * (step.terminated < 0.5))
+    return stack(steps), torch.stack(alive[:-1])
+
+
+def imagined_returns(
+    model: WorldModel, actor: NetworkActor, goal: Goal, test: Timeline, seed: int
+) -> np.ndarray:
+    """The model's return from the start of each test episode; NaN for one shorter than a window.
+
+    It runs for as long as the real one did, or as the longest did if the real one terminated.
+    """
+    starts = np.flatnonzero(test.before == 0)
+    returns = np.full(len(starts), np.nan)
+    lead = model.history - 1
+    fits = test.after[starts] >= lead
+    if not fits.any():
+        return returns
+    starts, lengths = starts[fits], test.after[starts[fits]] + 1 - lead
+    terminated = test.rollouts.terminated[test.rows[starts + test.after[starts]]]
+    lengths = np.where(terminated, lengths.max(), lengths)
+    data = Transitions.of(test, model.history, model.device)
+    rows = torch.from_numpy(np.searchsorted(test.positions(model.history), starts + lead))
+    draw = Draw(generator(seed, "model return"))
+    steps, alive = imagine(
+        Imagination(model, data, goal), actor, rows.to(model.device), lengths.max(), draw
+    )
+    rewards = torch.where(alive > 0, steps.reward, 0.0).mean(dim=1).cpu().numpy()
+    returns[fits] = rewards.sum(axis=0, where=np.arange(len(rewards))[:, None] < lengths)
+    # The rows that fill the first window count as they really went.
+    returns[fits] += goal_rewards(goal, test)[test.ahead(starts, lead)].sum(axis=0)
+    return returns
+
+
+def goal_rewards(goal: Goal, timeline: Timeline) -> np.ndarray:
+    """The reward that the policy aims for, at each position."""
+    return recorded_steps(Transitions.of(timeline, 1, torch.device("cpu")), goal).reward.numpy()

@@ -1,0 +1,80 @@
+"""The report's figures on returns, forecast error and training."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from rollcast.evaluation.drawing import BLUE, GREEN, GREY, ORANGE, Panel, figure
+from rollcast.evaluation.forecasts import ForecastScores
+from rollcast.evaluation.results import Evaluation
+from rollcast.storage.tables import Curves
+
+PREDICTOR_COLOURS = {"model": BLUE, "arx": ORANGE, "persistence": GREY}
+RETURN_COLOURS = {"collecting": GREY, "evaluation": BLUE, "predicted": ORANGE, "final": GREEN}
+TRAINING_CURVES = {
+    "rollout/holdout_mean": "Model: holdout error",
+    "gradient/slope_loss": "Gradient model: slope loss",
+    "policy/target_value": "Policy: value",
+}
+
+
+def returns_figure(evaluation: Evaluation) -> str | None:
+    def spread(axes: Axes) -> None:
+        axes.hist(np.asarray(evaluation.returns), bins=20, color=BLUE)
+        axes.set(xlabel="return", ylabel="episodes")
+
+    def against_model(axes: Axes) -> None:
+        real, predicted = np.array(evaluation.return_pairs()).T
+        axes.axline((real.mean(), real.mean()), slope=1, color=GREY, linewidth=0.8)
+        axes.scatter(real, predicted, s=10, color=BLUE)
+        axes.set(xlabel="real return", ylabel="predicted return")
+
+    panels: dict[str, Panel] = {}
+    if evaluation.returns is not None:
+        panels["In the environment"] = spread
+    if evaluation.return_pairs():
+        panels["Predicted against real return"] = against_model
+    return figure(panels) if panels else None
+
+
+def rounds_figure(evaluation: Evaluation) -> str | None:
+    rows = evaluation.round_returns()
+
+    def draw(axes: Axes) -> None:
+        for kind, colour in RETURN_COLOURS.items():
+            if points := [(steps, value) for _, steps, which, value in rows if which == kind]:
+                axes.plot(*np.array(points).T, marker="o", markersize=3, color=colour, label=kind)
+        axes.set(xlabel="environment steps", ylabel="return")
+
+    return figure({"Return by round": draw}) if len(rows) > 1 else None
+
+
+def error_figure(scores: ForecastScores) -> str:
+    errors = {predictor: scores.rmse(predictor) for predictor in scores.forecasts}
+
+    def draw(column: int, axes: Axes) -> None:
+        for predictor, rmse in errors.items():
+            steps = np.arange(1, len(rmse) + 1)
+            axes.plot(steps, rmse[:, column], color=PREDICTOR_COLOURS[predictor], label=predictor)
+        # A baseline that blows up must not flatten the other curves.
+        top = np.nanmax([errors[name][:, column] for name in ("model", "persistence")])
+        axes.set(xlabel="steps ahead", ylabel="RMSE", ylim=(0, 1.15 * top or 1))
+
+    return figure({state: partial(draw, i) for i, state in enumerate(scores.states)})
+
+
+def training_figure(curves: Mapping[str, Curves]) -> str | None:
+    def draw(name: str, points: list[tuple[int, float]], axes: Axes) -> None:
+        steps, values = np.array(points).T
+        axes.plot(steps, values, color=BLUE, marker="." if len(steps) < 3 else None)
+        axes.set(xlabel="updates", ylim=None if name.startswith("policy") else (0, None))
+
+    panels: dict[str, Panel] = {
+        title: partial(draw, name, points)
+        for stage in ("model", "policy")
+        for name, title in TRAINING_CURVES.items()
+        if (points := curves.get(stage, Curves()).series(name))
+    }
+    return figure(panels) if panels else None

@@ -1,0 +1,124 @@
+"""Turns rows with ending flags into transitions, none of which crosses an episode's end."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from rollcast.data.rollouts import Rollouts, require_finite
+from rollcast.data.spec import Action, Spec, numbered
+from rollcast.errors import RollcastError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Recording:
+    """N rows as a file holds them. A row's action and reward lead to the next row."""
+
+    spec: Spec
+    observation: np.ndarray  # [N, O]
+    action: np.ndarray  # [N, A]
+    reward: np.ndarray  # [N]
+    terminated: np.ndarray  # [N]
+    ends: np.ndarray  # [N]: the last row of each episode, however it ended
+    next_observation: np.ndarray | None = None
+
+
+def to_rollouts(recording: Recording, path: Path) -> Rollouts:
+    ends, terminated = recording.ends | recording.terminated, recording.terminated.copy()
+    ends[-1] = True
+    first_rows = np.flatnonzero(np.append(True, ends[:-1]))
+    episode = np.cumsum(ends) - ends
+    source = {"rows": len(ends), "episodes": len(first_rows)}
+    if recording.next_observation is None:
+        # An episode's last row has no successor, so its ending moves to the row before.
+        rows = np.flatnonzero(~ends)
+        following = recording.observation[rows + 1]
+        if terminated.any():
+            log.warning(
+                "%s has no next_observations, so the last row of each episode starts no "
+                "transition. %d terminations now stand one row earlier, without their last reward.",
+                path,
+                terminated.sum(),
+            )
+        ends, terminated = ends[rows + 1], terminated[rows + 1]
+    else:
+        rows, following = np.arange(len(ends)), recording.next_observation
+    if not len(rows):
+        raise RollcastError(f"{path} holds no transition. An episode needs at least two rows.")
+    arrays = {
+        "observation": recording.observation[rows],
+        "action": recording.action[rows],
+        "reward": recording.reward[rows],
+        "next_observation": following,
+        "terminated": terminated,
+        "truncated": ends & ~terminated,
+        "episode": episode[rows],
+        "step": rows - first_rows[episode[rows]],
+        "round": np.zeros(len(rows)),
+        "split": np.zeros(len(rows)),
+    }
+    total = float(recording.reward.sum(dtype=np.float64))
+    mean_return = total / len(first_rows) if recording.spec.has_reward else None
+    return Rollouts.of(recording.spec, arrays, source=source | {"mean_return": mean_return})
+
+
+def join(parts: Sequence[Rollouts], paths: Sequence[Path]) -> Rollouts:
+    """Several files as one, with episodes numbered on and action limits that cover them all."""
+    if len(parts) == 1:
+        return parts[0]
+    first = parts[0].spec
+    for part, path in zip(parts, paths, strict=True):
+        if _columns(part.spec) != _columns(first):
+            raise RollcastError(
+                f"{path} has other columns than {paths[0]}. List only files of one plant in "
+                "data.files."
+            )
+    counts = [part.source["episodes"] for part in parts]
+    arrays = {name: np.concatenate([p.arrays[name] for p in parts]) for name in parts[0].arrays}
+    arrays["episode"] += np.repeat(np.cumsum([0, *counts[:-1]]), [len(part) for part in parts])
+    source = {"rows": sum(part.source["rows"] for part in parts), "episodes": sum(counts)}
+    if first.has_reward:
+        returns = [part.source["mean_return"] for part in parts]
+        source["mean_return"] = float(np.average(returns, weights=counts))
+    actions = tuple(
+        Action(
+            same[0].name,
+            min(action.low for action in same),
+            max(action.high for action in same),
+            tuple(sorted({level for action in same for level in action.levels})),
+        )
+        for same in zip(*(part.spec.actions for part in parts), strict=True)
+    )
+    return Rollouts.of(replace(first, actions=actions), arrays, source=source)
+
+
+def recorded_action(name: str, values: np.ndarray, is_discrete: bool) -> Action:
+    levels = tuple(np.unique(values).tolist()) if is_discrete else ()
+    return Action(name, float(values.min()), float(values.max()), levels)
+
+
+def unnamed_spec(observation: np.ndarray, action: np.ndarray, is_discrete: bool) -> Spec:
+    names = numbered("action", action.shape[1])
+    actions = (recorded_action(n, a, is_discrete) for n, a in zip(names, action.T, strict=True))
+    return Spec(states=numbered("obs", observation.shape[1]), actions=tuple(actions))
+
+
+def as_rows(values: np.ndarray, place: str) -> np.ndarray:
+    """Any array of numbers as finite float32 [N, D]."""
+    if values.dtype.kind not in "biuf" or not values.ndim or not values.size:
+        raise RollcastError(
+            f"{place} holds {values.dtype} of shape {values.shape}. It needs a row of numbers "
+            "for each step."
+        )
+    with np.errstate(over="ignore"):
+        rows = values.reshape(len(values), -1).astype(np.float32, copy=False)
+    require_finite(rows, place)
+    return rows
+
+
+def _columns(spec: Spec) -> object:
+    return spec.observed, spec.action_names, spec.is_discrete, spec.has_reward

@@ -1,0 +1,47 @@
+"""Steps to learn from, whether recorded or imagined."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rollcast.data.transitions import Transitions, slide
+from rollcast.learners.goal import Goal
+
+
+class Steps(NamedTuple):
+    """Any leading dimensions. Actions are in the data's units, and rewards are scaled."""
+
+    window: Tensor
+    action: Tensor
+    reward: Tensor
+    next_window: Tensor
+    terminated: Tensor  # from 0 to 1
+
+    def take(self, rows: Tensor) -> "Steps":
+        return Steps(*(field[rows] for field in self))
+
+    def draw(self, count: int, rng: torch.Generator) -> "Steps":
+        rows = torch.randint(len(self.reward), (count,), generator=rng, device=rng.device)
+        return self.take(rows)
+
+
+def concatenate(parts: Sequence[Steps]) -> Steps:
+    return Steps(*(torch.cat(fields) for fields in zip(*parts, strict=True)))
+
+
+def stack(parts: Sequence[Steps]) -> Steps:
+    return Steps(*(torch.stack(fields) for fields in zip(*parts, strict=True)))
+
+
+@torch.no_grad()
+def recorded_steps(data: Transitions, goal: Goal) -> Steps:
+    """With unscaled rewards. A time limit is no termination, so it still bootstraps."""
+    return Steps(
+        data.window,
+        data.action,
+        goal.reward(data.window, data.action, data.next_observation, data.reward),
+        slide(data.window, data.action, data.next_observation),
+        goal.termination(data.next_observation, data.terminated),
+    )

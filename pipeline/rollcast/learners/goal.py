@@ -1,0 +1,69 @@
+"""The user's own reward and termination. They are applied when sampling, and never stored."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rollcast.data.spec import Spec
+from rollcast.data.transitions import newest
+from rollcast.errors import RollcastError, describe
+from rollcast.plugins import resolve
+from rollcast.settings.reward import RewardSettings
+
+
+class Goal:
+    """Each method takes any leading dimensions, and falls back on what the data or model says."""
+
+    def __init__(self, settings: RewardSettings, spec: Spec) -> None:
+        self.spec = spec
+        self._reward = _UserFunction.named(settings.function, "reward.function")
+        self._termination = _UserFunction.named(settings.termination, "reward.termination")
+
+    @property
+    def has_reward(self) -> bool:
+        return self.spec.has_reward or self._reward is not None
+
+    def reward(
+        self, window: Tensor, action: Tensor, next_observation: Tensor, default: Tensor | None
+    ) -> Tensor:
+        if self._reward:
+            return self._reward(newest(window, len(self.spec.observed)), action, next_observation)
+        if default is None:
+            raise RollcastError("the model predicts no reward. Give one in the section `reward`.")
+        return default
+
+    def termination(self, next_observation: Tensor, default: Tensor | None) -> Tensor:
+        if self._termination:
+            return self._termination(next_observation)
+        return torch.zeros_like(next_observation[..., 0]) if default is None else default
+
+
+@dataclass(frozen=True)
+class _UserFunction:
+    function: Callable[..., Any]
+    label: str
+
+    @classmethod
+    def named(cls, reference: str | None, key: str) -> "_UserFunction | None":
+        return cls(resolve(reference, key), f"{key} {reference}") if reference else None
+
+    def __call__(self, *arguments: Tensor) -> Tensor:
+        """The user always sees [B, columns], so that `rows[:, 0]` means what it seems to."""
+        shape = arguments[0].shape[:-1]
+        try:
+            result = self.function(*(rows.flatten(0, -2) for rows in arguments))
+        except Exception as error:
+            raise RollcastError(
+                f"{self.label} raised {describe(error)}. It is called with {len(arguments)} torch "
+                "tensor(s) of shape [rows, columns], and must use torch's operations."
+            ) from error
+        if not isinstance(result, Tensor) or result.numel() != shape.numel():
+            found = f"shape {list(result.shape)}" if isinstance(result, Tensor) else type(result)
+            raise RollcastError(
+                f"{self.label} returned {found} for {shape.numel()} rows. Return a torch tensor "
+                "with one value per row."
+            )
+        return result.reshape(shape).to(arguments[0].dtype)

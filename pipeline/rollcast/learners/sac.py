@@ -1,0 +1,143 @@
+"""Soft actor-critic: a learner of its own, and the core of every learner that imagines."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from rollcast.actors.gaussian import GaussianActor
+from rollcast.data.rollouts import Rollouts
+from rollcast.data.timeline import Timeline
+from rollcast.data.transitions import Transitions
+from rollcast.learners.base import Learner
+from rollcast.learners.critic import Critic
+from rollcast.learners.experience import Steps, recorded_steps
+from rollcast.models.base import WorldModel
+from rollcast.nets.averages import average, require_finite
+from rollcast.nets.device import generator
+from rollcast.nets.optimizer import Adam
+from rollcast.progress import Progress
+from rollcast.settings.policy import SacSettings
+
+Readings = dict[str, Tensor]
+
+UPDATES_PER_REPORT = 50
+# With standardised inputs, the usual start leaves every unit nearly linear over the data.
+FIRST_LAYER_GAIN = 3.0
+DIVERGENCE_REMEDY = (
+    "Lower its learning rates or policy.reward_scale, and check that the reward is always finite."
+)
+
+
+class Sac(Learner):
+    """A subclass overrides `prepare` and `update`."""
+
+    kept: tuple[str, ...] = ("actor", "critic", "temperature", "optimizers", "reward_scale", "done")
+    actor: GaussianActor
+    own: SacSettings
+
+    def build(self) -> None:
+        self.own = own = getattr(self.settings, self.settings.kind, None) or SacSettings()
+        hidden = [own.width] * own.layers
+        inputs = self.spec.window_size(self.history) + len(self.spec.actions)
+        self.actor = GaussianActor(self.spec, history=self.history, hidden=hidden)
+        self.critic = Critic(own.critics, inputs, hidden)
+        rng = generator(self.seed, "policy")
+        for net in (self.actor.mlp, self.critic.live):
+            net.start_uniform(rng, FIRST_LAYER_GAIN)
+        self.critic.follow(1.0)
+        self.temperature = nn.ParameterDict({"log": torch.tensor(math.log(own.temperature))})
+        for module in (self.actor, self.critic, self.temperature):
+            module.to(self.device)
+        self.optimizers = {
+            "actor": Adam(self.actor.parameters(), own.actor_learning_rate, own.actor_clip),
+            "critic": Adam(
+                self.critic.live.parameters(), own.critic_learning_rate, own.critic_clip
+            ),
+            "temperature": Adam(self.temperature.parameters(), own.actor_learning_rate),
+        }
+        self.reward_scale = self.settings.reward_scale or 0.0
+        self.done = 0
+
+    def fit(
+        self, rollouts: Rollouts, model: WorldModel | None, updates: int, round: int
+    ) -> Iterator[Progress]:
+        timeline = Timeline(rollouts, rollouts.learnable)
+        timeline.require_positions(self.history)
+        self.data = Transitions.of(timeline, self.history, self.device)
+        self.recorded = self._scaled(recorded_steps(self.data, self.goal))
+        self._fit_scalers()
+        self.alpha = self.temperature["log"].detach().exp()
+        updates = self.prepare(model, rollouts.env_steps, updates)
+        while self.done < updates:
+            rng = generator(self.seed, "policy", round, self.done, device=self.device)
+            readings = []
+            for _ in range(min(UPDATES_PER_REPORT, updates - self.done)):
+                readings.append(self.update(rng))
+                self.done += 1
+            metrics = average(readings) | {
+                "temperature": self.alpha.item(),
+                "actor_gradient_norm": self.optimizers["actor"].gradient_norm().item(),
+                "critic_gradient_norm": self.optimizers["critic"].gradient_norm().item(),
+            }
+            require_finite(metrics, f"policy.kind {self.settings.kind!r}", DIVERGENCE_REMEDY)
+            named = {f"policy/{name}": value for name, value in metrics.items()}
+            yield Progress("policy", self.done, updates, named)
+        self.done = 0
+
+    def prepare(self, model: WorldModel | None, env_steps: int, updates: int) -> int:
+        """Get ready for a fit, and say how many updates it takes."""
+        return updates
+
+    def update(self, rng: torch.Generator) -> Readings:
+        return self.learn_from(self.recorded.draw(self.own.batch, rng), rng)
+
+    def learn_from(self, batch: Steps, rng: torch.Generator) -> Readings:
+        readings = self.train_critic(batch.window, batch.action, self.target(batch, rng))
+        action, log_prob = self.actor.sample(batch.window, rng)
+        value = self.critic(batch.window, action).amin(dim=0) - self.alpha * log_prob
+        readings |= self.train_actor(-value.mean(), log_prob)
+        self.critic.follow(self.own.target_rate)
+        return readings
+
+    def value(self, window: Tensor, action: Tensor, log_prob: Tensor) -> Tensor:
+        """V = min Qbar - alpha log pi, for an action that the policy drew."""
+        return self.critic(window, action, slow=True).amin(dim=0) - self.alpha * log_prob
+
+    @torch.no_grad()
+    def target(self, batch: Steps, rng: torch.Generator) -> Tensor:
+        value = self.value(batch.next_window, *self.actor.sample(batch.next_window, rng))
+        return batch.reward + self.settings.gamma * (1 - batch.terminated) * value
+
+    def train_critic(
+        self, window: Tensor, action: Tensor, target: Tensor, weight: Tensor | float = 1.0
+    ) -> Readings:
+        errors = self.critic(window.detach(), action.detach()) - target.detach()
+        loss = (weight * errors.square()).mean() * (len(errors) / 2)
+        self.optimizers["critic"].minimise(loss)
+        return {"critic_loss": loss.detach(), "target_value": target.detach().mean()}
+
+    def train_actor(self, loss: Tensor, log_prob: Tensor) -> Readings:
+        self.optimizers["actor"].minimise(loss)
+        entropy = -log_prob.detach().mean()
+        if self.own.learn_temperature:
+            surplus = entropy + len(self.spec.actions)
+            self.optimizers["temperature"].minimise(self.temperature["log"] * surplus)
+            self.alpha = self.temperature["log"].detach().exp()
+        return {"actor_loss": loss.detach(), "entropy": entropy}
+
+    def _scaled(self, steps: Steps) -> Steps:
+        # Fixed by the first data, since the critic's values are in these units.
+        if not self.reward_scale:
+            size = steps.reward.double().square().mean().sqrt().item()
+            self.reward_scale = 1 / size if 0 < size < math.inf else 1.0
+        return steps._replace(reward=self.reward_scale * steps.reward)
+
+    def _fit_scalers(self) -> None:
+        actor, critic = self.actor.inputs, self.critic.inputs
+        actor.fit(self.data.window)
+        low, high = self.actor.low, self.actor.high
+        half_range = torch.where(high > low, (high - low) / 2, 1.0)
+        critic.mean.copy_(torch.cat([actor.mean, (low + high) / 2]))
+        critic.deviation.copy_(torch.cat([actor.deviation, half_range]))

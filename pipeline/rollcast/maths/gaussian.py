@@ -1,0 +1,35 @@
+"""Normal distributions: the ensemble's likelihood and the actor's squashed samples."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+MAX_LOG_VARIANCE = 0.5
+MIN_LOG_VARIANCE = -10.0
+
+
+def bound_log_variance(raw: Tensor) -> Tensor:
+    capped = MAX_LOG_VARIANCE - softplus(MAX_LOG_VARIANCE - raw)
+    return MIN_LOG_VARIANCE + softplus(capped - MIN_LOG_VARIANCE)
+
+
+def likelihood_loss(squared_error: Tensor, log_variance: Tensor) -> Tensor:
+    """Twice the negative log-likelihood, less a constant. [E, B, D] -> summed over members."""
+    per_value = torch.addcmul(log_variance, squared_error, torch.exp(-log_variance))
+    return per_value.mean() * len(per_value)
+
+
+def squashed_log_prob(raw: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
+    """Log-density of `tanh(raw)`, where `raw = mean + exp(log_std) * noise`. [..., A] -> [...]."""
+    # Float32 tanh rounds to 1 for large inputs, so log(1 - tanh^2) would be -inf at saturation.
+    log_slope = 2.0 * (math.log(2.0) - torch.logaddexp(raw, -raw))
+    log_normal = -0.5 * (noise.square() + math.log(2.0 * math.pi)) - log_std
+    return (log_normal - log_slope).sum(dim=-1)
+
+
+def noise_like(like: Tensor, rng: torch.Generator) -> Tensor:
+    return torch.randn(like.shape, generator=rng, device=rng.device, dtype=like.dtype).to(
+        like.device
+    )

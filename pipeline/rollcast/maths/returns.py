@@ -1,0 +1,26 @@
+"""The one return estimator, and its weights. Time is the first dimension."""
+
+import torch
+from torch import Tensor
+
+
+def lambda_returns(
+    reward: Tensor, next_value: Tensor, discount: Tensor, trace: Tensor | float
+) -> Tensor:
+    """G_t = r_t + discount_t * ((1 - trace_t) * V_{t+1} + trace_t * G_{t+1}); all [T, ...].
+
+    `discount` is 0 where an episode terminates. `trace` is 0 where it ends in either way.
+    """
+    carried = discount * trace
+    own = reward + (discount - carried) * next_value
+    target = next_value[-1]
+    targets = []
+    for own_t, carried_t in zip(own.unbind()[::-1], carried.unbind()[::-1], strict=True):
+        target = torch.addcmul(own_t, carried_t, target)
+        targets.append(target)
+    return torch.stack(targets[::-1])
+
+
+def reach(discount: Tensor) -> Tensor:
+    """The product of `discount` [T, ...] over the steps before each one: 1, d_0, d_0 d_1, ..."""
+    return torch.cat([torch.ones_like(discount[:1]), discount[:-1]]).cumprod(dim=0)

@@ -1,0 +1,12 @@
+"""Column statistics, shared by the scalers and the neighbour index."""
+
+import numpy as np
+
+
+def mean_and_deviation(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """[N, D] -> two float64 [D]. A constant column gets deviation 1, so it stays in scale."""
+    mean = rows.mean(axis=0, dtype=np.float64)
+    deviation = rows.std(axis=0, dtype=np.float64)
+    # The relative term catches a column that differs only by float32 rounding.
+    is_constant = deviation < np.maximum(1e-12, 1e-7 * np.abs(mean))
+    return mean, np.where(is_constant, 1.0, deviation)

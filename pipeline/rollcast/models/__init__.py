@@ -1,0 +1,1 @@
+"""World models and how each is trained."""

@@ -1,0 +1,99 @@
+"""What every world model offers, whatever its kind."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rollcast.data.spec import Spec
+from rollcast.plugins import kind_of, resolve_kind
+from rollcast.storage.project import find_newest
+from rollcast.storage.tensors import read_state, write_state
+
+if TYPE_CHECKING:
+    from rollcast.models.forecast import Forecast
+
+MODELS = {"ensemble": "rollcast.models.ensemble:EnsembleModel"}
+
+
+@dataclass(frozen=True)
+class Draw:
+    """How one step is taken: with the predicted noise or without, and which doubt to measure."""
+
+    rng: torch.Generator
+    sample: bool = False
+    uncertainty: Literal["spread", "disagreement"] | None = None
+
+
+class Prediction(NamedTuple):
+    """One step ahead, in the data's units. A model leaves out what it cannot say."""
+
+    observation: Tensor  # [..., O]: the predicted states, then the given outside inputs
+    reward: Tensor | None = None  # [...]
+    termination: Tensor | None = None  # [...], a probability
+    uncertainty: Tensor | None = None  # [...], in deviations of the targets
+
+
+class WorldModel(nn.Module, ABC):
+    """A frozen model. A subclass takes `(spec, history, **config)`, so that it can be loaded."""
+
+    members = 1
+
+    def __init__(self, spec: Spec, history: int, **config: Any) -> None:
+        super().__init__()
+        self.spec = spec
+        self.history = history
+        self.config = config
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @abstractmethod
+    def start(self, window: Tensor) -> Any:
+        """The carry after the recent rows in `window` (see `Timeline.windows`).
+
+        From [B, window_size], each step draws a member per row. From [members, B, window_size],
+        each member keeps its own trajectories.
+        """
+
+    @abstractmethod
+    def step(
+        self, carry: Any, action: Tensor, outside: Tensor, draw: Draw
+    ) -> tuple[Any, Prediction]:
+        """Apply the encoded `action`. `outside` holds the outside inputs of the next row."""
+
+    def forecast(self, past: Any, future: Any) -> "Forecast":
+        """The states in the `len(future)` rows that follow `past`, with their deviations.
+
+        Rows are polars frames or mappings with the data's column names, or arrays. `past` holds
+        states, actions and outside inputs, and `future` actions and outside inputs, in that order.
+        If the last row of `past` has no action yet, the first one in `future` is taken there.
+        """
+        from rollcast.models.forecast import forecast_rows
+
+        return forecast_rows(self, past, future)
+
+    def save(self, folder: str | Path) -> None:
+        """Write `model.json` and `model.safetensors`."""
+        state = {
+            "kind": kind_of(self, MODELS),
+            "spec": self.spec.to_dict(),
+            "history": self.history,
+            "config": self.config,
+            "weights": self.state_dict(),
+        }
+        write_state(Path(folder), "model", state)
+
+
+def load_model(path: str | Path) -> WorldModel:
+    """The model in a stage's folder, or a project's newest. Use it through `.forecast()`."""
+    folder = find_newest(Path(path), "model.json", "model")
+    state = read_state(folder, "model")
+    kind = resolve_kind(state["kind"], MODELS, WorldModel, str(folder / "model.json"))
+    model: WorldModel = kind(Spec.from_dict(state["spec"]), state["history"], **state["config"])
+    model.load_state_dict(state["weights"])
+    return model.requires_grad_(False)

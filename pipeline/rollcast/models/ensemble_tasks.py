@@ -1,0 +1,112 @@
+"""What the rollout ensemble and the gradient ensemble each minimise."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rollcast.data.neighbors import Neighbors
+from rollcast.data.spec import Spec
+from rollcast.data.transitions import Transitions
+from rollcast.errors import RollcastError
+from rollcast.maths.gaussian import bound_log_variance, likelihood_loss
+from rollcast.models.ensemble import CHUNK_ROWS
+from rollcast.models.gaussian_net import GaussianNet
+from rollcast.nets.tangents import push_tangents
+
+Pairs = tuple[Tensor, Tensor]  # inputs [N, I] and targets [N, D], in the data's units
+
+
+def pairs(data: Transitions, spec: Spec) -> Pairs:
+    change = (data.next_observation - data.observation)[:, : len(spec.states)]
+    targets = torch.cat([data.reward[:, None], change], dim=1) if spec.has_reward else change
+    return torch.cat([data.window, data.action], dim=1), targets
+
+
+def reference_decays(layers: int) -> list[float]:
+    """MBPO's weight decay for `layers` hidden layers and the output layer."""
+    return [min(2.5e-5 * (index + 1), 7.5e-5) for index in range(layers)] + [1e-4]
+
+
+class LikelihoodTask:
+    """Refits the network's scalers to the training rows, then works in standardised units."""
+
+    def __init__(self, net: GaussianNet, train: Pairs, holdout: Pairs, weight_decay: float) -> None:
+        net.inputs.fit(train[0])
+        net.targets.fit(train[1])
+        self.net = net
+        self.inputs, self.targets = net.inputs(train[0]), net.targets(train[1])
+        self.holdout = net.inputs(holdout[0]), net.targets(holdout[1])
+        self.weight_decay = weight_decay
+        self.sources: tuple[int, ...] = (len(self.inputs),)
+
+    def loss(self, *batches: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        return self._likelihood(self.net.mlp(self.inputs[batches[0]]), batches[0])
+
+    def score(self) -> Tensor:
+        return self.errors(*self.holdout).square().mean(dim=(1, 2))
+
+    @torch.no_grad()
+    def errors(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        """[E, N, D], from standardised rows."""
+        outputs = [self.net.mlp.shared(chunk) for chunk in inputs.split(CHUNK_ROWS)]
+        return torch.cat(outputs, dim=1).chunk(2, dim=-1)[0] - targets
+
+    def _likelihood(self, outputs: Tensor, batch: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        mean, raw = outputs.chunk(2, dim=-1)
+        squared_error = (mean - self.targets[batch]).square()
+        loss = likelihood_loss(squared_error, bound_log_variance(raw))
+        if self.weight_decay:
+            layers = self.net.mlp.layers
+            for (weight, _), decay in zip(layers, reference_decays(len(layers) - 1), strict=True):
+                loss = loss + self.weight_decay * decay / 2 * weight.square().sum()
+        return loss, {"train_mse": squared_error.detach().mean()}
+
+
+class SlopeTask(LikelihoodTask):
+    """Adds DDPPO's slope loss: J(x_i) (x_j - x_i) should equal y_j - y_i for neighbours j of i."""
+
+    def __init__(
+        self,
+        net: GaussianNet,
+        train: Pairs,
+        holdout: Pairs,
+        weight_decay: float,
+        *,
+        pool: Tensor,
+        nearest: Tensor,
+        weight: float,
+    ) -> None:
+        """`pool` [P] and `nearest` [P, k] number training rows."""
+        super().__init__(net, train, holdout, weight_decay)
+        self.weight = weight
+        self.pool, order = pool.sort()
+        self.nearest = nearest[order]
+        # A pool of every training row needs no batch of its own, which saves a fifth of the work.
+        if len(pool) < len(self.inputs):
+            self.sources += (len(pool),)
+
+    def loss(self, *batches: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        batch, anchors = batches[0], self.pool[batches[-1]]
+        others = self.nearest[batches[-1]].transpose(1, 2)  # [E, k, B]
+        rows = anchors if len(batches) == 1 else torch.cat([batch, anchors], dim=1)
+        tangents = self.inputs[others] - self.inputs[anchors][:, None]
+        outputs, derivatives = push_tangents(self.net.mlp, self.inputs[rows], tangents)
+        differences = self.targets[others] - self.targets[anchors][:, None]
+        slope_mse = (derivatives.chunk(2, dim=-1)[0] - differences).square().mean()
+        loss, metrics = self._likelihood(outputs[:, : batch.shape[1]], batch)
+        slope_loss = len(batch) * slope_mse
+        return loss + self.weight * slope_loss, metrics | {"slope_loss": slope_loss.detach()}
+
+
+def locate(neighbors: Neighbors, train: Transitions) -> tuple[Tensor, Tensor]:
+    """The index's rows and their neighbours, numbered as in `train`."""
+    place = np.full(max(train.rows.max(), neighbors.rows.max()) + 1, -1)
+    place[train.rows] = np.arange(len(train))
+    pool, nearest = place[neighbors.rows], place[neighbors.nearest]
+    if (pool < 0).any():
+        raise RollcastError(
+            "the neighbour index was made for other rollouts or another history. Run `dvc repro`."
+        )
+    return torch.from_numpy(pool).to(train.window.device), torch.from_numpy(nearest).to(
+        train.window.device
+    )

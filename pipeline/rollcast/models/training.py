@@ -1,0 +1,58 @@
+"""What trains a world model, and the kinds there are."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from rollcast.data.neighbors import Neighbors
+from rollcast.data.rollouts import Rollouts
+from rollcast.data.spec import Spec
+from rollcast.models.base import WorldModel
+from rollcast.progress import Progress
+from rollcast.settings.model import ModelSettings
+from rollcast.storage.state import Stateful
+from rollcast.storage.tensors import write_state
+
+TRAINERS = {
+    "ensemble": "rollcast.models.ensemble_trainer:EnsembleTrainer",
+    "ddppo": "rollcast.models.ensemble_trainer:EnsembleTrainer",
+}
+
+
+class ModelTrainer(Stateful, ABC):
+    """Holds networks and optimisers from one fit to the next."""
+
+    def __init__(
+        self, settings: ModelSettings, spec: Spec, history: int, seed: int, device: torch.device
+    ) -> None:
+        self.settings = settings
+        self.spec = spec
+        self.history = history
+        self.seed = seed
+        self.device = device
+
+    @abstractmethod
+    def fit(
+        self,
+        rollouts: Rollouts,
+        neighbors: Neighbors | None,
+        updates: int,
+        round: int,
+        slopes_only: bool = False,
+    ) -> Iterator[Progress]:
+        """Train on. What needs `neighbors` is left alone without them, and vice versa with
+        `slopes_only`. The state at any report must resume to the same end."""
+
+    @abstractmethod
+    def model(self) -> WorldModel:
+        """A frozen copy of the model as last fitted."""
+
+    def preview(self, folder: Path) -> None:
+        """A half-fitted model is of no use, so a checkpoint holds only the training state."""
+
+    def save(self, folder: str | Path) -> None:
+        """Write the model, and the state from which online rounds continue."""
+        self.model().save(folder)
+        write_state(Path(folder), "trainer", self.state_dict())

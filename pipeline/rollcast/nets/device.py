@@ -1,0 +1,24 @@
+"""Where tensors live, and random streams for them."""
+
+import torch
+
+from rollcast.errors import RollcastError
+from rollcast.seeds import derive
+from rollcast.settings.compute import ComputeSettings
+
+
+def prepare(compute: ComputeSettings) -> torch.device:
+    """Fix the number of threads and pick the device."""
+    torch.set_num_threads(compute.threads)
+    if compute.device != "cpu" and torch.cuda.is_available():
+        return torch.device("cuda")
+    if compute.device == "cuda":
+        raise RollcastError(
+            f"compute.device is 'cuda', but torch {torch.__version__} finds no GPU. "
+            "Set it to auto or cpu, or install a CUDA build of torch and its driver."
+        )
+    return torch.device("cpu")
+
+
+def generator(seed: int, *names: str | int, device: torch.device | str = "cpu") -> torch.Generator:
+    return torch.Generator(device).manual_seed(derive(seed, *names))

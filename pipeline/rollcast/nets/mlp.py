@@ -1,0 +1,53 @@
+"""Many perceptrons of one shape, run as batched matrix products."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+
+class BatchedMlp(nn.Module):
+    """[E, B, inputs] -> [E, B, outputs]. Every parameter has the member as its first dimension."""
+
+    def __init__(
+        self, members: int, sizes: Sequence[int], activation: Callable[[Tensor], Tensor] = silu
+    ) -> None:
+        super().__init__()
+        self.members = members
+        self.activation = activation
+        # A plain list, since walking a ParameterList costs as much as a small layer does.
+        self.layers: list[tuple[nn.Parameter, nn.Parameter]] = []
+        for index, (inputs, outputs) in enumerate(pairwise(sizes)):
+            weight = nn.Parameter(torch.zeros(members, inputs, outputs))
+            bias = nn.Parameter(torch.zeros(members, 1, outputs))
+            self.register_parameter(f"weight{index}", weight)
+            self.register_parameter(f"bias{index}", bias)
+            self.layers.append((weight, bias))
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        for weight, bias in self.layers[:-1]:
+            hidden = self.activation(torch.baddbmm(bias, hidden, weight))
+        weight, bias = self.layers[-1]
+        return torch.baddbmm(bias, hidden, weight)
+
+    def shared(self, rows: Tensor) -> Tensor:
+        """The same rows for every member: [..., inputs] -> [E, ..., outputs]."""
+        flat = rows.reshape(1, -1, rows.shape[-1]).expand(self.members, -1, -1)
+        return self.forward(flat).view(self.members, *rows.shape[:-1], -1)
+
+    @torch.no_grad()
+    def start_normal(self, rng: torch.Generator) -> None:
+        """The start of MBPO's ensembles: truncated normal weights and no bias."""
+        for weight, _ in self.layers:
+            std = 0.5 * weight.shape[1] ** -0.5
+            nn.init.trunc_normal_(weight, std=std, a=-2 * std, b=2 * std, generator=rng)
+
+    @torch.no_grad()
+    def start_uniform(self, rng: torch.Generator, first_gain: float = 1.0) -> None:
+        """The start of `nn.Linear`, with the first layer's range multiplied by `first_gain`."""
+        for index, layer in enumerate(self.layers):
+            limit = layer[0].shape[1] ** -0.5 * (first_gain if index == 0 else 1.0)
+            for parameter in layer:
+                parameter.uniform_(-limit, limit, generator=rng)

@@ -1,0 +1,122 @@
+"""The one supervised loop: epochs, early stopping per member, and the best weights back."""
+
+import math
+from collections.abc import Iterator
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+
+from rollcast.nets.averages import average, require_finite
+from rollcast.nets.device import generator
+from rollcast.nets.optimizer import Adam
+from rollcast.progress import Progress
+from rollcast.settings.model import ModelSettings
+from rollcast.storage.state import Stateful
+
+LEAST_GAIN = 0.01
+DIVERGENCE_REMEDY = "Lower model.learning_rate, and look for wild readings in the data."
+
+
+class Task(Protocol):
+    """What a network should learn."""
+
+    @property
+    def sources(self) -> tuple[int, ...]:
+        """How many rows each source has. An update takes one batch from each."""
+
+    def loss(self, *batches: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """Row numbers [E, B] per source -> the loss and detached metrics, all of shape []."""
+
+    def score(self) -> Tensor:
+        """Each member's holdout error [E]. Lower is better."""
+
+
+class Trainer(Stateful):
+    """Fits `net`, whose parameters each have its `members` as their first dimension."""
+
+    kept = ("net", "optimizer", "done", "stale", "best", "snapshot")
+
+    def __init__(self, name: str, net: nn.Module, members: int, settings: ModelSettings) -> None:
+        self.name = name
+        self.net = net
+        self.settings = settings
+        self.optimizer = Adam(net.parameters(), settings.learning_rate)
+        self.device = self.optimizer.parameters[0].device
+        self.best = torch.full((members,), math.inf)
+        self.snapshot: list[Tensor] = []
+        self.done = 0
+        self.stale = 0
+
+    def fit(self, task: Task, updates: int, seed: int) -> Iterator[Progress]:
+        """Report after each epoch. The state at any report resumes to the same end."""
+        if self.done == 0:
+            self.best = torch.full_like(self.best, math.inf)
+            self.snapshot = [weight.detach().clone() for weight in self.optimizer.parameters]
+            self.stale = 0
+        while self.done < updates and self.stale <= self.settings.patience:
+            metrics = self._epoch(task, updates, seed)
+            with torch.no_grad():
+                score = task.score().cpu()
+            metrics |= {
+                "holdout_mean": score.mean().item(),
+                "holdout_best": score.min().item(),
+                "holdout_median": score.median().item(),
+                "holdout_worst": score.max().item(),
+            }
+            require_finite(metrics, f"the {self.name} model", DIVERGENCE_REMEDY)
+            self._keep_improved(score)
+            named = {f"{self.name}/{name}": value for name, value in metrics.items()}
+            yield Progress(f"{self.name} model", self.done, updates, named)
+        with torch.no_grad():
+            for weight, best in zip(self.optimizer.parameters, self.snapshot, strict=True):
+                weight.copy_(best)
+        self.done, self.snapshot = 0, []
+
+    def update(self, task: Task, *batches: Tensor, rate_factor: float = 1.0) -> dict[str, Tensor]:
+        loss, metrics = task.loss(*batches)
+        self.optimizer.minimise(loss, rate_factor)
+        return {"loss": loss.detach(), **metrics}
+
+    def ranking(self) -> Tensor:
+        """Members from the best of the last fit to the worst."""
+        return self.best.argsort(stable=True)
+
+    def _epoch(self, task: Task, updates: int, seed: int) -> dict[str, float]:
+        batch = self.settings.batch
+        length = self.settings.epoch_updates or math.ceil(task.sources[0] / batch)
+        length = min(length, updates - self.done)
+        # Drawn on the CPU, so that every device trains on the same batches.
+        rng = generator(seed, self.name, self.done)
+        orders = [
+            shuffled_batches(rows, len(self.best), length, batch, rng).to(self.device)
+            for rows in task.sources
+        ]
+        results = []
+        for batches in zip(*orders, strict=True):
+            factor = min(1.0, 2 * (1 - self.done / updates)) if self.settings.anneal else 1.0
+            results.append(self.update(task, *batches, rate_factor=factor))
+            self.done += 1
+        return average(results)
+
+    def _keep_improved(self, score: Tensor) -> None:
+        improved = score < self.best * (1 - LEAST_GAIN)
+        self.stale = 0 if improved.any() else self.stale + 1
+        self.best = torch.where(improved, score, self.best)
+        for index, weight in enumerate(self.optimizer.parameters):
+            members = improved.to(self.device).view(-1, *[1] * (weight.dim() - 1))
+            kept = self.snapshot[index].to(self.device)
+            self.snapshot[index] = torch.where(members, weight.detach(), kept)
+
+
+def shuffled_batches(
+    rows: int, members: int, updates: int, batch: int, rng: torch.Generator
+) -> Tensor:
+    """Row numbers [updates, members, batch]. Passes follow on, so no batch is ever short."""
+    needed = updates * batch
+    passes = math.ceil(needed / rows)
+    orders = [
+        torch.cat([torch.randperm(rows, generator=rng)[:needed] for _ in range(passes)])[:needed]
+        for _ in range(members)
+    ]
+    return torch.stack(orders).view(members, updates, batch).transpose(0, 1).contiguous()

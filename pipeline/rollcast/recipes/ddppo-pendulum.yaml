@@ -1,0 +1,5 @@
+# The default job: DDPPO, offline, from 3,000 random steps of Pendulum
+env: {id: Pendulum-v1}
+collect: {steps: 3000}
+model: {kind: ddppo}
+policy: {kind: svg}

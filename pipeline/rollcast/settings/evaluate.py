@@ -1,0 +1,21 @@
+from dataclasses import dataclass
+
+from rollcast.settings.fields import Section, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateSettings(Section):
+    episodes: int = setting(100, "episodes in the environment", shown=True, ge=1, le=1_000_000)
+    horizons: tuple[int, ...] = setting(
+        (1, 5, 10, 20, 50), "steps ahead at which forecasts are scored", shown=True
+    )
+    first_seed: int = setting(20_000, "reset seed of the first episode", ge=20_000, le=10**9)
+    copies: int = setting(50, "episodes played side by side, unless env.workers", ge=1, le=1024)
+    max_steps: int = setting(10_000, "cuts episodes that have no time limit", ge=1)
+    forecast_starts: int = setting(2500, "the most rows that forecasts start from", ge=1)
+
+    def __post_init__(self) -> None:
+        if not self.horizons or not all(1 <= horizon <= 10_000 for horizon in self.horizons):
+            raise ValueError(
+                f"horizons is {list(self.horizons)}; list at least one, each from 1 to 10,000."
+            )

@@ -1,0 +1,79 @@
+"""Says what is wrong with a setting in the user's terms, not pydantic's."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import Field, asdict, fields, is_dataclass
+from types import NoneType, UnionType
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import ValidationError
+
+from rollcast.errors import suggest
+from rollcast.settings.params import Settings
+from rollcast.settings.trees import flatten
+
+NOUNS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+LIMITS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
+
+
+def explain(error: ValidationError) -> list[str]:
+    """One sentence or two for each wrong key."""
+    return list(dict.fromkeys(_explain(problem) for problem in error.errors()))
+
+
+def allowed(field: Field[Any]) -> str:
+    """The values that a setting takes, such as "a number, at least 0 and below 1"."""
+    kinds = get_args(field.type) if isinstance(field.type, UnionType) else (field.type,)
+    text = "module:name" if "pattern" in field.metadata else _noun(kinds[0])
+    limits = [
+        f"{words} {field.metadata[k]:,}" for k, words in LIMITS.items() if k in field.metadata
+    ]
+    if limits:
+        text += ", " + " and ".join(limits)
+    return text + (", or null" if NoneType in kinds else "")
+
+
+def _noun(kind: Any) -> str:
+    if get_origin(kind) is Literal:
+        return " or ".join(get_args(kind))
+    if get_origin(kind) is tuple:
+        item, rest = get_args(kind)
+        count = "a list in [ ]" if rest is Ellipsis else "a list of two"
+        return f"{count}, each {NOUNS.get(item, 'a name or {name, kwargs}')}"
+    return NOUNS.get(kind, "a mapping of keys to values")
+
+
+def _explain(problem: Any) -> str:
+    path = list(_declared(problem["loc"]))
+    key = ".".join(field.name for field in path)
+    if problem["type"] == "value_error":
+        return f"{key}.{problem['ctx']['error']}"
+    owner = path[-1].type if path else Settings
+    if is_dataclass(owner) and len(problem["loc"]) > len(path):
+        return _unknown_key(key, str(problem["loc"][-1]), [f.name for f in fields(owner)])
+    verb = "is" if len(problem["loc"]) == len(path) else "holds"
+    return f"{key} {verb} {json.dumps(problem['input'])}. Give {allowed(path[-1])}."
+
+
+def _declared(location: tuple[str | int, ...]) -> Iterator[Field[Any]]:
+    """The fields along `location`, as far as they exist."""
+    owner: Any = Settings
+    for name in location:
+        known = {field.name: field for field in fields(owner)} if is_dataclass(owner) else {}
+        if not isinstance(name, str) or name not in known:
+            return
+        yield known[name]
+        owner = known[name].type
+
+
+def _unknown_key(section: str, name: str, siblings: list[str]) -> str:
+    prefix = f"{section}." if section else ""
+    everywhere = list(flatten(asdict(Settings())))
+    if name in everywhere:
+        advice = "Write it as nested keys, each on a line of its own."
+    elif moved := [key for key in everywhere if key.endswith(f".{name}")]:
+        nearest = min(moved, key=lambda key: not key.startswith(prefix))
+        advice = f"Did you mean {nearest!r}?"
+    else:
+        advice = suggest(name, siblings).replace("mean '", f"mean '{prefix}")
+    return f"there is no setting {prefix + name!r}. {advice}"

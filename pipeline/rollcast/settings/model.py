@@ -1,0 +1,42 @@
+from dataclasses import dataclass
+from typing import Any
+
+from rollcast.settings.fields import Section, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnsembleSettings(Section):
+    members: int = setting(5, "networks trained side by side", shown=True, ge=1, le=100)
+    elites: int = setting(3, "the best of them, which make up the model", shown=True, ge=1)
+    width: int = setting(64, "units per hidden layer", shown=True, ge=1, le=8192)
+    layers: int = setting(3, "hidden layers", shown=True, ge=1, le=32)
+    weight_decay: float = setting(0.0, "factor on the reference decay; 1 equals it", ge=0)
+
+    def __post_init__(self) -> None:
+        if self.elites > self.members:
+            raise ValueError(f"elites is {self.elites}; choose 1 to members ({self.members}).")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DdppoSettings(Section):
+    slope_weight: float = setting(50.0, "weight of the slope loss", shown=True, ge=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings(Section):
+    kind: str = setting("ddppo", "ddppo, ensemble, none or module:Class", shown=True)
+    updates: int = setting(1500, "the most gradient steps per network", shown=True, ge=1)
+    batch: int = setting(64, "rows per member and update", ge=1)
+    learning_rate: float = setting(5e-3, "Adam's step size", shown=True, gt=0)
+    anneal: bool = setting(True, "lower the step size to zero over the last half of the updates")
+    epoch_updates: int | None = setting(
+        100, "updates between holdout checks; null is one pass over the rows", ge=1
+    )
+    patience: int = setting(5, "stop after more checks than this without a 1% gain", ge=0)
+    ensemble: EnsembleSettings = setting(EnsembleSettings(), "also sizes ddppo's two ensembles")
+    ddppo: DdppoSettings = setting(DdppoSettings(), "the gradient ensemble")
+    custom: dict[str, Any] = setting({}, "free settings for a module:Class kind")
+
+    @property
+    def needs_neighbors(self) -> bool:
+        return self.kind == "ddppo"

@@ -1,0 +1,55 @@
+"""Which settings go together. `MODELS_FOR` is the one table of model and policy kinds."""
+
+import re
+
+from rollcast.errors import RollcastError, suggest
+from rollcast.settings.fields import REFERENCE
+from rollcast.settings.params import Settings
+
+ENSEMBLES = ("ddppo", "ensemble")
+MODELS = (*ENSEMBLES, "none")
+MODELS_FOR = {
+    "svg": ENSEMBLES,
+    "none": MODELS,
+}
+
+
+def check_pairings(settings: Settings) -> None:
+    _check_kinds(settings.model.kind, settings.policy.kind)
+    if not settings.data.files and settings.env.id is None:
+        raise RollcastError("there is nothing to learn from. Set env.id, data.files or both.")
+    if not settings.data.files and settings.collect.steps == 0:
+        raise RollcastError("collect.steps is 0 and data.files is empty. Raise or fill one.")
+    if settings.online.rounds and settings.env.id is None:
+        raise RollcastError("online.rounds needs an environment. Set env.id, or 0 rounds.")
+    if settings.online.evaluate_every and settings.policy.kind == "none":
+        raise RollcastError("online.evaluate_every has no policy to score. Set it to null.")
+    if settings.history > settings.collect.holdout_block and settings.collect.holdout_share:
+        raise RollcastError(
+            f"history is {settings.history}, so no window fits in a holdout block. "
+            f"Raise collect.holdout_block to {4 * settings.history} or so."
+        )
+
+
+def _check_kinds(model: str, policy: str) -> None:
+    for key, kind, known in (("model", model, MODELS), ("policy", policy, tuple(MODELS_FOR))):
+        if kind not in known and not re.fullmatch(REFERENCE, kind):
+            raise RollcastError(f"{key}.kind: there is no kind {kind!r}. {suggest(kind, known)}")
+    if model in MODELS and model not in MODELS_FOR.get(policy, MODELS):
+        policies = [kind for kind, models in MODELS_FOR.items() if model in models]
+        raise RollcastError(
+            f"policy.kind {policy!r} learns inside a model, and model.kind is {model!r}. "
+            f"Set model.kind to {' or '.join(MODELS_FOR[policy])}, "
+            f"or policy.kind to {' or '.join(policies)}."
+        )
+
+
+def check_actions(settings: Settings, is_discrete: bool, has_recorded_reward: bool) -> None:
+    """The part of the check that must wait until the data is known."""
+    kind = settings.policy.kind
+    has_reward = has_recorded_reward or settings.reward.is_given
+    if is_discrete and has_reward and kind != "none" and kind in MODELS_FOR:
+        raise RollcastError(
+            f"policy.kind {kind!r} needs continuous actions, and these are discrete. "
+            "Set policy.kind to none for a model alone."
+        )

@@ -1,0 +1,33 @@
+"""All of `params.yaml`."""
+
+from dataclasses import dataclass
+
+from rollcast.settings.bonus import BonusSettings
+from rollcast.settings.collect import CollectSettings
+from rollcast.settings.compute import ComputeSettings
+from rollcast.settings.data import DataSettings
+from rollcast.settings.env import EnvSettings
+from rollcast.settings.evaluate import EvaluateSettings
+from rollcast.settings.fields import Section, setting
+from rollcast.settings.model import ModelSettings
+from rollcast.settings.neighbors import NeighborsSettings
+from rollcast.settings.online import OnlineSettings
+from rollcast.settings.policy import PolicySettings
+from rollcast.settings.reward import RewardSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Section):
+    seed: int = setting(0, "every random stream derives from it", shown=True, ge=0)
+    compute: ComputeSettings = setting(ComputeSettings(), "where training runs")
+    env: EnvSettings = setting(EnvSettings(), "the simulator, if there is one")
+    data: DataSettings = setting(DataSettings(), "recorded data, if there is any")
+    collect: CollectSettings = setting(CollectSettings(), "the first rollouts")
+    history: int = setting(1, "rows that the model and the policy see", shown=True, ge=1, le=1000)
+    neighbors: NeighborsSettings = setting(NeighborsSettings(), "the index for ddppo's slopes")
+    model: ModelSettings = setting(ModelSettings(), "the world model")
+    reward: RewardSettings = setting(RewardSettings(), "what the policy aims for")
+    policy: PolicySettings = setting(PolicySettings(), "the learner")
+    bonus: BonusSettings = setting(BonusSettings(), "a reward for exploring")
+    online: OnlineSettings = setting(OnlineSettings(), "collect and train again")
+    evaluate: EvaluateSettings = setting(EvaluateSettings(), "scores and the report")

@@ -1,0 +1,76 @@
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rollcast.settings.fields import Section, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class SacSettings(Section):
+    width: int = setting(64, "units per hidden layer of actor and critics", ge=1, le=8192)
+    layers: int = setting(2, "hidden layers", ge=1, le=32)
+    critics: int = setting(2, "critics, of which the lowest value counts", ge=1, le=10)
+    batch: int = setting(256, "transitions per update", ge=1)
+    actor_learning_rate: float = setting(3e-3, "Adam's step size for the actor", gt=0)
+    critic_learning_rate: float = setting(3e-3, "Adam's step size for the critics", gt=0)
+    target_rate: float = setting(0.05, "how fast the target critics follow", gt=0, le=1)
+    temperature: float = setting(0.02, "weight of the entropy, or its first value", gt=0)
+    learn_temperature: bool = setting(False, "steer the entropy to -1 per action dimension")
+    actor_clip: float | None = setting(None, "largest gradient norm of the actor", gt=0)
+    critic_clip: float | None = setting(None, "largest gradient norm of the critics", gt=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImaginingSettings(SacSettings):
+    horizon: int = setting(1, "imagined steps per rollout", shown=True, ge=1, le=1000)
+    final_horizon: int | None = setting(None, "the horizon once it has grown", ge=1, le=1000)
+    horizon_steps: tuple[int, int] = setting(
+        (20_000, 150_000), "environment steps between which the horizon grows"
+    )
+    sample: bool = setting(False, "add the model's predicted noise instead of taking its mean")
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.horizon_steps[0] < self.horizon_steps[1]:
+            raise ValueError(
+                f"horizon_steps is {list(self.horizon_steps)}; give two rising counts from 0 up."
+            )
+
+    def horizon_at(self, env_steps: int) -> int:
+        first, last = self.horizon_steps
+        growth = (self.final_horizon or self.horizon) - self.horizon
+        return self.horizon + growth * (min(max(env_steps, first), last) - first) // (last - first)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SvgSettings(ImaginingSettings):
+    starts: int = setting(64, "rollouts per update", shown=True, ge=1)
+    trace: float = setting(1.0, "lambda of the returns", ge=0, le=1)
+    real_first_step: bool = setting(False, "begin each rollout with a recorded transition")
+    critic_updates: int = setting(3, "further critic steps per rollout, of `batch` rows", ge=0)
+    divide_updates: bool = setting(False, "divide the number of updates by the horizon")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicySettings(Section):
+    kind: str = setting("svg", "svg, none or module:Class", shown=True)
+    updates: int | None = setting(
+        None, "updates of the first pass; null is 500 for svg, else 5,000", shown=True, ge=0
+    )
+    gamma: float = setting(0.95, "discount per step", shown=True, ge=0, lt=1)
+    reward_scale: float | None = setting(
+        None, "factor on rewards; null makes their root mean square 1", gt=0
+    )
+    penalty: float = setting(0.0, "scaled reward lost per unit of model uncertainty", ge=0)
+    uncertainty: Literal["spread", "disagreement"] = setting(
+        "spread", "the largest predicted deviation, or distance from the members' mean"
+    )
+    svg: SvgSettings = setting(
+        SvgSettings(horizon=10, critic_learning_rate=1e-2, target_rate=0.5, actor_clip=1.0),
+        "value gradients through the model",
+    )
+    custom: dict[str, Any] = setting({}, "free settings for a module:Class kind")
+
+    @property
+    def first_updates(self) -> int:
+        if self.updates is not None:
+            return self.updates
+        return 500 if self.kind == "svg" else 5000

@@ -1,0 +1,93 @@
+"""Turns YAML into checked settings."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from rollcast.errors import RollcastError
+from rollcast.settings.explaining import explain
+from rollcast.settings.pairings import check_pairings
+from rollcast.settings.params import Settings
+from rollcast.settings.trees import Tree, merge, nest
+
+FREE_FORM_KEYS = ("kwargs", "custom")
+
+
+def load_settings(path: str | Path = "params.yaml") -> Settings:
+    """Read and check a `params.yaml`. Keys that it leaves out keep their defaults."""
+    return check_settings(read_yaml(Path(path)), str(path))
+
+
+def check_settings(values: Mapping[str, Any], source: str = "settings") -> Settings:
+    # The defaults are merged in first, because each kind has its own for the keys that they share.
+    complete = _plain(merge(asdict(Settings()), values))
+    try:
+        settings = _adapter().validate_json(json.dumps(complete, default=str))
+        check_pairings(settings)
+    except ValidationError as error:
+        raise RollcastError("\n".join(f"{source}: {line}" for line in explain(error))) from None
+    except RollcastError as error:
+        raise RollcastError(f"{source}: {error}") from None
+    return settings
+
+
+def read_yaml(path: Path) -> Tree:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise RollcastError(
+            f"{path}: {error.strerror}. Work in a project's folder, or make one with "
+            "`rollcast init DIR`."
+        ) from None
+    tree = parse_yaml(content, str(path))
+    if not isinstance(tree, dict):
+        raise RollcastError(f"{path} holds no settings. Write lines such as `seed: 0`.")
+    return tree
+
+
+def parse_yaml(content: str | bytes, source: str) -> Any:
+    try:
+        # YAML 1.2, as DVC reads it. PyYAML would take 1e-3 for text.
+        return YAML(typ="safe", pure=True).load(content)
+    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{source}, line {mark.line + 1}" if mark else source
+        problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
+        raise RollcastError(
+            f"{place}: not valid YAML ({problem}). Save it as UTF-8, indent with spaces, "
+            "write each key once, and quote text that holds ': '."
+        ) from None
+
+
+def parse_assignments(assignments: Iterable[str]) -> Tree:
+    """`KEY=VALUE` arguments as a tree. Each value is read as YAML."""
+    dotted = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise RollcastError(f"--set {assignment}: write KEY=VALUE, such as policy.gamma=0.99.")
+        dotted[key.strip()] = parse_yaml(text, f"--set {key}")
+    return nest(dotted)
+
+
+@cache
+def _adapter() -> TypeAdapter[Settings]:
+    return TypeAdapter(Settings)
+
+
+def _plain(value: Any) -> Any:
+    """Text for keys, and 1e4 as a whole number. The user's own arguments stay as written."""
+    if isinstance(value, dict):
+        return {str(k): v if k in FREE_FORM_KEYS else _plain(v) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return int(value)
+    return value

@@ -1,0 +1,1 @@
+"""Versioned, checksummed files that appear whole or not at all."""

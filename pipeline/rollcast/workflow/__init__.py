@@ -1,0 +1,1 @@
+"""The steps, the online loop, and what a DVC stage wraps around them."""

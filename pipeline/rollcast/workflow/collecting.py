@@ -1,0 +1,95 @@
+"""The collect step."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from rollcast.actors.base import Actor, RandomActor
+from rollcast.data.rollouts import Rollouts
+from rollcast.data.spec import Spec
+from rollcast.envs.collector import Collector
+from rollcast.envs.copies import LocalCopy
+from rollcast.errors import RollcastError
+from rollcast.progress import QUIET, Progress, Watcher
+from rollcast.seeds import derive, training_episode_seed
+from rollcast.settings.pairings import check_actions
+from rollcast.settings.params import Settings
+
+
+def collect(settings: Settings, watcher: Watcher = QUIET) -> Rollouts:
+    """The first rollouts: imported from `data.files`, or else taken in the environment."""
+    if settings.data.files:
+        rollouts = _import(settings)
+    else:
+        with open_collector(settings) as collector:
+            actor, explore = _first_actor(settings, collector.spec)
+            steps = settings.collect.steps
+            rollouts = collect_round(
+                settings, collector, actor, steps, 0, explore, watcher
+            ).closed()
+    check_actions(settings, rollouts.spec.is_discrete, rollouts.spec.has_reward)
+    counts = {k: float(v) for k, v in rollouts.summary().items() if v is not None}
+    watcher.report(Progress("rollouts", len(rollouts), len(rollouts), counts))
+    return rollouts
+
+
+def open_collector(settings: Settings) -> Collector:
+    return Collector(settings.env, partial(training_episode_seed, settings.seed), settings.collect)
+
+
+def collect_round(
+    settings: Settings,
+    collector: Collector,
+    actor: Actor,
+    steps: int,
+    round: int,
+    explore: bool = True,
+    watcher: Watcher = QUIET,
+) -> Rollouts:
+    rng = np.random.default_rng(derive(settings.seed, "collect", round)) if explore else None
+    return collector.run(actor, rng, steps=steps, round=round, watcher=watcher)
+
+
+def _first_actor(settings: Settings, spec: Spec) -> tuple[Actor, bool]:
+    folder = settings.collect.policy
+    if folder == "random":
+        return RandomActor(spec), True
+    if not Path(folder).is_dir():
+        raise RollcastError(
+            f"collect.policy: there is no folder {folder}. Write `random`, or copy a policy "
+            "stage's folder into data/ and name that."
+        )
+    import torch
+
+    from rollcast.actors.network import load_policy
+
+    torch.set_num_threads(1)  # this stage does not read `compute`, and threads change the bytes
+    actor = load_policy(folder)
+    actor.spec.require_fit(spec, f"collect.policy {folder}", f"env.id {settings.env.id!r}")
+    return actor, settings.collect.explore
+
+
+def _import(settings: Settings) -> Rollouts:
+    from rollcast.importers.files import import_files
+
+    rollouts = import_files(settings.data, settings.collect)
+    if settings.env.id is None:
+        return rollouts
+    copy = LocalCopy(settings.env)
+    copy.close()
+    spec, env = rollouts.spec, copy.spec
+    spec.require_fit(env, "data.files", f"env.id {settings.env.id!r}")
+    actions = []
+    for mine, theirs, values in zip(spec.actions, env.actions, rollouts.action.T, strict=True):
+        if theirs.levels and not np.isin(values, theirs.levels).all():
+            raise RollcastError(
+                f"data.files: {mine.name} takes values that are not among the actions of env.id "
+                f"{settings.env.id!r}. Name an environment of the same task, or set env.id to null."
+            )
+        keeps_own = settings.data.action_low and not theirs.levels
+        actions.append(replace(mine, levels=()) if keeps_own else replace(theirs, name=mine.name))
+    # The files keep their column names, and the policy learns to speak to the environment.
+    spec = replace(spec, actions=tuple(actions), parts=env.parts, action_shape=env.action_shape)
+    return replace(rollouts, spec=replace(spec, period_s=spec.period_s or env.period_s))

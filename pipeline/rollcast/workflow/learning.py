@@ -1,0 +1,42 @@
+"""The policy step."""
+
+from rollcast.data.rollouts import Rollouts
+from rollcast.data.spec import Spec
+from rollcast.errors import NothingToDo
+from rollcast.learners.base import LEARNERS, Learner
+from rollcast.learners.goal import Goal
+from rollcast.models.base import WorldModel
+from rollcast.nets.device import prepare
+from rollcast.plugins import resolve_kind
+from rollcast.progress import QUIET, Watcher
+from rollcast.settings.pairings import check_actions
+from rollcast.settings.params import Settings
+
+
+def fit_policy(
+    settings: Settings,
+    rollouts: Rollouts,
+    model: WorldModel | None = None,
+    watcher: Watcher = QUIET,
+    *,
+    learner: Learner | None = None,
+    round: int = 0,
+) -> Learner:
+    """Train a policy, or go on with `learner`. The result has `.actor` and `.save()`."""
+    learner = learner or new_learner(settings, rollouts.spec)
+    updates = settings.online.policy_updates if round else settings.policy.first_updates
+    watcher.follow(learner.fit(rollouts, model, updates, round), learner)
+    return learner
+
+
+def new_learner(settings: Settings, spec: Spec) -> Learner:
+    goal = Goal(settings.reward, spec)
+    if not spec.actions:
+        raise NothingToDo("The data has no actions, so there is no policy to learn.")
+    if not goal.has_reward:
+        raise NothingToDo("The data has no reward. Give one under `reward` to get a policy.")
+    check_actions(settings, spec.is_discrete, spec.has_reward)
+    kind = resolve_kind(settings.policy.kind, LEARNERS, Learner, "policy.kind")
+    device = prepare(settings.compute)
+    learner: Learner = kind(settings.policy, goal, spec, settings.history, settings.seed, device)
+    return learner

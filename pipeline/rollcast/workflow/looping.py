@@ -1,0 +1,196 @@
+"""The online step: collect, neighbors, model and policy again, round after round."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from rollcast.actors.base import RandomActor
+from rollcast.data.buffer import RolloutBuffer
+from rollcast.data.rollouts import Rollouts
+from rollcast.data.splits import Split
+from rollcast.data.timeline import Timeline
+from rollcast.envs.collector import Collector
+from rollcast.evaluation.episodes import imagined_returns, play
+from rollcast.learners.base import Learner
+from rollcast.models.training import ModelTrainer
+from rollcast.progress import QUIET, Metrics, Progress, Watcher
+from rollcast.settings.params import Settings
+from rollcast.storage.state import State, Stateful
+from rollcast.storage.tensors import read_state
+from rollcast.workflow.collecting import collect_round, open_collector
+from rollcast.workflow.indexing import find_neighbors
+from rollcast.workflow.learning import fit_policy, new_learner
+from rollcast.workflow.modelling import fit_model, new_trainer
+
+# Below `evaluate.first_seed`, so that stopping at a target never selects on the final episodes.
+FIRST_ROUND_SEED = 10_000
+
+
+def learn_online(
+    settings: Settings,
+    rollouts: Rollouts,
+    model_folder: str | Path | None,
+    policy_folder: str | Path | None,
+    watcher: Watcher = QUIET,
+) -> "Loop":
+    """Continue from what `fit_model` and `fit_policy` saved. The result has `.save()`."""
+    trainer, learner = None, None
+    if model_folder is not None:
+        trainer = new_trainer(settings, rollouts.spec)
+        trainer.load_state_dict(read_state(Path(model_folder), "trainer"))
+    if policy_folder is not None:
+        learner = new_learner(settings, rollouts.spec)
+        learner.load_state_dict(read_state(Path(policy_folder), "learner"))
+    with open_collector(settings) as collector:
+        loop = Loop(settings, rollouts, collector, trainer, learner)
+        watcher.follow(loop.run(), loop, limit=settings.online.rounds)
+    return loop
+
+
+class Loop(Stateful):
+    """Nothing in a round depends on how many there will be, so a longer run extends a shorter."""
+
+    kept = ("buffer", "trainer", "learner", "round", "scored_round", "is_solved", "open_returns")
+
+    def __init__(
+        self,
+        settings: Settings,
+        rollouts: Rollouts,
+        collector: Collector,
+        trainer: ModelTrainer | None,
+        learner: Learner | None,
+    ) -> None:
+        self.settings = settings
+        self.buffer = RolloutBuffer(rollouts, settings.online.max_rows)
+        self.collector = collector
+        self.trainer = trainer
+        self.learner = learner
+        self.round = 0
+        self.scored_round = -1
+        self.is_solved = False
+        self.open_returns: dict[str, float] = {}
+        collector.continue_after(rollouts)
+        # As of the last finished round, since a failing environment leaves it half-way.
+        self.collector_state = collector.state_dict()
+
+    def run(self) -> Iterator[Progress]:
+        online = self.settings.online
+        while not self.is_solved:
+            notes = _Notes()
+            is_due = online.evaluate_every and self.round % online.evaluate_every == 0
+            if self.learner and is_due and self.scored_round < self.round:
+                with notes.timing("evaluate"):
+                    self._score(self.learner, notes.metrics)
+            elif self.round < online.rounds:
+                self._play_round(self.round + 1, notes)
+            else:
+                return
+            steps = self.buffer.env_steps
+            yield Progress("round", self.round, online.rounds, notes.metrics, steps, notes.timings)
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"collector": self.collector_state}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self.collector.load_state_dict(state["collector"])
+        self.collector_state = self.collector.state_dict()
+
+    def preview(self, folder: Path) -> None:
+        if self.trainer:
+            self.trainer.model().save(folder)
+        if self.learner:
+            self.learner.actor.save(folder)
+
+    def save(self, folder: str | Path) -> None:
+        """Write the last round's rollouts, model and policy."""
+        self.buffer.rollouts.closed().save(folder)
+        self.preview(Path(folder))
+
+    def _play_round(self, round: int, notes: "_Notes") -> None:
+        settings, online, learner = self.settings, self.settings.online, self.learner
+        with notes.timing("collect"):
+            actor = learner.actor if learner else RandomActor(self.buffer.first.spec)
+            fresh = collect_round(settings, self.collector, actor, online.steps_per_round, round)
+        self.collector_state = self.collector.state_dict()
+        self.buffer.append(fresh, self.collector.unfinished())
+        notes.metrics |= {"online/round": round, **self._finished_returns(fresh)}
+        rollouts = self.buffer.rollouts
+        if self.trainer:
+            self._refit_model(rollouts, round, notes)
+        if learner and round % online.policy_every == 0:
+            with notes.timing("policy"):
+                model = self.trainer.model() if self.trainer else None
+                fit_policy(settings, rollouts, model, notes, learner=learner, round=round)
+        self.round = round
+
+    def _refit_model(self, rollouts: Rollouts, round: int, notes: "_Notes") -> None:
+        settings, online = self.settings, self.settings.online
+        values_due = round % online.model_every == 0
+        slopes_due = round % (online.gradient_every or online.model_every) == 0
+        neighbors = None
+        if slopes_due and settings.model.needs_neighbors and self._needs_slopes():
+            with notes.timing("neighbors"):
+                neighbors = find_neighbors(settings, rollouts)
+        if values_due or neighbors:
+            with notes.timing("model"):
+                fit_model(
+                    settings,
+                    rollouts,
+                    neighbors,
+                    notes,
+                    trainer=self.trainer,
+                    round=round,
+                    slopes_only=not values_due,
+                )
+
+    def _needs_slopes(self) -> bool:
+        return self.learner is None or self.learner.uses_slopes
+
+    def _finished_returns(self, fresh: Rollouts) -> Metrics:
+        """The mean return of the episodes that ended in this round, whenever they began."""
+        totals = {
+            str(number): self.open_returns.get(str(number), 0.0) + float(gained)
+            for number, gained in zip(np.unique(fresh.episode), fresh.returns(), strict=True)
+        }
+        ended = [totals[str(n)] for n in fresh.episode[fresh.terminated | fresh.truncated]]
+        totals = self.open_returns | totals
+        self.open_returns = {str(n): totals[str(n)] for n in self.collector.unfinished()}
+        return {"online/return": float(np.mean(ended))} if ended else {}
+
+    def _score(self, learner: Learner, metrics: Metrics) -> None:
+        settings, online = self.settings, self.settings.online
+        # Built afresh, since the online stage does not read the section `evaluate`.
+        trial = replace(
+            Settings().evaluate, episodes=online.evaluate_episodes, first_seed=FIRST_ROUND_SEED
+        )
+        episodes = play(settings.env, trial, learner.actor, round=self.round)
+        score = metrics["online/evaluation_return"] = float(episodes.returns().mean())
+        if self.trainer:
+            test, model = Timeline(episodes, episodes.split == Split.TEST), self.trainer.model()
+            predicted = imagined_returns(model, learner.actor, learner.goal, test, settings.seed)
+            if np.isfinite(predicted).any():
+                metrics["online/model_return"] = float(predicted[np.isfinite(predicted)].mean())
+        self.scored_round = self.round
+        self.is_solved = online.target_return is not None and score >= online.target_return
+
+
+class _Notes(Watcher):
+    """Keeps the last value of each metric in a round, and how long each step took."""
+
+    def __init__(self) -> None:
+        self.metrics: Metrics = {}
+        self.timings: Metrics = {}
+
+    def report(self, progress: Progress) -> None:
+        self.metrics |= progress.metrics
+
+    @contextmanager
+    def timing(self, step: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.timings[f"seconds/{step}"] = time.perf_counter() - started

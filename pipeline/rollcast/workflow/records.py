@@ -1,0 +1,90 @@
+"""What a stage's output says of itself: the settings and inputs that made it."""
+
+import hashlib
+import json
+import logging
+from dataclasses import asdict, dataclass
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from rollcast.errors import RollcastError
+from rollcast.settings.params import Settings
+from rollcast.settings.reading import read_yaml
+from rollcast.settings.trees import Tree, nest
+from rollcast.storage.files import digest, read_manifest, write_manifest
+from rollcast.storage.project import OUT
+from rollcast.workflow.pin import PIN_FILE, check_pin
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Record:
+    """It holds no time, path or hash of code, so equal work leaves equal bytes."""
+
+    stage: str
+    settings: Tree
+    inputs: dict[str, str]
+
+    def save(self, folder: Path) -> None:
+        write_manifest(folder, "record", asdict(self))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Record":
+        saved = read_manifest(folder, "record")
+        return cls(saved["stage"], saved["settings"], saved["inputs"])
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """A stage as `dvc.yaml` declares it, which is the one list of what it depends on."""
+
+    record: Record
+    hashes: dict[str, str]  # of every dependency, code too
+
+    @classmethod
+    def read(cls, stage: str, settings: Settings) -> "Declaration":
+        declared = read_yaml(Path("dvc.yaml")).get("stages", {}).get(stage)
+        if not declared:
+            raise RollcastError(f"dvc.yaml has no stage {stage!r}. Restore the file from git.")
+        if PIN_FILE in declared["deps"]:
+            check_pin(Path())
+        for path in declared["deps"]:
+            if not Path(path).exists():
+                raise RollcastError(
+                    f"{path} does not exist, and {stage} needs it. Run `dvc repro`."
+                )
+        hashes = {path: digest(Path(path)) for path in declared["deps"]}
+        inputs = {k: v for k, v in hashes.items() if Path(k).parts[0] in (OUT.name, "data")}
+        everything = asdict(settings)
+        own = {k: reduce(dict.__getitem__, k.split("."), everything) for k in declared["params"]}
+        declaration = cls(Record(stage, nest(own), inputs), hashes)
+        declaration._warn_of_untracked(own)
+        return declaration
+
+    def resume_key(self) -> str:
+        settings = dict(self.record.settings)
+        if "online" in settings:
+            settings["online"] = {**settings["online"], "rounds": None}
+        text = json.dumps([settings, self.hashes], sort_keys=True)
+        return f"{self.record.stage}-{hashlib.sha256(text.encode()).hexdigest()[:20]}"
+
+    def _warn_of_untracked(self, own: dict[str, Any]) -> None:
+        """Name the user's files that this stage reads although DVC does not watch them."""
+        env, reward = own.get("env", {}), own.get("reward", {})
+        names = [env.get("id"), reward.get("function"), reward.get("termination")]
+        names += [w if isinstance(w, str) else w["name"] for w in env.get("wrappers", ())]
+        names += [own.get(section, {}).get("kind") for section in ("model", "policy")]
+        modules = [name.partition(":")[0] for name in names if name and ":" in name]
+        paths = [f"{m.replace('.', '/')}.py" for m in modules if m.split(".")[0] != "rollcast"]
+        if self.record.stage == "collect":
+            paths += own["data"]["files"] or {own["collect"]["policy"]} - {"random"}
+        for path in dict.fromkeys(paths):
+            if not any(Path(path).is_relative_to(tracked) for tracked in self.hashes):
+                log.warning(
+                    "%s is no dependency of the %s stage, so edits there go unnoticed. Keep data "
+                    "under data/ and code in custom/, or add it to dvc.yaml.",
+                    path,
+                    self.record.stage,
+                )

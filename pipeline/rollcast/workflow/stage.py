@@ -1,0 +1,115 @@
+"""What a DVC stage wraps around a step: checks, progress, tracking, resume and publishing."""
+
+import logging
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TypeVar
+
+from rollcast.errors import EnvError, NothingToDo
+from rollcast.progress import Progress, Resumable, Watcher
+from rollcast.settings.reading import load_settings
+from rollcast.storage.files import digest, publishing
+from rollcast.storage.project import NOTE_FILE, OUT, RESUME, STAGES, real_root
+from rollcast.storage.tables import Curves
+from rollcast.workflow.display import Display, print_log
+from rollcast.workflow.exits import deferred_interrupt, plain_errors
+from rollcast.workflow.idle import reason_to_idle
+from rollcast.workflow.records import Declaration
+from rollcast.workflow.resume import Checkpoints
+from rollcast.workflow.tracking.link import Tracker
+
+log = logging.getLogger(__name__)
+
+Loaded = TypeVar("Loaded")
+
+
+class Stage(Watcher):
+    """Runs one stage of the project in the current folder.
+
+    The script's function reads `settings`, passes the stage to its step as the watcher, and saves
+    into `out`, which becomes `out/<stage>` only if all goes well.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._curves = Curves()
+        self._resumed: ExitStack = ExitStack()
+        self._spent: Checkpoints | None = None
+
+    def run(self, work: Callable[["Stage"], None]) -> None:
+        print_log()
+        with plain_errors("Stopped. Run `dvc repro` to go on from the last checkpoint."):
+            self.settings = load_settings()
+            self._declaration = Declaration.read(self.name, self.settings)
+            self._resume_folder = real_root() / RESUME / self._declaration.resume_key()
+            record = self._declaration.record
+            with Tracker(record, self._resume_folder.name) as self._tracker, self._resumed:
+                with Display(self.name) as self._display, publishing(OUT / self.name) as self.out:
+                    self._attempt(work)
+                    self._curves.save(self.out)
+                    record.save(self.out)
+                if self._spent:
+                    self._spent.discard()
+                self._tracker.finish(digest(OUT / self.name))
+
+    def folder(self, stage: str) -> Path | None:
+        """Where the newest work of an earlier stage is. None if it had nothing to do."""
+        if _was_idle(stage):
+            return None
+        return OUT / ("online" if self.name == "evaluate" and not _was_idle("online") else stage)
+
+    def load(self, stage: str, loader: Callable[[Path], Loaded]) -> Loaded | None:
+        folder = self.folder(stage)
+        return None if folder is None else loader(folder)
+
+    def earlier_curves(self) -> dict[str, Curves]:
+        return {stage: Curves.load(OUT / stage) for stage in STAGES[: STAGES.index(self.name)]}
+
+    def report(self, progress: Progress) -> None:
+        step = progress.done if progress.step is None else progress.step
+        self._curves.add(step, progress.metrics)
+        self._display.show(progress)
+        self._tracker.log([(k, step, v) for k, v in (progress.metrics | progress.timings).items()])
+
+    def follow(self, reports: Iterable[Progress], work: Resumable, limit: int = 0) -> None:
+        checkpoints = self._resumed.enter_context(Checkpoints(self._resume_folder))
+        saved = done = checkpoints.restore(work, self._curves, limit)
+        if done is not None:
+            log.info("%s: resuming from a checkpoint at %s %d", self.name, _unit(limit), done)
+            self._tracker.log(self._curves.points())
+        with deferred_interrupt() as interrupted:
+            try:
+                for progress in reports:
+                    self.report(progress)
+                    done, saved = progress.done, None
+                    if interrupted.is_set() or checkpoints.is_due():
+                        checkpoints.save(work, self._curves, saved := done)
+                    if interrupted.is_set():
+                        raise KeyboardInterrupt
+            except EnvError:
+                if done is not None and saved is None:
+                    checkpoints.save(work, self._curves, done)
+                log.info("%s: the %d finished rounds are kept", self.name, done or 0)
+                raise
+        if not limit:
+            self._spent = checkpoints
+        elif done is not None and saved is None:
+            checkpoints.save(work, self._curves, done)
+
+    def _attempt(self, work: Callable[["Stage"], None]) -> None:
+        try:
+            if reason := reason_to_idle(self.name, self.settings):
+                raise NothingToDo(reason)
+            work(self)
+        except NothingToDo as note:
+            log.info("%s: %s", self.name, note)
+            (self.out / NOTE_FILE).write_text(f"{note}\n", encoding="utf-8")
+
+
+def _was_idle(stage: str) -> bool:
+    return (OUT / stage / NOTE_FILE).exists()
+
+
+def _unit(limit: int) -> str:
+    return "round" if limit else "update"

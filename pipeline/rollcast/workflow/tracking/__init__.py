@@ -1,0 +1,1 @@
+"""Mirrors stage outputs to MLflow, from a process of its own."""

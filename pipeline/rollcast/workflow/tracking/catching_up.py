@@ -1,0 +1,57 @@
+"""Sends MLflow what it lacks of `out/`: the stages' runs, and the row of the result."""
+
+import json
+import time
+from collections.abc import Mapping
+
+from rollcast.settings.trees import Tree, flatten, merge
+from rollcast.storage.files import digest
+from rollcast.storage.project import OUT, STAGES
+from rollcast.storage.tables import Curves
+from rollcast.workflow.records import Record
+from rollcast.workflow.tracking.store import OUTPUT_TAG, Store
+
+
+def catch_up(store: Store) -> None:
+    records = {s: Record.load(OUT / s) for s in STAGES if (OUT / s / "record.json").exists()}
+    hashes = {stage: digest(OUT / stage) for stage in records}
+    runs = {stage: _run_of(store, records[stage], hashes[stage]) for stage in records}
+    current = {(OUT / stage).as_posix(): value for stage, value in hashes.items()}
+    is_one_result = len(records) == len(STAGES) and all(
+        current.get(path, value) == value
+        for record in records.values()
+        for path, value in record.inputs.items()
+    )
+    if is_one_result and not store.find(store.results, OUTPUT_TAG, hashes["evaluate"]):
+        _send_result(store, records, runs, hashes["evaluate"])
+
+
+def _run_of(store: Store, record: Record, output_hash: str) -> str:
+    if found := store.find(store.stages, OUTPUT_TAG, output_hash):
+        return str(found[0].info.run_id)
+    run = store.begin_stage(record, None, time.time())
+    run.add(Curves.load(OUT / record.stage).points(), time.time())
+    run.finish(output_hash)
+    return run.id
+
+
+def _send_result(
+    store: Store, records: Mapping[str, Record], runs: Mapping[str, str], output_hash: str
+) -> None:
+    settings: Tree = {}
+    for record in records.values():
+        settings = merge(settings, record.settings)
+    scores = flatten(json.loads((OUT / "evaluate" / "metrics.json").read_bytes()))
+    links = [f"[{stage}](#/experiments/{store.stages}/runs/{run})" for stage, run in runs.items()]
+    tags = {f"rollcast.run.{stage}": run for stage, run in runs.items()}
+    tags |= {name: value for name, value in scores.items() if isinstance(value, str)}
+    tags["mlflow.note.content"] = f"Stages: {', '.join(links)}"
+    task = settings["env"]["id"] or "data"
+    name = (
+        f"{task} {settings['model']['kind']}+{settings['policy']['kind']} seed {settings['seed']}"
+    )
+    run = store.create(store.results, name, settings, tags)
+    run.add([(k, 0, v) for k, v in scores.items() if isinstance(v, int | float)], time.time())
+    for file in ("report.html", "metrics.json"):
+        store.client.log_artifact(run.id, str(OUT / "evaluate" / file))
+    run.finish(output_hash)

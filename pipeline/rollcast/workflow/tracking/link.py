@@ -1,0 +1,107 @@
+"""A stage's end of the line to the mirror process. Nothing here waits on MLflow until the end."""
+
+import json
+import logging
+import queue
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+from rollcast.storage.project import OUT, real_root
+from rollcast.workflow.records import Record
+from rollcast.workflow.tracking.target import mlflow_environment, printable, tracking_uri
+
+log = logging.getLogger(__name__)
+
+SECONDS_TO_FINISH = 120
+
+
+class Mirror:
+    """The process that talks to MLflow. It reads one JSON event per line."""
+
+    def __init__(self) -> None:
+        self.complaints = tempfile.TemporaryFile()  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "rollcast.workflow.tracking.mirror"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=self.complaints,
+            env=mlflow_environment(),
+            start_new_session=True,  # out of Ctrl-C's reach, so that it can close the run
+        )
+        self.events: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+        threading.Thread(target=self._pass_on, daemon=True).start()
+
+    def send(self, event: str, **content: Any) -> None:
+        self.events.put({"event": event, **content})
+
+    def close(self) -> None:
+        """Wait until all is sent, and warn if it was not."""
+        self.events.put(None)
+        try:
+            self.process.wait(SECONDS_TO_FINISH)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+        with self.complaints:
+            self.complaints.seek(0)
+            lines = self.complaints.read().decode(errors="replace").strip().splitlines()
+        if self.process.returncode:
+            log.warning(
+                "MLflow at %s could not be reached or written (%s). Nothing is lost: "
+                "`rollcast run` or `rollcast ui` later sends what is missing from out/.",
+                printable(tracking_uri(real_root())),
+                lines[-1][:200] if lines else "no answer",
+            )
+
+    def _pass_on(self) -> None:
+        pipe = self.process.stdin
+        assert pipe is not None
+        while event := self.events.get():
+            with suppress(OSError):  # `close` reports a mirror that has given up
+                pipe.write(json.dumps(event).encode() + b"\n")
+                pipe.flush()
+        with suppress(OSError):
+            pipe.close()
+
+
+class Tracker:
+    """One stage's run."""
+
+    def __init__(self, record: Record, resume_key: str) -> None:
+        self.started = time.monotonic()
+        self.mirror = Mirror()
+        self.mirror.send("start", record=asdict(record), resume_key=resume_key, at=time.time())
+        self.is_last_stage = record.stage == "evaluate"
+
+    def __enter__(self) -> "Tracker":
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, Exception):
+            self.mirror.send("fail", message=str(error))
+        self.mirror.close()
+
+    def log(self, points: Sequence[tuple[str, int, float]]) -> None:
+        if points:
+            self.mirror.send("points", points=points, at=time.time())
+
+    def finish(self, output_hash: str) -> None:
+        self.log([("seconds/stage", 0, time.monotonic() - self.started)])
+        self.mirror.send("finish", output_hash=output_hash)
+        if self.is_last_stage:
+            self.mirror.send("catch_up")
+
+
+def send_missing() -> None:
+    """Give MLflow whatever it lacks of the outputs in the current folder."""
+    if any(OUT.glob("*/record.json")):
+        mirror = Mirror()
+        mirror.send("catch_up")
+        mirror.close()

@@ -1,0 +1,149 @@
+"""Runs in MLflow: all that rollcast asks of its client."""
+
+import json
+import re
+import subprocess
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
+
+import rollcast
+from rollcast.settings.trees import flatten
+from rollcast.storage.project import PRIVATE, real_root
+from rollcast.workflow.records import Record
+from rollcast.workflow.tracking.target import ARTIFACTS, chosen_uri, experiment_names, tracking_uri
+
+OUTPUT_TAG = "rollcast.output"
+RESUME_TAG = "rollcast.resume_key"
+
+
+class Run:
+    def __init__(self, client: MlflowClient, run: Any) -> None:
+        self.client = client
+        self.id: str = run.info.run_id
+        self.pending: list[Metric] = []
+        # A resumed stage sends its whole curves again, and only the new points count.
+        self.last_steps = {
+            name: max(point.step for point in client.get_metric_history(self.id, name))
+            for name in run.data.metrics
+        }
+
+    def add(self, points: Iterable[tuple[str, int, float]], at: float) -> None:
+        for name, step, value in points:
+            if step > self.last_steps.get(key := _key(name), -1):
+                self.pending.append(Metric(key, value, int(at * 1000), step))
+
+    def flush(self) -> None:
+        if self.pending:
+            self.client.log_batch(self.id, metrics=self.pending)
+            self.pending = []
+
+    def finish(self, output_hash: str) -> None:
+        # The hash goes last: a run that has it is whole, and any other is sent again.
+        self.end("FINISHED", {OUTPUT_TAG: output_hash})
+
+    def end(self, status: str, tags: Mapping[str, str] | None = None) -> None:
+        self.flush()
+        self.client.set_terminated(self.id, status)
+        if tags:
+            self.client.log_batch(self.id, tags=[RunTag(*pair) for pair in tags.items()])
+
+
+class Store:
+    """Two experiments: a row per result, and a run per stage."""
+
+    def __init__(self) -> None:
+        root = real_root()
+        uri = tracking_uri(root)
+        (root / PRIVATE).mkdir(exist_ok=True)
+        is_shared_file = chosen_uri() and uri.startswith("sqlite:///")
+        lock = (
+            f"{uri.removeprefix('sqlite:///')}.lock" if is_shared_file else root / PRIVATE / "lock"
+        )
+        artifacts = None if chosen_uri() else (root.resolve() / ARTIFACTS).as_uri()
+        # Two processes that create one SQLite file's tables at once would ruin it.
+        with FileLock(lock):
+            self.client = MlflowClient(uri)
+            self.results, self.stages = (self._experiment(n, artifacts) for n in experiment_names())
+
+    def begin_stage(self, record: Record, resume_key: str | None, at: float) -> Run:
+        """A new run, or the unfinished one that did the same work under the same settings."""
+        tags = {"rollcast.stage": record.stage}
+        tags |= {f"rollcast.input.{path}": value for path, value in record.inputs.items()}
+        if resume_key is None:
+            tags["rollcast.sent_later"] = "true"
+        else:
+            tags[RESUME_TAG] = resume_key
+            for run in self.find(self.stages, RESUME_TAG, resume_key):
+                if OUTPUT_TAG not in run.data.tags and run.data.params == _params(record.settings):
+                    self.client.update_run(run.info.run_id, status="RUNNING")
+                    return Run(self.client, run)
+        return self.create(self.stages, record.stage, record.settings, tags, at)
+
+    def create(
+        self,
+        experiment: str,
+        name: str,
+        settings: Mapping[str, Any],
+        tags: Mapping[str, str],
+        at: float | None = None,
+    ) -> Run:
+        common = {"rollcast.version": rollcast.__version__, "mlflow.source.name": real_root().name}
+        run = self.client.create_run(
+            experiment, int((at or time.time()) * 1000), common | _git_tags() | dict(tags), name
+        )
+        params = [Param(*pair) for pair in _params(settings).items()]
+        self.client.log_batch(run.info.run_id, params=params)
+        return Run(self.client, run)
+
+    def find(self, experiment: str, tag: str, value: str) -> list[Any]:
+        """Newest first. `value` is one of our own hashes, never a user's text."""
+        return list(self.client.search_runs([experiment], f"tags.`{tag}` = '{value}'"))
+
+    def _experiment(self, name: str, artifacts: str | None) -> str:
+        found = self.client.get_experiment_by_name(name)
+        if found is None:
+            try:
+                kind = {"mlflow.experimentKind": "custom_model_development"}
+                return str(self.client.create_experiment(name, artifacts, kind))
+            except MlflowException:  # another machine may have been quicker
+                if (found := self.client.get_experiment_by_name(name)) is None:
+                    raise
+        if found.lifecycle_stage == "deleted":
+            raise MlflowException(
+                f"the experiment {name!r} is deleted; restore it or set MLFLOW_EXPERIMENT_NAME"
+            )
+        return str(found.experiment_id)
+
+
+def _params(settings: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        _key(key): (value if isinstance(value, str) else json.dumps(value))[:6000]
+        for key, value in flatten(settings).items()
+    }
+
+
+def _key(name: str) -> str:
+    """MLflow takes few characters in a name, and nothing that looks like a way out of a folder."""
+    key = re.sub(r"[^\w\-. /]", "_", name)[:240]
+    return key if Path(key).as_posix() == key and ".." not in key else re.sub("[./]", "_", key)
+
+
+def _git_tags() -> dict[str, str]:
+    def git(*arguments: str) -> str:
+        try:
+            done = subprocess.run(["git", *arguments], capture_output=True, text=True, check=True)
+        except (OSError, subprocess.CalledProcessError):
+            return ""
+        return done.stdout.strip()
+
+    commit = git("rev-parse", "HEAD")
+    is_dirty = bool(git("--no-optional-locks", "diff", "--name-only", "HEAD", "--", ":!dvc.lock"))
+    tags = {"mlflow.source.git.commit": commit, "rollcast.git_dirty": json.dumps(is_dirty)}
+    return tags if commit else {}

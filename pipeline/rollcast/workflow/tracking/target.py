@@ -1,0 +1,43 @@
+"""Which MLflow store a project uses. Importing this does not import MLflow."""
+
+import os
+from pathlib import Path
+from urllib.parse import urlsplit
+
+DATABASE = "mlflow.db"
+ARTIFACTS = "mlartifacts"
+# Each holds unless the user has set it. MLflow's own retries would take minutes to give up.
+QUIET_AND_QUICK = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "DO_NOT_TRACK": "true",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+}
+
+
+def chosen_uri() -> str | None:
+    return os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
+def tracking_uri(root: Path) -> str:
+    path = (root.resolve() / DATABASE).as_posix()
+    return chosen_uri() or f"sqlite:///{path}"
+
+
+def printable(uri: str) -> str:
+    """Without the password that an address may hold."""
+    password = urlsplit(uri).password
+    return uri.replace(f":{password}@", ":***@") if password else uri
+
+
+def experiment_names() -> tuple[str, str]:
+    """Of the results, and of the stages' runs."""
+    name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "rollcast"
+    return name, f"{name} stages"
+
+
+def mlflow_environment() -> dict[str, str]:
+    return QUIET_AND_QUICK | dict(os.environ)
