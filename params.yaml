@@ -31,7 +31,7 @@ model:                      # the world model
     width: 64               # units per hidden layer
     layers: 3               # hidden layers
   ddppo:                    # the gradient ensemble
-    slope_weight: 50.0      # weight of the slope loss
+    slope_weight: 10.0      # weight of the slope loss
 
 reward:                     # what the policy aims for
   function: null            # module:function; null learns the recorded

@@ -1,6 +1,6 @@
 """Both ensembles' Jacobian error against Pendulum's true one, with clean and noisy observations.
 
-python benchmarks/slopes.py --seeds 0 1 2 --weights 50 1000
+python benchmarks/slopes.py --seeds 0 1 2 --weights 10 1000
 """
 
 import argparse
@@ -68,7 +68,7 @@ def with_noise(rollouts: Rollouts, deviation: float, seed: int) -> Rollouts:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--weights", type=float, nargs="+", default=[1, 50, 1000])
+    parser.add_argument("--weights", type=float, nargs="+", default=[10, 100, 1000])
     parser.add_argument("--noise", type=float, nargs="+", default=[0, 0.03])
     arguments = parser.parse_args()
     print("| Noise | Ensemble | Median error, by seed | RMS error, by seed |\n|---|---|---|---|")

@@ -1,5 +1,9 @@
 """Where tensors live, and random streams for them."""
 
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
 import torch
 
 from rollcast.errors import RollcastError
@@ -10,6 +14,8 @@ from rollcast.settings.compute import ComputeSettings
 def prepare(compute: ComputeSettings) -> torch.device:
     """Fix the number of threads and pick the device."""
     torch.set_num_threads(compute.threads)
+    with suppress(ImportError):  # a bare GPU host may lack it, and has no need of it
+        _thread_pools().limit(limits=compute.threads, user_api="blas")
     if compute.device != "cpu" and torch.cuda.is_available():
         return torch.device("cuda")
     if compute.device == "cuda":
@@ -18,6 +24,13 @@ def prepare(compute: ComputeSettings) -> torch.device:
             "Set it to auto or cpu, or install a CUDA build of torch and its driver."
         )
     return torch.device("cpu")
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def generator(seed: int, *names: str | int, device: torch.device | str = "cpu") -> torch.Generator:

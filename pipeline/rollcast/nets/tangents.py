@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from rollcast.nets.mlp import BatchedMlp
+from rollcast.nets.products import batched_product
 
 
 def push_tangents(net: BatchedMlp, rows: Tensor, tangents: Tensor) -> tuple[Tensor, Tensor]:
@@ -35,7 +36,7 @@ class _Layer(torch.autograd.Function):
     def forward(
         ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor, count: int, directions: torch.Size
     ) -> Tensor:
-        out = torch.bmm(hidden, weight)
+        out = batched_product(hidden, weight)
         z, dz = out[:, :count], out[:, count:].unflatten(1, directions)
         anchors = slice(count - directions[1], count)
         gate = z.add_(bias).sigmoid()
@@ -60,5 +61,6 @@ class _Layer(torch.autograd.Function):
         for direction in range(ctx.directions[0]):
             grad_z[:, anchors].addcmul_(grad_dz[:, direction], bent[:, direction])
         grad_dz.mul_(slope[:, None, anchors])
-        grad_hidden = torch.bmm(grad, weight.mT) if ctx.needs_input_grad[0] else None
-        return grad_hidden, torch.bmm(hidden.mT, grad), grad_z.sum(1, keepdim=True), None, None
+        grad_hidden = batched_product(grad, weight.mT) if ctx.needs_input_grad[0] else None
+        grad_weight = batched_product(hidden.mT, grad)
+        return grad_hidden, grad_weight, grad_z.sum(1, keepdim=True), None, None

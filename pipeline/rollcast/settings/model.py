@@ -19,7 +19,7 @@ class EnsembleSettings(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class DdppoSettings(Section):
-    slope_weight: float = setting(50.0, "weight of the slope loss", shown=True, ge=0)
+    slope_weight: float = setting(10.0, "weight of the slope loss", shown=True, ge=0)
 
 
 @dataclass(frozen=True, kw_only=True)
