@@ -66,6 +66,7 @@ stages:
       - pipeline/rollcast/seeds.py
       - pipeline/rollcast/settings/compute.py
       - pipeline/rollcast/settings/model.py
+      - pipeline/rollcast/settings/neighbors.py
       - pipeline/rollcast/settings/params.py
       - pipeline/rollcast/storage
       - pipeline/rollcast/workflow/idle.py
@@ -119,6 +120,7 @@ stages:
       - pipeline/rollcast/data
       - pipeline/rollcast/envs
       - pipeline/rollcast/evaluation/episodes.py
+      - pipeline/rollcast/importers
       - pipeline/rollcast/learners
       - pipeline/rollcast/maths
       - pipeline/rollcast/models
@@ -173,6 +175,7 @@ stages:
       - pipeline/rollcast/nets
       - pipeline/rollcast/plugins.py
       - pipeline/rollcast/seeds.py
+      - pipeline/rollcast/settings/collect.py
       - pipeline/rollcast/settings/compute.py
       - pipeline/rollcast/settings/env.py
       - pipeline/rollcast/settings/evaluate.py

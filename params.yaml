@@ -38,7 +38,7 @@ reward:                     # what the policy aims for
   termination: null         # module:function; null learns the recorded
 
 policy:                     # the learner
-  kind: svg                 # svg, none or module:Class
+  kind: svg                 # svg, mbpo, steve, sac, none or module:Class
   updates: null             # updates of the first pass; null is 500 for svg, else 5,000
   gamma: 0.95               # discount per step
   svg:                      # value gradients through the model

@@ -18,6 +18,9 @@ from rollcast.storage.tensors import write_state
 
 LEARNERS = {
     "svg": "rollcast.learners.svg:Svg",
+    "mbpo": "rollcast.learners.mbpo:Mbpo",
+    "steve": "rollcast.learners.steve:Steve",
+    "sac": "rollcast.learners.sac:Sac",
 }
 
 

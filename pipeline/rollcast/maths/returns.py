@@ -24,3 +24,15 @@ def lambda_returns(
 def reach(discount: Tensor) -> Tensor:
     """The product of `discount` [T, ...] over the steps before each one: 1, d_0, d_0 d_1, ..."""
     return torch.cat([torch.ones_like(discount[:1]), discount[:-1]]).cumprod(dim=0)
+
+
+def expansions(reward: Tensor, next_value: Tensor, discount: Tensor) -> Tensor:
+    """Entry h is the return that takes h + 1 rewards and then the value; all [T, ...]."""
+    weight = reach(discount)
+    return (weight * reward).cumsum(dim=0) + weight * discount * next_value
+
+
+def precision_weights(candidates: Tensor) -> Tensor:
+    """[T, members, B] -> constant weights [T, B] that sum to 1, by inverse variance."""
+    precision = 1 / (candidates.detach().var(dim=1, correction=0) + 1e-8)
+    return precision / precision.sum(dim=0)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import Field, asdict, fields, is_dataclass
+from difflib import get_close_matches
 from types import NoneType, UnionType
 from typing import Any, Literal, get_args, get_origin
 
@@ -69,11 +70,11 @@ def _declared(location: tuple[str | int, ...]) -> Iterator[Field[Any]]:
 def _unknown_key(section: str, name: str, siblings: list[str]) -> str:
     prefix = f"{section}." if section else ""
     everywhere = list(flatten(asdict(Settings())))
+    moved = [key for key in everywhere if key.endswith(f".{name}")]
     if name in everywhere:
         advice = "Write it as nested keys, each on a line of its own."
-    elif moved := [key for key in everywhere if key.endswith(f".{name}")]:
-        nearest = min(moved, key=lambda key: not key.startswith(prefix))
-        advice = f"Did you mean {nearest!r}?"
+    elif moved and not get_close_matches(name, siblings, cutoff=0.8):
+        advice = f"Did you mean {min(moved, key=lambda key: not key.startswith(prefix))!r}?"
     else:
         advice = suggest(name, siblings).replace("mean '", f"mean '{prefix}")
     return f"there is no setting {prefix + name!r}. {advice}"

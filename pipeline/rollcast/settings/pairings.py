@@ -10,6 +10,9 @@ ENSEMBLES = ("ddppo", "ensemble")
 MODELS = (*ENSEMBLES, "none")
 MODELS_FOR = {
     "svg": ENSEMBLES,
+    "mbpo": ENSEMBLES,
+    "steve": ENSEMBLES,
+    "sac": MODELS,
     "none": MODELS,
 }
 

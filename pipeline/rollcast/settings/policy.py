@@ -50,8 +50,16 @@ class SvgSettings(ImaginingSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class MbpoSettings(ImaginingSettings):
+    starts: int = setting(10_000, "rollouts per refresh of the model buffer", shown=True, ge=1)
+    real_ratio: float = setting(0.05, "share of recorded rows in a batch", shown=True, ge=0, le=1)
+    retain: int = setting(4, "refreshes that the model buffer keeps", ge=1)
+    refresh_every: int = setting(1000, "updates between refreshes; each fit begins with one", ge=1)
+
+
+@dataclass(frozen=True, kw_only=True)
 class PolicySettings(Section):
-    kind: str = setting("svg", "svg, none or module:Class", shown=True)
+    kind: str = setting("svg", "svg, mbpo, steve, sac, none or module:Class", shown=True)
     updates: int | None = setting(
         None, "updates of the first pass; null is 500 for svg, else 5,000", shown=True, ge=0
     )
@@ -67,6 +75,12 @@ class PolicySettings(Section):
         SvgSettings(horizon=10, critic_learning_rate=1e-2, target_rate=0.5, actor_clip=1.0),
         "value gradients through the model",
     )
+    mbpo: MbpoSettings = setting(MbpoSettings(sample=True), "SAC on short imagined rollouts")
+    steve: ImaginingSettings = setting(
+        ImaginingSettings(horizon=3, batch=64, actor_clip=100.0, critic_clip=100.0),
+        "value expansion, weighted by the members' agreement",
+    )
+    sac: SacSettings = setting(SacSettings(), "soft actor-critic, with no use for a model")
     custom: dict[str, Any] = setting({}, "free settings for a module:Class kind")
 
     @property

@@ -15,7 +15,12 @@ from typing import Any
 
 from rollcast.storage.project import OUT, real_root
 from rollcast.workflow.records import Record
-from rollcast.workflow.tracking.target import mlflow_environment, printable, tracking_uri
+from rollcast.workflow.tracking.target import (
+    is_tracking,
+    mlflow_environment,
+    printable,
+    tracking_uri,
+)
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +62,7 @@ class Mirror:
                 "MLflow at %s could not be reached or written (%s). Nothing is lost: "
                 "`rollcast run` or `rollcast ui` later sends what is missing from out/.",
                 printable(tracking_uri(real_root())),
-                lines[-1][:200] if lines else "no answer",
+                printable(lines[-1])[:200] if lines else "no answer",
             )
 
     def _pass_on(self) -> None:
@@ -76,8 +81,8 @@ class Tracker:
 
     def __init__(self, record: Record, resume_key: str) -> None:
         self.started = time.monotonic()
-        self.mirror = Mirror()
-        self.mirror.send("start", record=asdict(record), resume_key=resume_key, at=time.time())
+        self.mirror = Mirror() if is_tracking() else None
+        self._send("start", record=asdict(record), resume_key=resume_key, at=time.time())
         self.is_last_stage = record.stage == "evaluate"
 
     def __enter__(self) -> "Tracker":
@@ -85,23 +90,28 @@ class Tracker:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if isinstance(error, Exception):
-            self.mirror.send("fail", message=str(error))
-        self.mirror.close()
+            self._send("fail", message=str(error))
+        if self.mirror:
+            self.mirror.close()
 
     def log(self, points: Sequence[tuple[str, int, float]]) -> None:
         if points:
-            self.mirror.send("points", points=points, at=time.time())
+            self._send("points", points=points, at=time.time())
 
     def finish(self, output_hash: str) -> None:
         self.log([("seconds/stage", 0, time.monotonic() - self.started)])
-        self.mirror.send("finish", output_hash=output_hash)
+        self._send("finish", output_hash=output_hash)
         if self.is_last_stage:
-            self.mirror.send("catch_up")
+            self._send("catch_up")
+
+    def _send(self, event: str, **content: Any) -> None:
+        if self.mirror:
+            self.mirror.send(event, **content)
 
 
 def send_missing() -> None:
     """Give MLflow whatever it lacks of the outputs in the current folder."""
-    if any(OUT.glob("*/record.json")):
+    if is_tracking() and any(OUT.glob("*/record.json")):
         mirror = Mirror()
         mirror.send("catch_up")
         mirror.close()

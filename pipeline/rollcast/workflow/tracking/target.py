@@ -1,8 +1,8 @@
 """Which MLflow store a project uses. Importing this does not import MLflow."""
 
 import os
+import re
 from pathlib import Path
-from urllib.parse import urlsplit
 
 DATABASE = "mlflow.db"
 ARTIFACTS = "mlartifacts"
@@ -18,6 +18,10 @@ QUIET_AND_QUICK = {
 }
 
 
+def is_tracking() -> bool:
+    return os.environ.get("ROLLCAST_TRACKING", "").lower() not in ("off", "0", "false")
+
+
 def chosen_uri() -> str | None:
     return os.environ.get("MLFLOW_TRACKING_URI") or None
 
@@ -27,10 +31,9 @@ def tracking_uri(root: Path) -> str:
     return chosen_uri() or f"sqlite:///{path}"
 
 
-def printable(uri: str) -> str:
-    """Without the password that an address may hold."""
-    password = urlsplit(uri).password
-    return uri.replace(f":{password}@", ":***@") if password else uri
+def printable(text: str) -> str:
+    """Without the passwords that addresses in it may hold."""
+    return re.sub(r"(://[^/:@\s]*):[^/\s]*@", r"\1:***@", text)
 
 
 def experiment_names() -> tuple[str, str]:

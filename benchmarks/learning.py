@@ -1,0 +1,83 @@
+"""Runs recipes through `dvc repro`, a project per seed, and prints their returns as a table.
+
+python benchmarks/learning.py RECIPE... [--seeds 0 1 2] [--set KEY=VALUE] [--from FILE]
+"""
+
+import argparse
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from rollcast.cli.tools import DVC, environment
+from rollcast.storage.project import RESUME
+from rollcast.storage.tables import Curves
+
+ROLLCAST = (sys.executable, "-m", "rollcast.cli")
+
+
+def repro(project: Path, minutes: float | None = None) -> None:
+    """Run the pipeline. When time is up, stop it and finish with the rounds that it had done."""
+    with (project / "log.txt").open("a") as log:
+        dvc = subprocess.Popen(
+            [*DVC, "repro"], cwd=project, env=environment(), stdout=log, stderr=log, process_group=0
+        )
+        try:
+            if dvc.wait(minutes and 60 * minutes):
+                raise SystemExit(f"dvc repro failed; see {log.name}")
+            return
+        except subprocess.TimeoutExpired:
+            rounds = checkpointed_rounds(project)
+        finally:
+            if dvc.poll() is None:
+                os.killpg(dvc.pid, signal.SIGKILL)
+                dvc.wait()
+    params = project / "params.yaml"
+    params.write_text(re.sub(r"  rounds: \d+", f"  rounds: {rounds}", params.read_text()))
+    repro(project)
+
+
+def checkpointed_rounds(project: Path) -> int:
+    manifests = (project / RESUME).glob("online-*/[0-9]*/checkpoint.json")
+    return max((json.loads(path.read_text())["state"]["done"] for path in manifests), default=0)
+
+
+def run(recipe: str, seed: int, arguments: argparse.Namespace) -> str:
+    project = Path(tempfile.mkdtemp(prefix=f"{recipe}-{seed}-", dir=arguments.into))
+    options = [f"--set={text}" for text in (*arguments.set, f"seed={seed}")]
+    options += [f"--from={path}" for path in arguments.sources]
+    init = [*ROLLCAST, "init", project, "--recipe", recipe, *options]
+    subprocess.run(init, check=True, stdout=subprocess.DEVNULL)
+    started = time.monotonic()
+    repro(project, arguments.minutes)
+    seconds = time.monotonic() - started
+    metrics = json.loads((project / "out/evaluate/metrics.json").read_text())
+    curve = Curves.load(project / "out/online").series("online/evaluation_return")
+    cells = [recipe, seed, f"{metrics['return_mean']:.1f}", f"{metrics['env_steps']:,}"]
+    cells += [f"{seconds:.0f}", ", ".join(f"{steps}: {value:.0f}" for steps, value in curve)]
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recipes", nargs="+", metavar="RECIPE")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--from", action="append", default=[], dest="sources", metavar="FILE")
+    parser.add_argument("--minutes", type=float, help="end the online rounds after this long")
+    parser.add_argument("--into", type=Path, default=Path(__file__).parent / "runs")
+    arguments = parser.parse_args()
+    arguments.into.mkdir(parents=True, exist_ok=True)
+    print("| Recipe | Seed | Return | Steps | Seconds | Return by steps |\n" + "|---" * 6 + "|")
+    for recipe in arguments.recipes:
+        for seed in arguments.seeds:
+            print(run(recipe, seed, arguments), flush=True)
+
+
+if __name__ == "__main__":
+    main()

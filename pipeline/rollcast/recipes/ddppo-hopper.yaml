@@ -1,0 +1,39 @@
+# DDPPO on MuJoCo's Hopper, with the reference settings; it takes days on a CPU
+env: {id: Hopper-v5}
+collect: {steps: 10000}
+model:
+  kind: ddppo
+  updates: 20000
+  batch: 256
+  learning_rate: 1.0e-3
+  anneal: false
+  epoch_updates: null
+  ensemble: {members: 7, elites: 5, width: 200, layers: 4, weight_decay: 1}
+policy:
+  kind: svg
+  updates: 5000
+  gamma: 0.99
+  reward_scale: 1
+  svg:
+    width: 256
+    batch: 256
+    actor_learning_rate: 3.0e-4
+    critic_learning_rate: 3.0e-4
+    target_rate: 0.005
+    temperature: 0.2
+    actor_clip: 100
+    critic_clip: 100
+    starts: 256
+    trace: 0.8
+    real_first_step: true
+    critic_updates: 0
+    divide_updates: true
+    horizon: 1
+    final_horizon: 3
+    horizon_steps: [20000, 40000]
+online:
+  rounds: 560
+  steps_per_round: 250
+  model_updates: 20000
+  policy_updates: 5000
+  evaluate_every: 2

@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+torch.set_num_threads(1)
+os.environ |= {"DVC_NO_ANALYTICS": "1", "MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
+for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "DVC_ROOT"):
+    os.environ.pop(name, None)
+
+try:
+    from hypothesis import settings
+except ImportError:  # tests/cuda runs on a host with only torch, NumPy, SciPy and safetensors
+    pass
+else:
+    settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+    settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = os.environ.get("ROLLCAST_TEST_DATA")
+    if not folder:
+        pytest.skip("ROLLCAST_TEST_DATA does not name the folder of public data sets")
+    return Path(folder)

@@ -1,0 +1,201 @@
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import rollcast
+from plants import A, B, LinearModel, linear_rollouts
+from rollcast.learners.experience import Steps
+from rollcast.nets.device import generator
+from support import tiny
+
+
+def prepared(changes, rollouts=None, **model):
+    """A learner that has seen the linear plant's rows and exact model, but made no update."""
+    rollouts = rollouts or linear_rollouts(100)
+    settings = tiny({"policy.updates": 0, "policy.reward_scale": 1, "policy.gamma": 0.9} | changes)
+    return rollcast.fit_policy(settings, rollouts, LinearModel(rollouts.spec, **model))
+
+
+def with_constant_value(learner, values):
+    with torch.no_grad():
+        for parameter in learner.critic.parameters():
+            parameter.zero_()
+        learner.critic.live.layers[-1][1][:, 0, 0] = torch.tensor(values)
+    learner.critic.follow(1.0)
+    return learner
+
+
+def reward_of_first_state(observation, action, next_observation):
+    return next_observation[:, 0]
+
+
+def ends_above_zero(next_observation):
+    return next_observation[:, 0] > 0
+
+
+def numpy_reward(observation, action, next_observation):
+    return np.zeros(len(observation))
+
+
+def test_the_target_takes_the_lower_critic_and_drops_it_on_termination():
+    learner = with_constant_value(prepared({"policy.kind": "sac"}), [10.0, 30.0])
+    learner.alpha = 0.0
+    batch = Steps(None, None, torch.ones(2), torch.zeros(2, 2), torch.tensor([0.0, 1.0]))
+    assert learner.target(batch, generator(0)).tolist() == [10.0, 1.0]
+
+
+def test_a_recorded_time_limit_is_no_termination():
+    rollouts = replace(linear_rollouts(100), truncated=np.ones(100, bool))
+    assert not prepared({"policy.kind": "sac"}, rollouts).recorded.terminated.any()
+
+
+@pytest.mark.parametrize("real_first_step", [False, True])
+def test_the_actor_gradient_matches_finite_differences(real_first_step):
+    learner = prepared({"policy.svg.trace": 0.8, "policy.svg.temperature": 0.2})
+    learner.actor.double()
+    learner.critic.double()
+    learner.recorded = Steps(*(field.double() for field in learner.recorded))
+    doubled = {k: v.double() for k, v in vars(learner.data).items() if k not in ("rows", "after")}
+    learner.imagination = replace(learner.imagination, data=replace(learner.data, **doubled))
+
+    def objective():
+        path = learner.roll_out(torch.arange(8), real_first_step, generator(1))
+        return learner.returns(path)[0].mean()
+
+    for weight in learner.actor.parameters():
+        direction = torch.randn(weight.shape, generator=generator(2), dtype=torch.float64) * 1e-7
+        slope = (torch.autograd.grad(objective(), weight)[0] * direction).sum()
+        with torch.no_grad():
+            weight += direction
+            above = objective()
+            weight -= 2 * direction
+            torch.testing.assert_close(slope, (above - objective()) / 2, rtol=1e-4, atol=0)
+
+
+def test_svg_counts_each_entropy_once_and_stops_at_a_termination(monkeypatch):
+    changes = {"policy.svg.horizon": 2, "policy.svg.temperature": 1, "policy.svg.critic_updates": 0}
+    learner = with_constant_value(prepared(changes), [10.0, 10.0])
+    rows, seen = learner.data.draw(64, rng := generator(0)), {}
+    path = learner.roll_out(rows, False, rng)
+    monkeypatch.setattr(learner, "train_critic", lambda *given: seen.update(target=given[2]) or {})
+    learner.update(generator(0))
+    reward, entropy = path.steps.reward, -path.log_prob
+    expected = reward[0] + 0.9 * (reward[1] + entropy[1] + 0.9 * path.next_value[1])
+    torch.testing.assert_close(seen["target"][0], expected)
+
+    ending = prepared(changes, limit=-1e9)
+    path = ending.roll_out(rows, False, generator(0))
+    returns, alive = ending.returns(path)
+    torch.testing.assert_close(returns[0], path.steps.reward[0] - path.log_prob[0])
+    assert alive.mean(dim=1).tolist() == [1, 0]
+
+
+def test_a_five_step_branch_that_terminates_at_two_leaves_two_rows():
+    rollouts = linear_rollouts(100)
+    rollouts.observation[:] = [0, 10]  # the first state goes 2, then 3.4 give or take 0.1
+    learner = prepared({"policy.kind": "mbpo", "policy.mbpo.horizon": 5}, rollouts, limit=3)
+    steps, _ = learner.branch(generator(0))
+    assert steps.terminated.tolist() == [0] * 50 + [1] * 50
+
+
+def test_mbpo_retains_its_newest_refreshes_and_mixes_in_real_rows(monkeypatch):
+    changes = {"policy.mbpo.horizon": 2, "policy.mbpo.retain": 3, "policy.mbpo.real_ratio": 0.05}
+    learner, batches = prepared(changes | {"policy.kind": "mbpo"}), []
+    monkeypatch.setattr(learner, "learn_from", lambda batch, rng: batches.append(batch) or {})
+    learner.recorded.reward[:] = 1
+    for generation in range(5):
+        learner.imagination = replace(learner.imagination, reward_scale=float(generation >= 2))
+        learner.update(generator(generation))
+    assert len(learner.imagined.reward) == 2 * 50 * 3 and (learner.imagined.reward < 0).all()
+    assert (len(batches[-1].reward), (batches[-1].reward == 1).sum()) == (256, 12)
+
+
+def test_steve_with_an_exact_model_and_value_targets_that_value():
+    rollouts = linear_rollouts(100)
+    rollouts = replace(rollouts, reward=np.ones(100, np.float32))
+    learner = prepared({"policy.kind": "steve"}, rollouts, members=3)
+    with_constant_value(learner, [10.0, 10.0]).alpha = 0.0
+    learner.goal._reward = lambda observation, *_: 1 + 0 * observation[..., 0]
+    # A reward of 1 for ever is worth 1 / (1 - 0.9) at every horizon.
+    assert learner.update(generator(0))["target_value"].item() == pytest.approx(10)
+
+
+@pytest.mark.parametrize("kind", ["svg", "mbpo", "steve"])
+def test_the_penalty_comes_off_imagined_rewards(kind):
+    plain, wary = (
+        prepared({"policy.kind": kind, "policy.penalty": p}, doubt=2.0) for p in (0, 0.5)
+    )
+    free, paid = (
+        learner.roll_out(torch.arange(4), False, generator(0)) for learner in (plain, wary)
+    )
+    torch.testing.assert_close(paid.steps.reward, free.steps.reward - 1.0)
+    assert wary.update(generator(0))["penalty"] == 1.0
+
+
+@pytest.mark.parametrize(("log_std", "rises"), [(-6.0, True), (0.0, False)])
+def test_a_learned_temperature_steers_the_entropy(log_std, rises):
+    learner = prepared({"policy.kind": "sac", "policy.sac.learn_temperature": True})
+    learner.actor.mlp.layers[-1][1].data[..., 1] = log_std
+    learner.update(generator(0))
+    assert (learner.alpha > 0.02) == rises
+
+
+def test_the_users_reward_and_termination_replace_the_recorded_ones():
+    module, rollouts = __name__, linear_rollouts(100)
+    goal = {"reward.function": f"{module}:reward_of_first_state"}
+    learner = prepared(goal | {"reward.termination": f"{module}:ends_above_zero"}, rollouts)
+    imagined = learner.roll_out(torch.arange(9), False, generator(0)).steps
+    for steps in (learner.recorded, imagined):
+        assert torch.equal(steps.reward, steps.next_window[..., 0])
+        assert torch.equal(steps.terminated.bool(), steps.reward > 0)
+    assert (rollouts.reward <= 0).all()
+    with pytest.raises(rollcast.RollcastError, match=r"reward\.function.*Return a torch tensor"):
+        prepared({"reward.function": f"{module}:numpy_reward"})
+
+
+@pytest.mark.parametrize(
+    ("kind", "updates"), [("svg", 100), ("mbpo", 400), ("steve", 300), ("sac", 400)]
+)
+def test_each_learner_comes_near_the_optimal_linear_controller(kind, updates):
+    rollouts = linear_rollouts(1000)
+    changes = {"policy.kind": kind, "policy.updates": updates, "policy.mbpo.starts": 2000}
+    actor = prepared(changes | {"policy.reward_scale": None}, rollouts, members=2).actor
+    cost = np.eye(2)
+    for _ in range(200):  # the discounted Riccati equation, with no cost on the action
+        gain = np.linalg.solve(B.T @ cost @ B, B.T @ cost @ A)
+        cost = np.eye(2) + 0.9 * (A - B @ gain).T @ cost @ (A - B @ gain)
+
+    def total_cost(control):
+        state, total = rollouts.observation[:200].astype(float), 0
+        for step in range(40):
+            total += 0.9**step * np.square(state).sum()
+            state = state @ A.T + control(state) @ B.T
+        return total
+
+    best = total_cost(lambda state: np.clip(-state @ gain.T, -1, 1))
+    idle = total_cost(lambda state: 0 * state[:, :1])
+    assert total_cost(lambda state: actor.act(state)[0]) < best + 0.15 * (idle - best)
+
+
+@pytest.mark.parametrize(
+    ("model", "kind", "varied"),
+    list(itertools.product(["ensemble", "ddppo"], ["svg", "mbpo", "steve", "sac"], [False, True])),
+)
+def test_every_learner_trains_with_every_model_and_option(model, kind, varied):
+    changes = {"env.id": "toy_envs:Drift", "model.kind": model, "policy.kind": kind}
+    changes |= {f"policy.{kind}.learn_temperature": varied, f"policy.{kind}.critics": 2 - varied}
+    changes |= {"history": 1 + varied, "policy.penalty": float(varied)}
+    settings = tiny(changes | ({} if kind == "sac" else {f"policy.{kind}.sample": varied}))
+    rollouts = rollcast.collect(settings)
+    world = rollcast.fit_model(
+        settings, rollouts, rollcast.find_neighbors(settings, rollouts)
+    ).model()
+    before = {name: value.clone() for name, value in world.state_dict().items()}
+    learner = rollcast.fit_policy(settings, rollouts, world)
+    assert learner.optimizers["actor"].gradient_norm() > 0
+    torch.testing.assert_close(world.state_dict(), before, rtol=0, atol=0)
+    metrics = rollcast.evaluate(settings, rollouts, world, learner.actor).metrics
+    assert metrics["return_mean"] < 0 and metrics["model_return_mean"] < 0

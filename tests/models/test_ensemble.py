@@ -1,0 +1,136 @@
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+
+import rollcast
+from plants import A, B, linear_rollouts, spec_for
+from rollcast.models.base import Draw
+from rollcast.models.ensemble import EnsembleModel
+from rollcast.nets.device import generator
+from support import tiny
+
+THOROUGH = {"model.kind": "ensemble", "model.updates": 600, "model.epoch_updates": 100}
+
+
+def fit(rollouts, changes=None):
+    settings = tiny(changes)
+    return rollcast.fit_model(settings, rollouts, rollcast.find_neighbors(settings, rollouts))
+
+
+@pytest.fixture(scope="module")
+def noisy_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    fit(linear_rollouts(3000, noise=0.1), THOROUGH).save(folder)
+    return rollcast.load_model(folder)
+
+
+def constant_members(changes):
+    """Member m adds changes[m] to the first state."""
+    model = EnsembleModel(spec_for(), 1, members=len(changes), hidden=[2]).requires_grad_(False)
+    model.rollout.mlp.bias1[:, 0, 1] = torch.tensor(changes)
+    return model
+
+
+def step(model, shape, **draw):
+    state, action = torch.zeros(*shape, 2), torch.zeros(*shape, 1)
+    return model.step(state, action, torch.zeros(0), Draw(generator(0), **draw))[1]
+
+
+def test_a_linear_system_gives_back_its_mean_and_its_noise(noisy_model):
+    forecast = noisy_model.forecast([[0.5, -1.0]], [[0.4]])
+    np.testing.assert_allclose(forecast.mean[0], A @ [0.5, -1.0] + 0.4 * B[:, 0], atol=0.03)
+    np.testing.assert_allclose(forecast.std[0], 0.1, rtol=0.2)
+
+
+def test_arrays_mappings_and_frames_forecast_alike(noisy_model):
+    expected = noisy_model.forecast(np.array([0.5, -1.0]), np.array([0.4, -0.2])).mean
+    past = {"obs_1": [9.0, -1.0], "obs_0": [9.0, 0.5]}
+    plan = {"action_0": [0.4, -0.2]}
+    np.testing.assert_array_equal(noisy_model.forecast(past, plan).mean, expected)
+    # Rows of a log: the last past row has its action, so each forecast lines up with a future row.
+    log = pl.DataFrame(past | {"action_0": [9.0, 0.4]})
+    future = pl.DataFrame({"action_0": [-0.2, 9.0]})
+    np.testing.assert_array_equal(noisy_model.forecast(log, future).mean, expected)
+
+
+@pytest.mark.parametrize(
+    ("past", "future", "message"),
+    [
+        ({"obs_0": [1], "obs1": [1]}, [0], "lacks the column 'obs_1'. Did you mean 'obs1'"),
+        ([[1, 2, 3, 4]], [0], "Give rows of 2: obs_0, obs_1"),
+        ([[1, np.nan]], [0], "'obs_1' is missing"),
+        ([[1, 2]], [], "future has no rows"),
+        ([[1, 2]], ["up"], "must hold numbers"),
+    ],
+)
+def test_bad_rows_for_a_forecast_are_explained(noisy_model, past, future, message):
+    with pytest.raises(rollcast.RollcastError, match=message):
+        noisy_model.forecast(past, future)
+
+
+def test_each_row_draws_a_member_or_each_member_keeps_its_rows():
+    model = constant_members([1.0, 2.0, 3.0])
+    drawn = step(model, [30_001]).observation[:, 0].long()
+    assert drawn.bincount().tolist() == pytest.approx([0, 10_000, 10_000, 10_000], abs=1)
+    assert len(drawn[:20].unique()) == 3
+    assert step(model, [3, 2]).observation[..., 0].tolist() == [[1, 1], [2, 2], [3, 3]]
+
+
+def test_uncertainty_is_the_worst_members_in_deviations_of_the_change():
+    model = constant_members([1.0, 2.0, 6.0])
+    model.rollout.targets.deviation[:] = 100
+    model.rollout.mlp.bias1[:, 0, 3:] = torch.tensor([[0.0], [-5.0], [-7.0]])
+    model.rollout.mlp.bias1[0, 0, 4:] = -4.0  # the reward's wide noise does not count
+    assert step(model, [4], uncertainty="disagreement").uncertainty.tolist() == pytest.approx(
+        [3] * 4
+    )
+    spread = step(model, [4], uncertainty="spread").uncertainty
+    assert spread.tolist() == pytest.approx([2**0.5 * np.exp(-2)] * 4, rel=0.01)
+
+
+def test_the_model_keeps_each_ensembles_own_elites_by_rank():
+    trainer = fit(linear_rollouts())
+    trainer.trainers["rollout"].best = torch.tensor([3.0, 1.0, 2.0])
+    trainer.trainers["gradient"].best = torch.tensor([2.0, 3.0, 1.0])
+    model = trainer.model()
+    assert torch.equal(model.rollout.mlp.weight0, trainer.nets["rollout"].mlp.weight0[[1, 2]])
+    assert torch.equal(model.gradient.mlp.weight0, trainer.nets["gradient"].mlp.weight0[[2, 0]])
+
+
+def test_test_rows_change_nothing():
+    rollouts = linear_rollouts()
+    rollouts.split[-100:] = 2
+    before = fit(rollouts).model().state_dict()
+    rollouts.observation[-100:] *= 50
+    torch.testing.assert_close(fit(rollouts).model().state_dict(), before, rtol=0, atol=0)
+
+
+def test_a_setpoint_that_never_moved_stays_sensible_when_it_does():
+    rollouts = linear_rollouts()
+    rollouts.observation[:, 1] = rollouts.next_observation[:, 1] = 5.0
+    forecast = fit(rollouts, THOROUGH).model().forecast([[0.0, 5.1]], [0.0] * 3)
+    np.testing.assert_allclose(forecast.mean, [[0, 5.1]] * 3, atol=0.3)
+
+
+def test_termination_is_learned_from_the_data():
+    rollouts = linear_rollouts(2000)
+    rollouts = replace(rollouts, terminated=np.abs(rollouts.next_observation[:, 0]) > 1.5)
+    model = fit(rollouts, THOROUGH).model()
+    states = torch.tensor([[-2.2, 0.0], [-1.0, 0.0], [1.0, 0.0], [2.2, 0.0]])
+    prediction = model.step(states, torch.zeros(4, 1), torch.zeros(0), Draw(generator(0)))[1]
+    assert prediction.termination.round().tolist() == [1, 0, 0, 1]
+
+
+def test_three_rows_still_train(caplog):
+    trainer = fit(linear_rollouts(3), {"model.batch": 256, "neighbors.k": 2})
+    assert trainer.trainers["rollout"].best.max() < 0.9
+    assert "No rows are held out" in caplog.text
+
+
+@pytest.mark.parametrize("rate", [30, 1e12])
+def test_a_diverging_loss_stops_with_advice(rate):
+    with pytest.raises(rollcast.RollcastError, match=r"diverged.*Lower model\.learning_rate"):
+        fit(linear_rollouts(), {"model.learning_rate": rate})

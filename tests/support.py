@@ -1,0 +1,106 @@
+"""Tiny settings, and projects on disk."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from rollcast.cli.tools import DVC, environment
+from rollcast.settings.reading import check_settings, read_yaml
+from rollcast.settings.trees import flatten, nest
+from rollcast.settings.writing import render
+from rollcast.storage.project import STAGES
+
+CHECKOUT = Path(__file__).parents[1]
+TINY = {
+    "compute.device": "cpu",
+    "env.time_limit": 30,
+    "collect.steps": 200,
+    "model.updates": 20,
+    "model.epoch_updates": 10,
+    "model.ensemble.members": 3,
+    "model.ensemble.elites": 2,
+    "model.ensemble.width": 16,
+    "model.ensemble.layers": 2,
+    "policy.updates": 4,
+    "policy.svg.horizon": 3,
+    "policy.mbpo.starts": 50,
+    "online.steps_per_round": 25,
+    "online.model_updates": 10,
+    "online.policy_updates": 4,
+    "online.evaluate_episodes": 2,
+    "evaluate.episodes": 3,
+}
+
+
+def settings(changes=None):
+    return check_settings(nest(changes or {}))
+
+
+def tiny(changes=None):
+    return settings(TINY | (changes or {}))
+
+
+def files_in(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+class Project:
+    """A copy of the checkout, run with its own copy of the library."""
+
+    def __init__(self, path, changes=None, tracking=False):
+        self.path = path
+        self.variables = {"PYTHONPATH": str(path / "pipeline")}
+        self.variables["ROLLCAST_TRACKING"] = "on" if tracking else "off"
+        if not path.exists():
+            for name in ("pipeline", "stages", "custom", "data"):
+                shutil.copytree(CHECKOUT / name, path / name)
+            (path / ".dvc").mkdir()
+            for name in ("dvc.yaml", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore"):
+                shutil.copyfile(CHECKOUT / name, path / name)
+            shutil.copyfile(CHECKOUT / "tests/toy_envs.py", path / "custom/env.py")
+            (path / "params.yaml").write_text(render(tiny(changes)))
+
+    def copy(self, path):
+        shutil.copytree(self.path, path)
+        return Project(path)
+
+    def set(self, changes):
+        values = flatten(read_yaml(self.path / "params.yaml")) | changes
+        (self.path / "params.yaml").write_text(render(settings(values)))
+
+    def start(self, *command, **variables):
+        return subprocess.Popen(
+            command,
+            cwd=self.path,
+            env=environment() | self.variables | variables,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def run(self, *command, succeeds=True, **variables):
+        process = self.start(*command, **variables)
+        output = process.communicate()[0]
+        assert (process.returncode == 0) == succeeds, output
+        assert "Traceback" not in output, output
+        return output
+
+    def stage(self, name, **options):
+        return self.run(sys.executable, f"stages/{name}.py", **options)
+
+    def rollcast(self, *arguments, **options):
+        return self.run(sys.executable, "-m", "rollcast.cli", *arguments, **options)
+
+    def dvc(self, *arguments, **options):
+        if not (self.path / ".git").exists():
+            identity = ("-c", "user.name=tests", "-c", "user.email=")
+            for step in (("init",), ("add", "."), (*identity, "commit", "-m", "Start")):
+                self.run("git", *step, GIT_CONFIG_GLOBAL=os.devnull)
+        return self.run(*DVC, *arguments, **options)
+
+    def repro(self, **options):
+        """The stages that really ran."""
+        self.output = self.dvc("repro", **options)
+        return [stage for stage in STAGES if f"> python stages/{stage}.py" in self.output]

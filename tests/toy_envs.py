@@ -1,0 +1,87 @@
+"""Small environments. Tests also copy this file into projects as custom/env.py."""
+
+import os
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Counter(gym.Env):
+    """Counts up in float64. Even reset seeds terminate at 2, and odd ones are cut at 3."""
+
+    observation_space = spaces.Box(0, 9, (1,), np.float64)
+
+    def __init__(self, low=(-1.0,), high=(1.0,), fail=None, at=0):
+        self.action_space = spaces.Box(np.array(low), np.array(high), dtype=np.float64)
+        self.fail, self.at, self.taken = fail, at, 0
+        self.state = np.zeros(1)
+
+    def reset(self, *, seed=None, options=None):
+        self.is_odd = seed % 2
+        self.state[:] = 0  # one array, changed in place, as some environments do
+        return self.state, {}
+
+    def step(self, action):
+        assert action.dtype == np.float64 and self.action_space.contains(action)
+        self.state += 1
+        self.taken += 1
+        reward, count = float(action.sum()), self.state[0]
+        if self.fail and self.taken > self.at:
+            if self.fail == "raise":
+                raise ValueError("valve stuck")
+            if self.fail == "die":
+                os._exit(3)
+            return self.state * (np.nan if self.fail == "nan" else 1), np.inf, False, False, {}
+        return self.state, reward, not self.is_odd and count == 2, count == 3, {}
+
+
+class Mixed(gym.Env):
+    """Every kind of observation at once, with keys in a varying order."""
+
+    action_space = spaces.Box(-1, 1, (2, 2))
+
+    def __init__(self):
+        tank = spaces.Dict([("temp", spaces.Box(0, 9, ())), ("level", spaces.Box(0, 9, (2, 1)))])
+        flags = spaces.Tuple([spaces.MultiBinary(2), spaces.MultiDiscrete([2, 3])])
+        self.observation_space = spaces.Dict(
+            [("tank", tank), ("mode", spaces.Discrete(2, start=5)), ("flags", flags)]
+        )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.observe(), {}
+
+    def observe(self):
+        tank = {"temp": np.float32(7), "level": np.float32([[1], [2]])}
+        items = [("tank", tank), ("mode", 6), ("flags", (np.int8([1, 0]), np.array([0, 2])))]
+        return dict(items[i] for i in self.np_random.permutation(3))
+
+    def step(self, action):
+        assert action.shape == (2, 2)
+        return self.observe(), -float(np.square(action).sum()), False, False, {}
+
+
+class Drift(gym.Env):
+    """Steer a reading back to 1,000. It breaks after as many steps as the file `fuse` says."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,))
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, repeatable=True):
+        self.repeatable, self.taken = repeatable, 0
+        self.fuse = int(Path("fuse").read_text()) if Path("fuse").exists() else None
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed if self.repeatable else None)
+        self.state = self.np_random.uniform(997, 1003, 1)
+        return self.state.astype(np.float32), {}
+
+    def step(self, action):
+        if self.taken == self.fuse:
+            raise RuntimeError("the fuse blew")
+        self.taken += 1
+        self.state = self.state + 0.5 * action
+        error = abs(self.state[0] - 1000)
+        return self.state.astype(np.float32), -error, error > 4, False, {}

@@ -1,0 +1,162 @@
+"""The real `dvc`, and real MLflow, on a copy of the checkout."""
+
+import json
+import socket
+import sys
+
+import pytest
+from mlflow import MlflowClient
+
+from rollcast.storage.files import digest
+from rollcast.storage.project import STAGES
+from support import Project, files_in
+
+pytestmark = pytest.mark.xdist_group("pipeline")
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("first") / "project", tracking=True)
+    assert project.repro() == list(STAGES)
+    assert "warning" not in project.output
+    return project
+
+
+@pytest.fixture
+def project(finished, tmp_path):
+    return finished.copy(tmp_path / "copy")
+
+
+def runs_in(project, experiment):
+    client = MlflowClient(f"sqlite:///{project.path / 'mlflow.db'}")
+    return client, client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
+
+
+def test_only_what_changed_reruns(project):
+    before = files_in(project.path / "out")
+    assert project.repro() == []
+    project.set({"evaluate.episodes": 2})
+    assert project.repro() == ["evaluate"]
+    project.set({"policy.gamma": 0.9})
+    assert project.repro() == ["policy", "online", "evaluate"]
+    project.set({"policy.gamma": 0.95, "evaluate.episodes": 3})
+    assert project.repro() == []
+    assert files_in(project.path / "out") == before
+    with (project.path / "pipeline/rollcast/learners/svg.py").open("a") as file:
+        file.write("# edited\n")
+    assert project.repro() == ["policy", "online"]
+
+
+def test_another_folder_gives_the_same_bytes_and_another_seed_does_not(finished, tmp_path):
+    other = Project(tmp_path / "elsewhere")
+    other.repro()
+    assert files_in(other.path / "out") == files_in(finished.path / "out")
+    other.set({"seed": 1})
+    other.dvc("repro", "policy")
+    for name in (
+        "collect/rollouts.zarr/action",
+        "model/model.safetensors",
+        "policy/policy.safetensors",
+    ):
+        assert digest(other.path / "out" / name) != digest(finished.path / "out" / name)
+
+
+def test_dvc_shows_the_metrics_and_draws_the_plots(finished):
+    assert "return_mean" in finished.dvc("metrics", "show", "--json")
+    drawn = json.loads(finished.dvc("plots", "show", "--json"))
+    assert not drawn.get("errors") and len(drawn["data"]) == 3
+    for (plot,) in drawn["data"].values():
+        assert plot["content"]["data"]["values"]
+
+
+def test_each_stage_is_a_run_with_its_settings_curves_inputs_and_commit(finished):
+    client, runs = runs_in(finished, "rollcast stages")
+    assert sorted(run.info.run_name for run in runs) == sorted(STAGES)
+    assert {run.info.status for run in runs} == {"FINISHED"}
+    model = next(run for run in runs if run.info.run_name == "model")
+    assert model.data.params["model.updates"] == "20" and "policy.gamma" not in model.data.params
+    assert model.data.tags["rollcast.input.out/collect"] == digest(finished.path / "out/collect")
+    assert (
+        model.data.tags["mlflow.source.git.commit"]
+        == finished.run("git", "rev-parse", "HEAD").strip()
+    )
+    assert [p.step for p in client.get_metric_history(model.info.run_id, "rollout/loss")] == [
+        10,
+        20,
+    ]
+
+
+def test_a_result_is_one_row_that_leads_to_reused_stages_too(project):
+    project.set({"evaluate.episodes": 2})
+    project.repro(ROLLCAST_TRACKING="on")
+    client, (second, first) = runs_in(project, "rollcast")
+    scores = json.loads((project.path / "out/evaluate/metrics.json").read_text())
+    assert second.data.metrics["return_mean"] == scores["return_mean"]
+    assert (
+        second.data.metrics["forecast.obs_0.model.5"] == scores["forecast"]["obs_0"]["model"]["5"]
+    )
+    assert [run.data.params["evaluate.episodes"] for run in (first, second)] == ["3", "2"]
+    assert second.data.params["model.kind"] == "ddppo"
+    for stage in STAGES:
+        tag = f"rollcast.run.{stage}"
+        assert client.get_run(second.data.tags[tag]).info.run_name == stage
+        assert (first.data.tags[tag] == second.data.tags[tag]) == (stage != "evaluate")
+    assert "report.html" in [file.path for file in client.list_artifacts(second.info.run_id)]
+
+
+def test_training_outlives_an_unreachable_mlflow_and_run_sends_the_rest(project):
+    (project.path / "mlflow.db").unlink()
+    with socket.socket() as silent:  # bound but not listening, so it refuses
+        silent.bind(("127.0.0.1", 0))
+        address = f"http://me:secret@127.0.0.1:{silent.getsockname()[1]}"
+        output = project.stage("model", ROLLCAST_TRACKING="on", MLFLOW_TRACKING_URI=address)
+    assert "warning: MLflow at" in output and "me:secret" not in output
+    assert "> python" not in project.rollcast("run", ROLLCAST_TRACKING="on")
+    client, runs = runs_in(project, "rollcast stages")
+    model = next(run for run in runs if run.info.run_name == "model")
+    assert len(runs) == 6 and len(runs_in(project, "rollcast")[1]) == 1
+    assert len(client.get_metric_history(model.info.run_id, "rollout/loss")) == 2
+
+
+def test_four_processes_share_one_new_sqlite_file(tmp_path):
+    shared = Project(tmp_path / "shared")
+    variables = {"ROLLCAST_TRACKING": "on", "MLFLOW_EXPERIMENT_NAME": "team"}
+    variables["MLFLOW_TRACKING_URI"] = f"sqlite:///{shared.path / 'mlflow.db'}"
+    projects = [Project(tmp_path / str(seed), {"seed": seed}) for seed in range(4)]
+    started = [p.start(sys.executable, "stages/collect.py", **variables) for p in projects]
+    assert not any("warning" in process.communicate()[0] for process in started)
+    runs = runs_in(shared, "team stages")[1]
+    assert sorted(run.data.params["seed"] for run in runs) == list("0123")
+    assert all(r.info.status == "FINISHED" and r.data.metrics["transitions"] == 200 for r in runs)
+
+
+@pytest.mark.parametrize(
+    ("stage", "changes", "message"),
+    [
+        ("collect", {"env.id": "Pendulm-v1"}, "Did you mean 'Pendulum-v1'"),
+        ("model", {"model.learning_rate": 1e12}, "diverged"),
+        ("model", {"compute.device": "cuda"}, "finds no GPU"),
+    ],
+)
+def test_a_failed_stage_says_why_and_leaves_no_output(project, stage, changes, message):
+    project.set(changes)
+    assert project.repro(succeeds=False, CUDA_VISIBLE_DEVICES="") == [stage]
+    assert message in project.output
+    assert not list((project.path / "out").glob(f"*{stage}*"))
+
+
+def test_the_first_stage_checks_the_last_section(project):
+    params = project.path / "params.yaml"
+    params.write_text(params.read_text().replace("horizons:", "horizon:"))
+    assert "Did you mean 'evaluate.horizons'" in project.stage("collect", succeeds=False)
+
+
+def test_a_lost_chunk_stops_the_next_stage(project):
+    (project.path / "out/collect/rollouts.zarr/action/c/0/0").unlink()
+    assert "array 'action' has a lost" in project.stage("neighbors", succeeds=False)
+
+
+def test_code_outside_custom_gets_a_warning(project):
+    (project.path / "mine.py").write_text("from custom.env import Drift\n")
+    project.set({"env.id": "mine:Drift"})
+    assert "mine.py is no dependency of the collect stage" in project.stage("collect")
