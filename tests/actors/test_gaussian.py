@@ -25,7 +25,7 @@ def test_a_normalised_zero_is_the_middle_of_each_range():
 
 def test_a_saved_policy_carries_its_scaler(tmp_path):
     actor, readings = actor_for(spec_for()), 1000 + np.random.default_rng(0).normal(size=(9, 2))
-    actor.inputs.fit(torch.tensor(readings))
+    actor.inputs.fit_inputs(torch.tensor(readings))
     actor.save(tmp_path)
     actions = load_policy(tmp_path).act(readings)[0]
     np.testing.assert_array_equal(actions, actor.act(readings)[0])

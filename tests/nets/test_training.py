@@ -5,6 +5,7 @@ from rollcast import RollcastError
 from rollcast.nets.device import generator, prepare
 from rollcast.nets.mlp import BatchedMlp
 from rollcast.nets.optimizer import Adam
+from rollcast.nets.scaler import Scaler
 from rollcast.nets.trainer import Trainer, shuffled_batches
 from rollcast.settings.compute import ComputeSettings
 from rollcast.settings.model import ModelSettings
@@ -83,3 +84,17 @@ def test_cuda_without_a_gpu_is_refused(monkeypatch):
     assert prepare(ComputeSettings(device="auto")).type == "cpu"
     with pytest.raises(RollcastError, match=r"compute\.device.*no GPU.*auto or cpu"):
         prepare(ComputeSettings(device="cuda"))
+
+
+def test_refitting_scalers_changes_nothing_that_a_network_computes():
+    rng = generator(0)
+    net, inputs, targets = BatchedMlp(2, [3, 8, 4]), Scaler(3), Scaler(2)
+    net.start_uniform(rng)
+    rows, probe = torch.randn(50, 3, generator=rng), torch.randn(5, 3, generator=rng)
+    outputs = []
+    for data in (rows + 1, rows * torch.tensor([4, 0.5, 1]) - 2):
+        inputs.fit_inputs(data, net)
+        targets.fit_targets(data[:, :2], net)
+        outputs.append(targets.restore(net.shared(inputs(probe))[..., :2]))
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(inputs(data).std(0, correction=0), torch.ones(3))

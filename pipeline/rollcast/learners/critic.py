@@ -5,13 +5,19 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
+from rollcast.data.spec import Spec
+from rollcast.maths.standardising import mean_and_deviation
 from rollcast.nets.mlp import BatchedMlp
 from rollcast.nets.scaler import Scaler
 
 
 class Critic(nn.Module):
-    def __init__(self, count: int, inputs: int, hidden: list[int]) -> None:
+    """It sees windows standardised, and actions by their limits."""
+
+    def __init__(self, spec: Spec, history: int, count: int, hidden: list[int]) -> None:
         super().__init__()
+        inputs = spec.window_size(history) + len(spec.actions)
+        self.limits = torch.tensor([[float(a.low), float(a.high)] for a in spec.actions]).T
         self.inputs = Scaler(inputs)
         self.live = BatchedMlp(count, [inputs, *hidden, 1], torch.relu)
         self.slow = deepcopy(self.live).requires_grad_(False)
@@ -20,6 +26,12 @@ class Critic(nn.Module):
         """[..., window_size] and [..., A] -> [critics, ...]."""
         rows = self.inputs(torch.cat([window, action], dim=-1))
         return (self.slow if slow else self.live).shared(rows)[..., 0]
+
+    def fit_scaler(self, windows: Tensor) -> None:
+        # Two rows, a deviation either side of the mean, stand for all the windows.
+        mean, deviation = map(torch.from_numpy, mean_and_deviation(windows.cpu().numpy()))
+        rows = torch.cat([torch.stack([mean - deviation, mean + deviation]), self.limits], dim=1)
+        self.inputs.fit_inputs(rows, self.live, self.slow)
 
     @torch.no_grad()
     def follow(self, rate: float) -> None:

@@ -16,7 +16,7 @@ from rollcast.learners.experience import Steps, recorded_steps
 from rollcast.models.base import WorldModel
 from rollcast.nets.averages import average, require_finite
 from rollcast.nets.device import generator
-from rollcast.nets.optimizer import Adam
+from rollcast.nets.optimizer import Adam, annealed
 from rollcast.progress import Progress
 from rollcast.settings.policy import SacSettings
 
@@ -40,9 +40,8 @@ class Sac(Learner):
     def build(self) -> None:
         self.own = own = getattr(self.settings, self.settings.kind, None) or SacSettings()
         hidden = [own.width] * own.layers
-        inputs = self.spec.window_size(self.history) + len(self.spec.actions)
         self.actor = GaussianActor(self.spec, history=self.history, hidden=hidden)
-        self.critic = Critic(own.critics, inputs, hidden)
+        self.critic = Critic(self.spec, self.history, own.critics, hidden)
         rng = generator(self.seed, "policy")
         for net in (self.actor.mlp, self.critic.live):
             net.start_uniform(rng, FIRST_LAYER_GAIN)
@@ -58,6 +57,7 @@ class Sac(Learner):
             "temperature": Adam(self.temperature.parameters(), own.actor_learning_rate),
         }
         self.reward_scale = self.settings.reward_scale or 0.0
+        self.rate_factor = 1.0
         self.done = 0
 
     def fit(
@@ -67,13 +67,15 @@ class Sac(Learner):
         timeline.require_positions(self.history)
         self.data = Transitions.of(timeline, self.history, self.device)
         self.recorded = self._scaled(recorded_steps(self.data, self.goal))
-        self._fit_scalers()
+        self.actor.inputs.fit_inputs(self.data.window, self.actor.mlp)
+        self.critic.fit_scaler(self.data.window)
         self.alpha = self.temperature["log"].detach().exp()
         updates = self.prepare(model, rollouts.env_steps, updates)
         while self.done < updates:
             rng = generator(self.seed, "policy", round, self.done, device=self.device)
             readings = []
             for _ in range(min(UPDATES_PER_REPORT, updates - self.done)):
+                self.rate_factor = annealed(self.done, updates) if self.own.anneal else 1.0
                 readings.append(self.update(rng))
                 self.done += 1
             metrics = average(readings) | {
@@ -115,11 +117,11 @@ class Sac(Learner):
     ) -> Readings:
         errors = self.critic(window.detach(), action.detach()) - target.detach()
         loss = (weight * errors.square()).mean() * (len(errors) / 2)
-        self.optimizers["critic"].minimise(loss)
+        self.optimizers["critic"].minimise(loss, self.rate_factor)
         return {"critic_loss": loss.detach(), "target_value": target.detach().mean()}
 
     def train_actor(self, loss: Tensor, log_prob: Tensor) -> Readings:
-        self.optimizers["actor"].minimise(loss)
+        self.optimizers["actor"].minimise(loss, self.rate_factor)
         entropy = -log_prob.detach().mean()
         if self.own.learn_temperature:
             surplus = entropy + len(self.spec.actions)
@@ -133,11 +135,3 @@ class Sac(Learner):
             size = steps.reward.double().square().mean().sqrt().item()
             self.reward_scale = 1 / size if 0 < size < math.inf else 1.0
         return steps._replace(reward=self.reward_scale * steps.reward)
-
-    def _fit_scalers(self) -> None:
-        actor, critic = self.actor.inputs, self.critic.inputs
-        actor.fit(self.data.window)
-        low, high = self.actor.low, self.actor.high
-        half_range = torch.where(high > low, (high - low) / 2, 1.0)
-        critic.mean.copy_(torch.cat([actor.mean, (low + high) / 2]))
-        critic.deviation.copy_(torch.cat([actor.deviation, half_range]))

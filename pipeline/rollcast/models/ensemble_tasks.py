@@ -31,8 +31,8 @@ class LikelihoodTask:
     """Refits the network's scalers to the training rows, then works in standardised units."""
 
     def __init__(self, net: GaussianNet, train: Pairs, holdout: Pairs, weight_decay: float) -> None:
-        net.inputs.fit(train[0])
-        net.targets.fit(train[1])
+        net.inputs.fit_inputs(train[0], net.mlp)
+        net.targets.fit_targets(train[1], net.mlp)
         self.net = net
         self.inputs, self.targets = net.inputs(train[0]), net.targets(train[1])
         self.holdout = net.inputs(holdout[0]), net.targets(holdout[1])

@@ -26,7 +26,7 @@ class TerminationNet(nn.Module):
 
 class TerminationTask:
     def __init__(self, net: TerminationNet, train: Transitions, holdout: Transitions) -> None:
-        net.inputs.fit(train.next_observation)
+        net.inputs.fit_inputs(train.next_observation, net.mlp)
         self.net, self.train = net, train
         self.sources = (len(train),)
         # A holdout with no ending would reward a network that never predicts one.

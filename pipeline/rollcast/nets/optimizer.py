@@ -9,6 +9,11 @@ from torch.optim.adam import adam
 from rollcast.storage.state import State
 
 
+def annealed(done: int, updates: int) -> float:
+    """The factor on a learning rate: 1 for half of a fit, then down to nothing."""
+    return min(1.0, 2 * (1 - done / updates))
+
+
 class Adam:
     """Calls torch's fused kernel directly: the `torch.optim` classes take seconds to import."""
 

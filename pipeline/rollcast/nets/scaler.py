@@ -4,24 +4,57 @@ import torch
 from torch import Tensor, nn
 
 from rollcast.maths.standardising import mean_and_deviation
+from rollcast.nets.mlp import BatchedMlp
+
+# A column that has only just begun to move should not blow up weights that never saw it move.
+MOST_STRETCH = 20.0
 
 
 class Scaler(nn.Module):
+    """Refitting folds the change into the networks beside it, so what they compute stays the same.
+
+    Otherwise one round in new states would garble a policy that worked.
+    """
+
     mean: Tensor
     deviation: Tensor
+    is_fitted: Tensor
 
     def __init__(self, size: int) -> None:
         super().__init__()
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("deviation", torch.ones(size))
-
-    def fit(self, rows: Tensor) -> None:
-        mean, deviation = mean_and_deviation(rows.cpu().numpy())
-        self.mean.copy_(torch.from_numpy(mean))
-        self.deviation.copy_(torch.from_numpy(deviation))
+        self.register_buffer("is_fitted", torch.tensor(False))
 
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.mean) / self.deviation
 
     def restore(self, standardised: Tensor) -> Tensor:
         return torch.addcmul(self.mean, standardised, self.deviation)
+
+    @torch.no_grad()
+    def fit_inputs(self, rows: Tensor, *readers: BatchedMlp) -> None:
+        shift, stretch = self._refit(rows)
+        for weight, bias in (reader.layers[0] for reader in readers):
+            bias += shift[None] @ weight
+            weight *= stretch[:, None]
+
+    @torch.no_grad()
+    def fit_targets(self, rows: Tensor, writer: BatchedMlp) -> None:
+        """The writer's first outputs are the standardised targets."""
+        shift, stretch = self._refit(rows)
+        weight, bias = (part[..., : len(shift)] for part in writer.layers[-1])
+        weight /= stretch
+        bias.sub_(shift).div_(stretch)
+
+    def _refit(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The old standardised value is `shift + stretch * new`. The first fit changes no weight."""
+        mean, deviation = (
+            torch.from_numpy(part).to(self.mean) for part in mean_and_deviation(rows.cpu().numpy())
+        )
+        shift = (self(mean) * self.is_fitted).clamp(-MOST_STRETCH, MOST_STRETCH)
+        stretch = torch.where(self.is_fitted, deviation / self.deviation, 1.0)
+        self.mean.copy_(mean)
+        self.deviation.copy_(deviation)
+        self.is_fitted.fill_(True)
+        return shift, stretch.clamp(1 / MOST_STRETCH, MOST_STRETCH)

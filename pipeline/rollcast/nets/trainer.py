@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from rollcast.nets.averages import average, require_finite
 from rollcast.nets.device import generator
-from rollcast.nets.optimizer import Adam
+from rollcast.nets.optimizer import Adam, annealed
 from rollcast.progress import Progress
 from rollcast.settings.model import ModelSettings
 from rollcast.storage.state import Stateful
@@ -94,7 +94,7 @@ class Trainer(Stateful):
         ]
         results = []
         for batches in zip(*orders, strict=True):
-            factor = min(1.0, 2 * (1 - self.done / updates)) if self.settings.anneal else 1.0
+            factor = annealed(self.done, updates) if self.settings.anneal else 1.0
             results.append(self.update(task, *batches, rate_factor=factor))
             self.done += 1
         return average(results)

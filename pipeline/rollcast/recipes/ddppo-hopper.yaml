@@ -19,6 +19,7 @@ policy:
     batch: 256
     actor_learning_rate: 3.0e-4
     critic_learning_rate: 3.0e-4
+    anneal: false
     target_rate: 0.005
     temperature: 0.2
     actor_clip: 100
@@ -36,4 +37,4 @@ online:
   steps_per_round: 250
   model_updates: 20000
   policy_updates: 5000
-  evaluate_every: 2
+  evaluate_every: 1

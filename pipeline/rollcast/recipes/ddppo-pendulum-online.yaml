@@ -1,6 +1,6 @@
 # DDPPO online: Pendulum in 1,600 steps
 env: {id: Pendulum-v1}
-collect: {steps: 200}
-model: {kind: ddppo, updates: 300}
-policy: {kind: svg, updates: 50}
-online: {rounds: 7, steps_per_round: 200, model_updates: 200, policy_updates: 75}
+collect: {steps: 600}
+model: {kind: ddppo, updates: 600}
+policy: {kind: svg, updates: 120}
+online: {rounds: 5, steps_per_round: 200, model_updates: 400, policy_updates: 120}

@@ -32,4 +32,4 @@ online:
   steps_per_round: 250
   model_updates: 20000
   policy_updates: 5000
-  evaluate_every: 2
+  evaluate_every: 1

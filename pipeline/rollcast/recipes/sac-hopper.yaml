@@ -14,4 +14,4 @@ policy:
     critic_learning_rate: 3.0e-4
     target_rate: 0.005
     temperature: 0.2
-online: {rounds: 560, steps_per_round: 250, policy_updates: 250, evaluate_every: 2}
+online: {rounds: 560, steps_per_round: 250, policy_updates: 250, evaluate_every: 1}

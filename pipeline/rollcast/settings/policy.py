@@ -12,6 +12,7 @@ class SacSettings(Section):
     batch: int = setting(256, "transitions per update", ge=1)
     actor_learning_rate: float = setting(3e-3, "Adam's step size for the actor", gt=0)
     critic_learning_rate: float = setting(3e-3, "Adam's step size for the critics", gt=0)
+    anneal: bool = setting(False, "lower both step sizes to zero over the last half of each fit")
     target_rate: float = setting(0.05, "how fast the target critics follow", gt=0, le=1)
     temperature: float = setting(0.02, "weight of the entropy, or its first value", gt=0)
     learn_temperature: bool = setting(False, "steer the entropy to -1 per action dimension")
@@ -72,7 +73,9 @@ class PolicySettings(Section):
         "spread", "the largest predicted deviation, or distance from the members' mean"
     )
     svg: SvgSettings = setting(
-        SvgSettings(horizon=10, critic_learning_rate=1e-2, target_rate=0.5, actor_clip=1.0),
+        SvgSettings(
+            horizon=10, anneal=True, critic_learning_rate=1e-2, target_rate=0.5, actor_clip=1.0
+        ),
         "value gradients through the model",
     )
     mbpo: MbpoSettings = setting(MbpoSettings(sample=True), "SAC on short imagined rollouts")
