@@ -19,3 +19,10 @@ def read_recipe(name: str) -> Tree:
     if name not in list_recipes():
         raise RollcastError(f"--recipe: there is no {name!r}. {suggest(name, list_recipes())}")
     return read_yaml(FOLDER / f"{name}.yaml")
+
+
+def defaults_for_files(rows: int, is_log: bool) -> Tree:
+    """Settings that work untuned on `rows` training rows of a plant log or an offline-RL set."""
+    if not is_log:
+        return {}
+    return {"history": 8, "collect": {"holdout_share": 0.2, "holdout_block": max(rows // 10, 8)}}
