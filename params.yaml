@@ -34,6 +34,7 @@ model:                      # the world model
     slope_weight: 10.0      # weight of the slope loss
 
 reward:                     # what the policy aims for
+  expression: null          # such as -abs(temp - 21) - 0.01 * heat
   function: null            # module:function; null learns the recorded
   termination: null         # module:function; null learns the recorded
 

@@ -37,9 +37,13 @@ def repro(project: Path, minutes: float | None = None) -> None:
             if dvc.poll() is None:
                 os.killpg(dvc.pid, signal.SIGKILL)
                 dvc.wait()
+    set_rounds(project, rounds)
+    repro(project)
+
+
+def set_rounds(project: Path, rounds: int) -> None:
     params = project / "params.yaml"
     params.write_text(re.sub(r"  rounds: \d+", f"  rounds: {rounds}", params.read_text()))
-    repro(project)
 
 
 def checkpointed_rounds(project: Path) -> int:
@@ -55,7 +59,15 @@ def run(recipe: str, seed: int, arguments: argparse.Namespace) -> str:
     subprocess.run(init, check=True, stdout=subprocess.DEVNULL)
     started = time.monotonic()
     repro(project, arguments.minutes)
-    seconds = time.monotonic() - started
+    rows = [describe(recipe, seed, project, time.monotonic() - started)]
+    if arguments.run_on:
+        set_rounds(project, arguments.run_on)
+        repro(project)
+        rows.append(describe(recipe, seed, project, time.monotonic() - started))
+    return "\n".join(rows)
+
+
+def describe(recipe: str, seed: int, project: Path, seconds: float) -> str:
     metrics = json.loads((project / "out/evaluate/metrics.json").read_text())
     curve = Curves.load(project / "out/online").series("online/evaluation_return")
     cells = [recipe, seed, f"{metrics['return_mean']:.1f}", f"{metrics['env_steps']:,}"]
@@ -70,6 +82,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--from", action="append", default=[], dest="sources", metavar="FILE")
     parser.add_argument("--minutes", type=float, help="end the online rounds after this long")
+    parser.add_argument("--run-on", type=int, metavar="ROUNDS", help="then raise the rounds")
     parser.add_argument("--into", type=Path, default=Path(__file__).parent / "runs")
     arguments = parser.parse_args()
     arguments.into.mkdir(parents=True, exist_ok=True)

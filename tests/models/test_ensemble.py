@@ -134,3 +134,21 @@ def test_three_rows_still_train(caplog):
 def test_a_diverging_loss_stops_with_advice(rate):
     with pytest.raises(rollcast.RollcastError, match=r"diverged.*Lower model\.learning_rate"):
         fit(linear_rollouts(), {"model.learning_rate": rate})
+
+
+def test_clipping_keeps_surprising_rows_from_undoing_what_a_model_knew():
+    familiar, mixed = linear_rollouts(500), linear_rollouts(500)
+    mixed.observation[400:] += 4
+    mixed.next_observation[400:] = mixed.observation[400:] - 3
+    state, action = torch.tensor(familiar.observation), torch.tensor(familiar.action)
+
+    def error_after_the_surprise(changes):
+        settings = tiny(THOROUGH | {"online.model_updates": 200} | changes)
+        trainer = rollcast.fit_model(settings, familiar)
+        model = rollcast.fit_model(settings, mixed, trainer=trainer, round=1).model()
+        predicted = model.step(state, action, torch.zeros(0), Draw(generator(0)))[0]
+        return np.abs(predicted.numpy() - familiar.next_observation).mean()
+
+    assert (
+        error_after_the_surprise({}) < error_after_the_surprise({"model.gradient_clip": None}) / 4
+    )

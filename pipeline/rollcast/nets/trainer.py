@@ -41,7 +41,9 @@ class Trainer(Stateful):
         self.name = name
         self.net = net
         self.settings = settings
-        self.optimizer = Adam(net.parameters(), settings.learning_rate)
+        # A confident network meets new rows with gradients thousands of times the usual. Unclipped,
+        # they wreck the weights and swell Adam's second moment, so that it cannot mend them.
+        self.optimizer = Adam(net.parameters(), settings.learning_rate, settings.gradient_clip)
         self.device = self.optimizer.parameters[0].device
         self.best = torch.full((members,), math.inf)
         self.snapshot: list[Tensor] = []

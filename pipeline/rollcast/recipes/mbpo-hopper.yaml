@@ -7,6 +7,7 @@ model:
   batch: 256
   learning_rate: 1.0e-3
   anneal: false
+  gradient_clip: null
   epoch_updates: null
   ensemble: {members: 7, elites: 5, width: 200, layers: 4, weight_decay: 1}
 policy:

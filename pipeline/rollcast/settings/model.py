@@ -28,6 +28,7 @@ class ModelSettings(Section):
     updates: int = setting(1500, "the most gradient steps per network", shown=True, ge=1)
     batch: int = setting(64, "rows per member and update", ge=1)
     learning_rate: float = setting(5e-3, "Adam's step size", shown=True, gt=0)
+    gradient_clip: float | None = setting(100.0, "largest gradient norm of an update", gt=0)
     anneal: bool = setting(True, "lower the step size to zero over the last half of the updates")
     epoch_updates: int | None = setting(
         100, "updates between holdout checks; null is one pass over the rows", ge=1

@@ -1,0 +1,37 @@
+"""Writes docs/settings.md: `python -m rollcast.settings.reference > docs/settings.md`."""
+
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+from rollcast.settings.explaining import allowed
+from rollcast.settings.params import Settings
+from rollcast.settings.writing import to_yaml
+
+INTRODUCTION = """# Settings
+
+Every key of `params.yaml`. A key that is left out keeps its default, but DVC needs every top-level
+one to be there. `python -m rollcast.settings.reference` writes this page from the code.
+"""
+
+
+def reference() -> str:
+    return INTRODUCTION + "\n".join(_tables(Settings(), "")) + "\n"
+
+
+def _tables(section: Any, prefix: str) -> Iterator[str]:
+    yield "\n| Key | Default | Meaning | Takes |\n|---|---|---|---|"
+    values = [(field, getattr(section, field.name)) for field in fields(section)]
+    for field, value in values:
+        if not is_dataclass(value):
+            meaning = field.metadata["description"].replace("*", "\\*").replace("|", "\\|")
+            yield f"| `{prefix}{field.name}` | `{to_yaml(value)}` | {meaning} | {allowed(field)} |"
+    for field, value in values:
+        if is_dataclass(value):
+            level = "###" if prefix else "##"
+            yield f"\n{level} `{prefix}{field.name}`: {field.metadata['description']}"
+            yield from _tables(value, f"{prefix}{field.name}.")
+
+
+if __name__ == "__main__":
+    print(reference(), end="")

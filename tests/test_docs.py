@@ -1,0 +1,28 @@
+import re
+
+from support import CHECKOUT
+
+from rollcast.settings.pairings import MODELS, MODELS_FOR
+from rollcast.settings.reference import reference
+
+PAGES = [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")]
+
+
+def test_the_settings_page_is_what_the_code_writes():
+    assert (CHECKOUT / "docs/settings.md").read_text() == reference()
+
+
+def test_the_table_of_pairings_is_the_codes():
+    page = (CHECKOUT / "docs/architecture.md").read_text()
+    assert f"| `policy.kind` | {' | '.join(f'`{model}`' for model in MODELS)} |" in page
+    for policy, models in MODELS_FOR.items():
+        cells = ["yes" if model in models else "no" for model in MODELS]
+        assert f"| `{policy}` | {' | '.join(cells)} |" in page
+
+
+def test_every_link_between_pages_leads_somewhere():
+    links = [(p, link) for p in PAGES for link in re.findall(r"\]\(([\w./-]+)", p.read_text())]
+    missing = [
+        link for page, link in links if link != "https" and not (page.parent / link).exists()
+    ]
+    assert links and not missing
