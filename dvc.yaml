@@ -94,6 +94,7 @@ stages:
       - pipeline/rollcast/seeds.py
       - pipeline/rollcast/settings/bonus.py
       - pipeline/rollcast/settings/compute.py
+      - pipeline/rollcast/settings/expression.py
       - pipeline/rollcast/settings/params.py
       - pipeline/rollcast/settings/policy.py
       - pipeline/rollcast/settings/reward.py
@@ -133,6 +134,7 @@ stages:
       - pipeline/rollcast/settings/data.py
       - pipeline/rollcast/settings/env.py
       - pipeline/rollcast/settings/evaluate.py
+      - pipeline/rollcast/settings/expression.py
       - pipeline/rollcast/settings/model.py
       - pipeline/rollcast/settings/neighbors.py
       - pipeline/rollcast/settings/online.py
@@ -167,6 +169,7 @@ stages:
       - pipeline/rollcast/envs
       - pipeline/rollcast/evaluation
       - pipeline/rollcast/learners/experience.py
+      - pipeline/rollcast/learners/formula.py
       - pipeline/rollcast/learners/goal.py
       - pipeline/rollcast/learners/imagination.py
       - pipeline/rollcast/maths/gaussian.py
@@ -179,6 +182,7 @@ stages:
       - pipeline/rollcast/settings/compute.py
       - pipeline/rollcast/settings/env.py
       - pipeline/rollcast/settings/evaluate.py
+      - pipeline/rollcast/settings/expression.py
       - pipeline/rollcast/settings/params.py
       - pipeline/rollcast/settings/reward.py
       - pipeline/rollcast/storage

@@ -7,8 +7,10 @@ def main(stage: rollcast.Stage) -> None:
     rollouts = rollcast.open_rollouts(".")
     model = stage.load("model", rollcast.load_model)
     policy = stage.load("policy", rollcast.load_policy)
-    curves = stage.earlier_curves()
-    evaluation = rollcast.evaluate(stage.settings, rollouts, model, policy, stage, curves=curves)
+    judge, curves = stage.load_judge(rollcast.load_model), stage.earlier_curves()
+    evaluation = rollcast.evaluate(
+        stage.settings, rollouts, model, policy, stage, judge=judge, curves=curves
+    )
     evaluation.save(stage.out)
 
 

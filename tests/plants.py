@@ -53,3 +53,18 @@ class LinearModel(WorldModel):
         ends = None if self.limit is None else (after[..., 0] > self.limit).to(carry.dtype)
         doubt = torch.full_like(reward, self.doubt) if draw.uncertainty else None
         return after, Prediction(after, reward, ends, doubt)
+
+
+def linear_log(control=None, count=1500, noise=0.02, seed=0, spec=None):
+    """One episode of the linear plant, whose last 30% is the test part.
+
+    `control(state, last action, rng)` acts, at random by default.
+    """
+    rng, states, actions = np.random.default_rng(seed), [np.ones(2)], [0.0]
+    control = control or (lambda state, last, rng: rng.uniform(-1, 1))
+    for _ in range(count):
+        actions.append(np.clip(control(states[-1], actions[-1], rng), -1, 1))
+        states.append(A @ states[-1] + B[:, 0] * actions[-1] + rng.normal(0, noise, 2))
+    reward, split = -np.square(states[:-1]).sum(1), 2 * (np.arange(count) >= 0.7 * count)
+    actions = np.array(actions[1:])[:, None]
+    return rollouts_of(states[:-1], actions, states[1:], spec, reward=reward, split=split)

@@ -1,9 +1,8 @@
 import re
 
-from support import CHECKOUT
-
 from rollcast.settings.pairings import MODELS, MODELS_FOR
 from rollcast.settings.reference import reference
+from support import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")]
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rollcast.data.neighbors import open_neighbors as open_neighbors
     from rollcast.data.rollouts import open_rollouts as open_rollouts
     from rollcast.errors import RollcastError as RollcastError
+    from rollcast.exporters.model_env import load_env as load_env
     from rollcast.models.base import load_model as load_model
     from rollcast.settings.reading import load_settings as load_settings
     from rollcast.workflow.collecting import collect as collect
@@ -32,6 +33,7 @@ _HOMES = {
     "fit_model": "workflow.modelling",
     "fit_policy": "workflow.learning",
     "learn_online": "workflow.looping",
+    "load_env": "exporters.model_env",
     "load_model": "models.base",
     "load_policy": "actors.network",
     "load_settings": "settings.reading",

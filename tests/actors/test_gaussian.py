@@ -20,7 +20,7 @@ def test_a_normalised_zero_is_the_middle_of_each_range():
     spec = Spec(states=("x",), actions=(Action("a", 0, 10), Action("b", -3, -1)))
     actor = GaussianActor(spec, history=1, hidden=[4])
     assert actor.act([0.0])[0].tolist() == [5, -2]
-    assert actor.squash(torch.tensor([50.0, -50.0])).tolist() == [10, -3]
+    assert actor.squash(torch.tensor([50.0, -50.0]), None).tolist() == [10, -3]
 
 
 def test_a_saved_policy_carries_its_scaler(tmp_path):
@@ -49,7 +49,7 @@ def test_the_carry_rebuilds_the_window_and_rows_restart_alone():
     carry[1] = 0
     action, _ = actor.act([[4.0], [4.0]], carry)
     window = torch.tensor([2.0, taken[1], 3.0, taken[2], 4.0])
-    assert action[0, 0] == pytest.approx(actor.squash(actor.distribution(window)[0]).item())
+    assert action[0, 0] == pytest.approx(actor.squash(actor.distribution(window)[0], window).item())
     assert action[1, 0] == pytest.approx(actor.act([4.0])[0][0])
 
 

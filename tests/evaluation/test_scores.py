@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rollcast
-from plants import A, B, LinearModel, rollouts_of, spec_for
+from plants import A, LinearModel, linear_log, spec_for
 from rollcast.actors.gaussian import GaussianActor
 from rollcast.evaluation.forecasts import ForecastScores
 from rollcast.seeds import training_episode_seed
@@ -16,23 +16,14 @@ from support import tiny
 NO_ENV = {"env.id": None, "data.files": ["unused"], "evaluate.horizons": [1, 3, 999]}
 
 
-def linear_log(count=300, spec=None):
-    """One episode, the last third of which is the test part."""
-    actions, states = np.random.default_rng(0).uniform(-1, 1, (count, 1)), [np.ones(2)]
-    for action in actions:
-        states.append(A @ states[-1] + B @ action)
-    split = 2 * (np.arange(count) >= 200)
-    return rollouts_of(states[:-1], actions, states[1:], spec, split=split)
-
-
 def test_an_exact_model_and_arx_make_no_error_and_persistence_its_own():
-    log = linear_log()
+    log = linear_log(count=300, noise=0)
     errors = rollcast.evaluate(tiny(NO_ENV), log, LinearModel(log.spec)).metrics["forecast"][
         "obs_1"
     ]
     assert list(errors["model"]) == ["1", "3"]
     assert errors["model"]["3"] < 1e-6 and errors["arx"]["3"] < 1e-5
-    rows = np.append(log.observation[200:, 1], log.next_observation[-1, 1])
+    rows = np.append(log.observation[210:, 1], log.next_observation[-1, 1])
     expected = np.sqrt(np.mean(np.square(rows[10:] - rows[7:-3])))
     assert errors["persistence"]["3"] == pytest.approx(expected, rel=1e-5)
 
@@ -40,15 +31,15 @@ def test_an_exact_model_and_arx_make_no_error_and_persistence_its_own():
 def test_a_right_band_covers_nine_in_ten():
     truth = np.random.default_rng(0).normal(0, 2, (2, 20_000, 1))
     known = np.ones((2, 20_000), bool)
-    scores = ForecastScores(("x",), [1, 2], None, truth, known, {"model": 0 * truth}, 2 + 0 * truth)
+    scores = ForecastScores(("x",), [1, 2], truth, known, {"model": 0 * truth}, 2 + 0 * truth)
     assert scores.coverage() == pytest.approx(0.9, abs=0.005)
 
 
 def test_the_return_in_an_exact_model_is_the_true_one():
-    log = linear_log()
+    log = linear_log(count=300, noise=0)
     idle = GaussianActor(log.spec, history=1, hidden=[2])  # all zeros, so it never acts
     metrics = rollcast.evaluate(tiny(NO_ENV), log, LinearModel(log.spec), idle).metrics
-    states = [np.linalg.matrix_power(A, step) @ log.observation[200] for step in range(100)]
+    states = [np.linalg.matrix_power(A, step) @ log.observation[210] for step in range(90)]
     assert metrics["model_return_mean"] == pytest.approx(-np.square(states).sum(), rel=1e-4)
 
 
@@ -71,7 +62,7 @@ def test_returns_are_those_of_a_plain_loop_on_seeds_that_training_never_uses():
 
 
 def test_names_stay_text_in_the_report_and_the_plots(tmp_path):
-    log = linear_log(spec=replace(spec_for(), states=("<script>$x_$", "=1+1")))
+    log = linear_log(count=300, spec=replace(spec_for(), states=("<script>$x_$", "=1+1")))
     rollcast.evaluate(tiny(NO_ENV), log, LinearModel(log.spec)).save(tmp_path)
     page = (tmp_path / "report.html").read_text()
     pictures = "".join(base64.b64decode(s).decode() for s in re.findall(r'base64,([^"]+)', page))

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import rollcast
-from plants import A, B, LinearModel, linear_rollouts
+from plants import A, B, LinearModel, linear_rollouts, rollouts_of, spec_for
 from rollcast.learners.experience import Steps
 from rollcast.nets.device import generator
 from support import tiny
@@ -199,3 +199,48 @@ def test_every_learner_trains_with_every_model_and_option(model, kind, varied):
     torch.testing.assert_close(world.state_dict(), before, rtol=0, atol=0)
     metrics = rollcast.evaluate(settings, rollouts, world, learner.actor).metrics
     assert metrics["return_mean"] < 0 and metrics["model_return_mean"] < 0
+
+
+def test_cloning_holds_the_policy_near_the_recorded_actions():
+    rollouts = linear_rollouts(300)
+    rollouts.action[:] = 0.7
+    free, held = (
+        prepared({"policy.updates": 40, "policy.cloning": weight}, rollouts).actor
+        for weight in (0, 100)
+    )
+    distances = [np.abs(a.act(rollouts.observation)[0] - 0.7).mean() for a in (free, held)]
+    assert distances[1] < 0.1 < 0.4 < distances[0]
+
+
+def test_range_and_rate_limits_hold_in_training_and_in_use():
+    limits = {"policy.action_low": [-0.5], "policy.action_high": [0.8], "policy.max_change": [0.1]}
+    settings = tiny(limits | {"history": 2, "model.kind": "ensemble"})
+    rollouts = rollcast.collect(settings)
+    learner = rollcast.fit_policy(
+        settings, rollouts, rollcast.fit_model(settings, rollouts).model()
+    )
+    imagined = learner.roll_out(torch.arange(50), False, generator(0)).steps.action.detach().numpy()
+    actions, carry = [], None
+    for observation in 50 * rollouts.observation:
+        action, carry = learner.actor.act(observation, carry)
+        actions.append(action)
+    for taken in (imagined, np.array(actions)):
+        assert taken.min() >= -0.5 and taken.max() <= np.float32(0.8)
+        assert 0.09 < np.abs(np.diff(taken, axis=0)).max() <= 0.1 + 1e-6
+    with pytest.raises(rollcast.RollcastError, match=r"policy\.max_change has 2 numbers"):
+        rollcast.fit_policy(tiny({"history": 2, "policy.max_change": [1, None]}), rollouts)
+
+
+def test_imagination_replays_the_recorded_outside_inputs():
+    rows = np.stack([np.zeros(21), np.arange(21)], axis=1)
+    spec = spec_for(states=1, outside=("hour",), has_reward=False)
+    log = rollouts_of(rows[:-1], np.zeros((20, 1)), rows[1:], spec)
+    changes = {"model.kind": "ensemble", "policy.reward_scale": 1, "history": 2}
+    model = rollcast.fit_model(tiny(changes), log).model()
+    with pytest.raises(rollcast.RollcastError, match="has no reward"):
+        rollcast.fit_policy(tiny(changes), log, model)
+    learner = rollcast.fit_policy(tiny(changes | {"reward.expression": "next(hour)"}), log, model)
+    steps = learner.roll_out(torch.tensor([4, 17]), False, generator(0)).steps
+    assert steps.reward.T.tolist() == [[6, 7, 8], [19, 20, 20]]
+    with pytest.raises(rollcast.RollcastError, match="inf at transition 3"):
+        rollcast.fit_policy(tiny(changes | {"reward.expression": "1 / (hour - 3)"}), log, model)

@@ -1,5 +1,8 @@
 """The actor of the SAC family: a normal distribution, squashed into the action's limits."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -18,9 +21,17 @@ class GaussianActor(NetworkActor):
 
     low: Tensor
     high: Tensor
+    max_change: Tensor | None
 
-    def __init__(self, spec: Spec, *, history: int, hidden: list[int]) -> None:
-        super().__init__(spec, history=history, hidden=hidden)
+    def __init__(
+        self,
+        spec: Spec,
+        *,
+        history: int,
+        hidden: list[int],
+        max_change: Sequence[float | None] = (),
+    ) -> None:
+        super().__init__(spec, history=history, hidden=hidden, max_change=list(max_change))
         self.history = history
         size = spec.window_size(history)
         self.carry_size = size - len(spec.observed) + 1 if history > 1 else 0
@@ -28,6 +39,8 @@ class GaussianActor(NetworkActor):
         self.mlp = BatchedMlp(1, [size, *hidden, 2 * len(spec.actions)], torch.relu)
         self.register_buffer("low", torch.tensor([float(a.low) for a in spec.actions]))
         self.register_buffer("high", torch.tensor([float(a.high) for a in spec.actions]))
+        changes = [math.inf if change is None else float(change) for change in max_change]
+        self.register_buffer("max_change", torch.tensor(changes) if changes else None)
 
     def distribution(self, window: Tensor) -> tuple[Tensor, Tensor]:
         """[..., window_size] -> mean and log deviation [..., A], before the squash."""
@@ -39,11 +52,17 @@ class GaussianActor(NetworkActor):
         mean, log_std = self.distribution(window)
         noise = noise_like(mean, rng)
         raw = torch.addcmul(mean, log_std.exp(), noise)
-        return self.squash(raw), squashed_log_prob(raw, noise, log_std)
+        return self.squash(raw, window), squashed_log_prob(raw, noise, log_std)
 
-    def squash(self, raw: Tensor) -> Tensor:
+    def squash(self, raw: Tensor, window: Tensor) -> Tensor:
+        low, high = self.low, self.high
+        if self.max_change is not None:
+            observed = len(self.spec.observed)
+            last = window[..., -observed - len(low) : -observed]
+            # The range wins over the rate when the last action lay outside it.
+            low, high = ((last + sign * self.max_change).clamp(low, high) for sign in (-1, 1))
         # sigmoid(2 raw) is (tanh(raw) + 1) / 2, and lerp meets both limits exactly.
-        return torch.lerp(self.low, self.high, (2 * raw).sigmoid())
+        return torch.lerp(low, high, (2 * raw).sigmoid())
 
     def forward(
         self, observation: Tensor, carry: Tensor, rng: np.random.Generator | None = None
@@ -53,7 +72,7 @@ class GaussianActor(NetworkActor):
         if rng is not None:
             noise = rng.standard_normal(tuple(raw.shape), dtype=np.float32)
             raw = raw + log_std.exp() * torch.as_tensor(noise, device=raw.device)
-        action = self.squash(raw)
+        action = self.squash(raw, window)
         if self.history > 1:
             oldest = observation.shape[1] + action.shape[1]
             carry = torch.cat([window[:, oldest:], action, torch.ones_like(action[:, :1])], dim=1)
@@ -62,6 +81,13 @@ class GaussianActor(NetworkActor):
     def carry_within(self, window: Tensor) -> Tensor:
         earlier = window[:, : -len(self.spec.observed)]
         return torch.cat([earlier, torch.ones_like(earlier[:, :1])], dim=1)
+
+    def plausible_observations(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        noise = super().plausible_observations(count, rng)
+        mean, deviation = (
+            part[-noise.shape[1] :] for part in (self.inputs.mean, self.inputs.deviation)
+        )
+        return mean.cpu().numpy() + deviation.cpu().numpy() * noise
 
     def _window(self, observation: Tensor, carry: Tensor) -> Tensor:
         if self.history == 1:

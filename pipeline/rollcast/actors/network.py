@@ -39,6 +39,10 @@ class NetworkActor(nn.Module, Actor):
         """The carry with which to take over a recorded episode at the end of `window` [B, F]."""
         return window.new_zeros(len(window), self.carry_size)
 
+    def plausible_observations(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Rows [count, O] on which to try the actor out."""
+        return rng.standard_normal((count, len(self.spec.observed)), dtype=np.float32)
+
     def step(
         self, observation: np.ndarray, carry: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray]:

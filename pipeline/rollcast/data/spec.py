@@ -1,8 +1,8 @@
 """What the columns of rollouts mean. Every store, model and policy carries one."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -118,6 +118,13 @@ class Spec:
         if self.action_shape is None:
             return row
         return int(row[0]) if self.is_discrete else row.reshape(self.action_shape)
+
+    def with_limits(self, low: Sequence[float], high: Sequence[float]) -> "Spec":
+        """The same with other action limits, or itself if none are given."""
+        if not low:
+            return self
+        limits = zip(self.actions, low, high, strict=True)
+        return replace(self, actions=tuple(replace(a, low=lo, high=hi) for a, lo, hi in limits))
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -40,16 +40,27 @@ class Timeline:
         return positions
 
     def windows(self, positions: np.ndarray, history: int) -> np.ndarray:
-        """[N, window_size]: observation, action, observation, ..., ending on the current one."""
+        """[N, window_size]: observation, action, observation, ..., ending on the current one.
+
+        Where a run is too young for that, its first row is repeated.
+        """
         rollouts, columns = self.rollouts, []
         for back in range(history - 1, 0, -1):
-            rows = self.rows[positions - back]
+            rows = self.rows[positions - np.minimum(back, self.before[positions])]
             columns += [rollouts.observation[rows], rollouts.spec.encode(rollouts.action[rows])]
         current = rollouts.observation[self.rows[positions]]
         return np.concatenate([*columns, current], axis=1) if columns else current
 
     def actions(self, positions: np.ndarray) -> np.ndarray:
         return self.rollouts.spec.encode(self.rollouts.action[self.rows[positions]])
+
+    def plan(
+        self, positions: np.ndarray, history: int, steps: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A forecast's inputs: windows [N, F], then actions and outside inputs [steps, N, .]."""
+        ahead, rollouts = self.ahead(positions, steps), self.rollouts
+        outside = rollouts.next_observation[self.rows[ahead], len(rollouts.spec.states) :]
+        return self.windows(positions, history), self.actions(ahead), outside
 
     def ahead(self, positions: np.ndarray, steps: int) -> np.ndarray:
         """[steps, N]: each position and those after it, standing still at the end of its run."""

@@ -22,8 +22,11 @@ class Transitions:
     rows: np.ndarray  # [N]: where each stands in the rollouts
 
     @classmethod
-    def of(cls, timeline: Timeline, history: int, device: torch.device) -> "Transitions":
-        rollouts, positions = timeline.rollouts, timeline.positions(history)
+    def of(
+        cls, timeline: Timeline, history: int, device: torch.device, padded: bool = False
+    ) -> "Transitions":
+        """`padded` also takes the first rows of each run, with their windows filled up."""
+        rollouts, positions = timeline.rollouts, timeline.positions(1 if padded else history)
         rows = timeline.rows[positions]
         arrays = {
             "window": timeline.windows(positions, history),

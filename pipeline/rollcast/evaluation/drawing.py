@@ -11,7 +11,7 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-BLUE, ORANGE, GREY, GREEN = "#1f6fb2", "#d9822b", "#7a828a", "#2e8b57"
+INK, BLUE, ORANGE, GREY, GREEN = "#1c2127", "#1f6fb2", "#d9822b", "#7a828a", "#2e8b57"
 MOST_PANELS = 12
 STYLE = {
     "svg.hashsalt": "rollcast",
@@ -42,7 +42,8 @@ def figure(panels: Mapping[str, Panel], columns: int = 3) -> str:
         canvas = Figure(figsize=(9.6, 2.6 * rows), layout="constrained")
         for index, (title, draw) in enumerate(shown):
             axes = canvas.add_subplot(rows, columns, index + 1)
-            axes.set_title("".join(filter(str.isprintable, title))[:60])
+            lines = ("".join(filter(str.isprintable, line))[:45] for line in title.split("\n")[:2])
+            axes.set_title("\n".join(lines))
             draw(axes)
             if index == 0 and axes.get_legend_handles_labels()[0]:
                 canvas.legend(*axes.get_legend_handles_labels(), loc="outside upper right", ncols=5)

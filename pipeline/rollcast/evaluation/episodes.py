@@ -58,34 +58,24 @@ def imagine(
 
 
 def imagined_returns(
-    model: WorldModel, actor: NetworkActor, goal: Goal, test: Timeline, seed: int
+    model: WorldModel, actor: NetworkActor, goal: Goal, test: Timeline, settings: EvaluateSettings
 ) -> np.ndarray:
-    """The model's return from the start of each test episode; NaN for one shorter than a window.
+    """The model's return from the start of each test episode.
 
     It runs for as long as the real one did, or as the longest did if the real one terminated.
     """
-    starts = np.flatnonzero(test.before == 0)
-    returns = np.full(len(starts), np.nan)
-    lead = model.history - 1
-    fits = test.after[starts] >= lead
-    if not fits.any():
-        return returns
-    starts, lengths = starts[fits], test.after[starts[fits]] + 1 - lead
+    starts = np.flatnonzero(test.before == 0)[: settings.episodes]
+    lengths = np.minimum(test.after[starts] + 1, settings.max_steps)
     terminated = test.rollouts.terminated[test.rows[starts + test.after[starts]]]
     lengths = np.where(terminated, lengths.max(), lengths)
-    data = Transitions.of(test, model.history, model.device)
-    rows = torch.from_numpy(np.searchsorted(test.positions(model.history), starts + lead))
-    draw = Draw(generator(seed, "model return"))
-    steps, alive = imagine(
-        Imagination(model, data, goal), actor, rows.to(model.device), lengths.max(), draw
-    )
+    data = Transitions.of(test, model.history, model.device, padded=True)
+    rows, draw = torch.from_numpy(starts).to(model.device), Draw(generator(0, "model return"))
+    steps, alive = imagine(Imagination(model, data, goal), actor, rows, lengths.max(), draw)
     rewards = torch.where(alive > 0, steps.reward, 0.0).mean(dim=1).cpu().numpy()
-    returns[fits] = rewards.sum(axis=0, where=np.arange(len(rewards))[:, None] < lengths)
-    # The rows that fill the first window count as they really went.
-    returns[fits] += goal_rewards(goal, test)[test.ahead(starts, lead)].sum(axis=0)
-    return returns
+    return rewards.sum(axis=0, dtype=float, where=np.arange(len(rewards))[:, None] < lengths)
 
 
-def goal_rewards(goal: Goal, timeline: Timeline) -> np.ndarray:
+def goal_rewards(goal: Goal, timeline: Timeline, history: int) -> np.ndarray:
     """The reward that the policy aims for, at each position."""
-    return recorded_steps(Transitions.of(timeline, 1, torch.device("cpu")), goal).reward.numpy()
+    data = Transitions.of(timeline, history, torch.device("cpu"), padded=True)
+    return recorded_steps(data, goal).reward.numpy()

@@ -14,7 +14,7 @@ from rollcast.storage.tables import Curves
 PREDICTOR_COLOURS = {"model": BLUE, "arx": ORANGE, "persistence": GREY}
 RETURN_COLOURS = {"collecting": GREY, "evaluation": BLUE, "predicted": ORANGE, "final": GREEN}
 TRAINING_CURVES = {
-    "rollout/holdout_mean": "Model: holdout error",
+    "rollout/holdout_mean": "Model: error",
     "gradient/slope_loss": "Gradient model: slope loss",
     "policy/target_value": "Policy: value",
 }

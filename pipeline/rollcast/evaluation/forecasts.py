@@ -8,10 +8,9 @@ import numpy as np
 from rollcast.data.timeline import Timeline
 from rollcast.evaluation.arx import ORDER, arx_open_loop, fit_arx
 from rollcast.models.base import WorldModel
-from rollcast.models.forecast import open_loop
+from rollcast.models.forecast import Z_90, open_loop
 from rollcast.settings.evaluate import EvaluateSettings
 
-Z_90 = 1.6448536269514722
 PARTICLES = 12
 
 
@@ -21,7 +20,6 @@ class ForecastScores:
 
     states: tuple[str, ...]
     horizons: list[int]
-    starts: np.ndarray  # [N], positions in the test timeline
     truth: np.ndarray  # [T, N, S]
     known: np.ndarray  # [T, N]
     forecasts: dict[str, np.ndarray]  # [T, N, S] for model, persistence and arx
@@ -33,11 +31,14 @@ class ForecastScores:
             squares = np.square(self.forecasts[predictor] - self.truth, dtype=np.float64)
             return np.sqrt(squares.mean(axis=1, where=self.known[..., None]))
 
-    def coverage(self, z: float = Z_90) -> float:
-        """The share of true values within `z` deviations of the forecast, over the horizons."""
+    def coverages(self, z: float = Z_90) -> np.ndarray:
+        """Per horizon, the share of true values within `z` deviations of the forecast."""
         steps = np.array(self.horizons) - 1
         inside = np.abs(self.forecasts["model"] - self.truth)[steps] <= z * self.std[steps]
-        return float(inside.mean(axis=(1, 2), where=self.known[steps][..., None]).mean())
+        return np.asarray(inside.mean(axis=(1, 2), where=self.known[steps][..., None]))
+
+    def coverage(self, z: float = Z_90) -> float:
+        return float(self.coverages(z).mean())
 
     def table(self) -> dict[str, dict[str, dict[str, float]]]:
         """State -> predictor -> horizon -> RMSE."""
@@ -59,7 +60,9 @@ def score_forecasts(
     model: WorldModel, trained: Timeline, test: Timeline, settings: EvaluateSettings, seed: int
 ) -> ForecastScores | None:
     """Every predictor starts from the same rows. None if no test episode is long enough."""
-    starts = test.positions(max(model.history, ORDER))
+    # ARX sets the rows, so that its scores do not depend on the model. A somewhat longer window
+    # is padded at the first few.
+    starts = test.positions(max(model.history - ORDER, ORDER))
     arx = fit_arx(trained) if len(starts) else None
     if not len(starts):
         starts = test.positions(model.history)
@@ -71,8 +74,8 @@ def score_forecasts(
         return None
     ahead = test.ahead(starts, horizons[-1])
     count = len(model.spec.states)
-    truth, outside = np.split(test.rollouts.next_observation[test.rows[ahead]], [count], axis=-1)
-    actions, windows = test.actions(ahead), test.windows(starts, model.history)
+    truth = test.rollouts.next_observation[test.rows[ahead], :count]
+    windows, actions, outside = test.plan(starts, model.history, horizons[-1])
     particles = math.ceil(PARTICLES / model.members)
     mean, std = open_loop(model, windows, actions, outside, particles, seed)
     now = test.rollouts.observation[test.rows[starts], :count]
@@ -80,4 +83,4 @@ def score_forecasts(
     if arx is not None:
         forecasts["arx"] = arx_open_loop(arx, test.windows(starts, ORDER), actions, outside)
     known = np.arange(horizons[-1])[:, None] <= test.after[starts]
-    return ForecastScores(model.spec.states, horizons, starts, truth, known, forecasts, std)
+    return ForecastScores(model.spec.states, horizons, truth, known, forecasts, std)

@@ -5,7 +5,7 @@ from importlib.resources import files
 import jinja2
 
 from rollcast.data.splits import Split
-from rollcast.evaluation import figures
+from rollcast.evaluation import figures, plant_figures
 from rollcast.evaluation.drawing import MOST_PANELS
 from rollcast.evaluation.results import Evaluation
 
@@ -15,16 +15,30 @@ def render_report(evaluation: Evaluation) -> str:
     pages.filters["number"] = _number
     template = pages.from_string((files(__package__) / "report.html.jinja").read_text("utf-8"))
     rollouts, forecasts = evaluation.rollouts, evaluation.forecasts
+    model, test, verdict = evaluation.model, evaluation.test, evaluation.verdict
+    pictures = {
+        "returns": figures.returns_figure(evaluation),
+        "rounds": figures.rounds_figure(evaluation),
+        "training": figures.training_figure(evaluation.curves),
+        "coverage": plant_figures.coverage_figure(rollouts),
+    }
+    if model and forecasts:
+        pictures |= {
+            "error": figures.error_figure(forecasts),
+            "forecasts": plant_figures.forecasts_figure(model, test, forecasts.horizons[-1]),
+            "calibration": plant_figures.calibration_figure(forecasts),
+            "responses": plant_figures.responses_figure(model, test, forecasts.horizons[-1]),
+        }
+    if verdict and verdict.takeover:
+        pictures["actions"] = plant_figures.actions_figure(verdict.takeover, rollouts.spec)
     return template.render(
+        pictures=pictures,
+        verdict=verdict,
         metrics=evaluation.metrics,
         data=rollouts.summary(),
         splits={split.name.lower(): int((rollouts.split == split).sum()) for split in Split},
         horizons=forecasts.horizons if forecasts else [],
         most_panels=MOST_PANELS,
-        returns_figure=figures.returns_figure(evaluation),
-        rounds_figure=figures.rounds_figure(evaluation),
-        error_figure=figures.error_figure(forecasts) if forecasts else None,
-        training_figure=figures.training_figure(evaluation.curves),
     )
 
 

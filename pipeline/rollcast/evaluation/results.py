@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 
 from rollcast.data.rollouts import Rollouts
+from rollcast.data.timeline import Timeline
 from rollcast.evaluation.forecasts import ForecastScores
+from rollcast.evaluation.verdict.ruling import Verdict
+from rollcast.models.base import WorldModel
 from rollcast.storage.files import write_json
 from rollcast.storage.tables import Curves, write_csv
 
@@ -26,7 +29,10 @@ class Evaluation:
     curves: Mapping[str, Curves]  # of the stages before
     returns: np.ndarray | None = None  # per episode, in the environment's own reward
     given_returns: np.ndarray | None = None  # of the same episodes, in the user's reward
-    model_returns: np.ndarray | None = None  # from the same starts; NaN where there is none
+    model_returns: np.ndarray | None = None  # from the same starts
+    model: WorldModel | None = None
+    test: Timeline  # the rows on which forecasts are scored
+    verdict: Verdict | None = None
     forecasts: ForecastScores | None = None
 
     @property
@@ -39,8 +45,10 @@ class Evaluation:
         if self.given_returns is not None:
             found["given_return_mean"] = self.given_returns.mean()
         found["env_steps"] = self.rollouts.env_steps
-        if self.model_returns is not None and np.isfinite(self.model_returns).any():
-            found["model_return_mean"] = self.model_returns[np.isfinite(self.model_returns)].mean()
+        if self.model_returns is not None and np.isfinite(self.model_returns).all():
+            found["model_return_mean"] = self.model_returns.mean()
+        if self.verdict:
+            found |= self.verdict.metrics
         if self.forecasts:
             found["coverage_90"] = self.forecasts.coverage()
             found["forecast"] = self.forecasts.table()

@@ -9,6 +9,7 @@ import torch
 from rollcast.actors.network import NetworkActor
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
+from rollcast.errors import RollcastError
 from rollcast.learners.goal import Goal
 from rollcast.models.base import WorldModel
 from rollcast.progress import Progress
@@ -57,6 +58,17 @@ class Learner(Stateful, ABC):
         self, rollouts: Rollouts, model: WorldModel | None, updates: int, round: int
     ) -> Iterator[Progress]:
         """Train on. The state at any report must resume to the same end."""
+
+    def limited_spec(self) -> Spec:
+        """The spec with the policy's own action limits."""
+        settings, spec = self.settings, self.spec
+        for key in ("action_low", "max_change"):
+            if len(getattr(settings, key)) not in (0, len(spec.actions)):
+                raise RollcastError(
+                    f"policy.{key} has {len(getattr(settings, key))} numbers. Give "
+                    f"{len(spec.actions)}, one for each of {', '.join(spec.action_names)}."
+                )
+        return spec.with_limits(settings.action_low, settings.action_high)
 
     def preview(self, folder: Path) -> None:
         self.actor.save(folder)

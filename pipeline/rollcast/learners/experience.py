@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rollcast.data.transitions import Transitions, slide
+from rollcast.errors import RollcastError
 from rollcast.learners.goal import Goal
 
 
@@ -38,10 +39,16 @@ def stack(parts: Sequence[Steps]) -> Steps:
 @torch.no_grad()
 def recorded_steps(data: Transitions, goal: Goal) -> Steps:
     """With unscaled rewards. A time limit is no termination, so it still bootstraps."""
+    reward = goal.reward(data.window, data.action, data.next_observation, data.reward)
+    for index in (~reward.isfinite()).nonzero()[:1, 0].tolist():
+        raise RollcastError(
+            f"reward: it is {reward[index].item()} at transition {data.rows[index]} of the data. "
+            "Keep it finite, for example by dividing by max(x, 0.01) instead of x."
+        )
     return Steps(
         data.window,
         data.action,
-        goal.reward(data.window, data.action, data.next_observation, data.reward),
+        reward,
         slide(data.window, data.action, data.next_observation),
         goal.termination(data.next_observation, data.terminated),
     )

@@ -10,6 +10,7 @@ from torch import Tensor
 from rollcast.data.spec import Spec
 from rollcast.data.transitions import newest
 from rollcast.errors import RollcastError, describe
+from rollcast.learners.formula import Formula
 from rollcast.plugins import resolve
 from rollcast.settings.reward import RewardSettings
 
@@ -20,15 +21,18 @@ class Goal:
     def __init__(self, settings: RewardSettings, spec: Spec) -> None:
         self.spec = spec
         self._reward = _UserFunction.named(settings.function, "reward.function")
+        self._formula = None if settings.expression is None else Formula(settings.expression, spec)
         self._termination = _UserFunction.named(settings.termination, "reward.termination")
 
     @property
     def has_reward(self) -> bool:
-        return self.spec.has_reward or self._reward is not None
+        return self.spec.has_reward or bool(self._reward or self._formula)
 
     def reward(
         self, window: Tensor, action: Tensor, next_observation: Tensor, default: Tensor | None
     ) -> Tensor:
+        if self._formula:
+            return self._formula(window, action, next_observation)
         if self._reward:
             return self._reward(newest(window, len(self.spec.observed)), action, next_observation)
         if default is None:

@@ -40,7 +40,12 @@ class Sac(Learner):
     def build(self) -> None:
         self.own = own = getattr(self.settings, self.settings.kind, None) or SacSettings()
         hidden = [own.width] * own.layers
-        self.actor = GaussianActor(self.spec, history=self.history, hidden=hidden)
+        self.actor = GaussianActor(
+            self.limited_spec(),
+            history=self.history,
+            hidden=hidden,
+            max_change=self.settings.max_change,
+        )
         self.critic = Critic(self.spec, self.history, own.critics, hidden)
         rng = generator(self.seed, "policy")
         for net in (self.actor.mlp, self.critic.live):
@@ -99,7 +104,7 @@ class Sac(Learner):
         readings = self.train_critic(batch.window, batch.action, self.target(batch, rng))
         action, log_prob = self.actor.sample(batch.window, rng)
         value = self.critic(batch.window, action).amin(dim=0) - self.alpha * log_prob
-        readings |= self.train_actor(-value.mean(), log_prob)
+        readings |= self.train_actor(-value.mean(), log_prob, rng)
         self.critic.follow(self.own.target_rate)
         return readings
 
@@ -120,14 +125,28 @@ class Sac(Learner):
         self.optimizers["critic"].minimise(loss, self.rate_factor)
         return {"critic_loss": loss.detach(), "target_value": target.detach().mean()}
 
-    def train_actor(self, loss: Tensor, log_prob: Tensor) -> Readings:
+    def train_actor(self, loss: Tensor, log_prob: Tensor, rng: torch.Generator) -> Readings:
+        readings = {}
+        if self.settings.cloning:
+            distance = self.distance_from_data(rng)
+            loss, readings = (
+                loss + self.settings.cloning * distance,
+                {"cloning_loss": distance.detach()},
+            )
         self.optimizers["actor"].minimise(loss, self.rate_factor)
         entropy = -log_prob.detach().mean()
         if self.own.learn_temperature:
             surplus = entropy + len(self.spec.actions)
             self.optimizers["temperature"].minimise(self.temperature["log"] * surplus)
             self.alpha = self.temperature["log"].detach().exp()
-        return {"actor_loss": loss.detach(), "entropy": entropy}
+        return readings | {"actor_loss": loss.detach(), "entropy": entropy}
+
+    def distance_from_data(self, rng: torch.Generator) -> Tensor:
+        """Mean squared distance of the best action from the recorded one, in half-ranges."""
+        batch = self.recorded.draw(self.own.batch, rng)
+        action = self.actor.squash(self.actor.distribution(batch.window)[0], batch.window)
+        half_range = self.critic.inputs.deviation[-len(self.spec.actions) :]
+        return ((action - batch.action) / half_range).square().mean()
 
     def _scaled(self, steps: Steps) -> Steps:
         # Fixed by the first data, since the critic's values are in these units.

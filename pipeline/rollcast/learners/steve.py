@@ -19,7 +19,7 @@ class Steve(ImaginingSac):
         candidates = expansions(reward, path.next_value, discount)  # [H + 1, members, B]
         weights = precision_weights(candidates)
         target = (weights * candidates.mean(dim=1)).sum(dim=0)
-        readings = self.train_actor(-target.mean(), path.policy_log_prob)
+        readings = self.train_actor(-target.mean(), path.policy_log_prob, rng)
         readings |= self.train_critic(self.data.window[rows], self.data.action[rows], target)
         self.critic.follow(self.own.target_rate)
         shares = {f"weight_{h}": share for h, share in enumerate(weights.mean(dim=1))}

@@ -24,7 +24,7 @@ class Svg(ImaginingSac):
         returns, alive = self.returns(path)
         # Q leaves out the entropy of its own action, which V adds. Else it would count twice.
         target = returns + self.alpha * path.log_prob
-        readings = self.train_actor(-(alive * returns).mean(), path.policy_log_prob)
+        readings = self.train_actor(-(alive * returns).mean(), path.policy_log_prob, rng)
         readings |= self.train_critic(path.steps.window, path.steps.action, target, alive.detach())
         for _ in range(own.critic_updates):
             batch = self.recorded.draw(own.batch, rng)

@@ -47,6 +47,8 @@ class WorldModel(nn.Module, ABC):
         self.spec = spec
         self.history = history
         self.config = config
+        # Factors [steps ahead][state] on a forecast's deviation. The last holds from there on.
+        self.band_factors: list[list[float]] = []
 
     @property
     def device(self) -> torch.device:
@@ -84,6 +86,7 @@ class WorldModel(nn.Module, ABC):
             "spec": self.spec.to_dict(),
             "history": self.history,
             "config": self.config,
+            "band_factors": self.band_factors,
             "weights": self.state_dict(),
         }
         write_state(Path(folder), "model", state)
@@ -96,4 +99,5 @@ def load_model(path: str | Path) -> WorldModel:
     kind = resolve_kind(state["kind"], MODELS, WorldModel, str(folder / "model.json"))
     model: WorldModel = kind(Spec.from_dict(state["spec"]), state["history"], **state["config"])
     model.load_state_dict(state["weights"])
+    model.band_factors = state["band_factors"]
     return model.requires_grad_(False)

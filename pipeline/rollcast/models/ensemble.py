@@ -1,6 +1,7 @@
 """The probabilistic ensemble, and DDPPO's pair of them."""
 
 import math
+from copy import deepcopy
 
 import torch
 from torch import Tensor
@@ -15,9 +16,11 @@ from rollcast.models.termination import TerminationNet
 CHUNK_ROWS = 8192
 
 
-def gaussian_net(spec: Spec, history: int, members: int, hidden: list[int]) -> GaussianNet:
+def gaussian_net(
+    spec: Spec, history: int, members: int, hidden: list[int], has_linear: bool
+) -> GaussianNet:
     inputs = spec.window_size(history) + spec.action_size
-    return GaussianNet(members, inputs, spec.has_reward + len(spec.states), hidden)
+    return GaussianNet(members, inputs, spec.has_reward + len(spec.states), hidden, has_linear)
 
 
 class EnsembleModel(WorldModel):
@@ -33,6 +36,7 @@ class EnsembleModel(WorldModel):
         *,
         members: int,
         hidden: list[int],
+        has_linear: bool = False,
         has_gradient: bool = False,
         has_termination: bool = False,
     ) -> None:
@@ -41,12 +45,13 @@ class EnsembleModel(WorldModel):
             history,
             members=members,
             hidden=hidden,
+            has_linear=has_linear,
             has_gradient=has_gradient,
             has_termination=has_termination,
         )
         self.members = members
-        self.rollout = gaussian_net(spec, history, members, hidden)
-        self.gradient = gaussian_net(spec, history, members, hidden) if has_gradient else None
+        self.rollout = gaussian_net(spec, history, members, hidden, has_linear)
+        self.gradient = deepcopy(self.rollout) if has_gradient else None
         self.termination = TerminationNet(len(spec.observed)) if has_termination else None
 
     def start(self, window: Tensor) -> Tensor:

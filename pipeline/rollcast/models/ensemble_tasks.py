@@ -8,7 +8,7 @@ from rollcast.data.neighbors import Neighbors
 from rollcast.data.spec import Spec
 from rollcast.data.transitions import Transitions
 from rollcast.errors import RollcastError
-from rollcast.maths.gaussian import bound_log_variance, likelihood_loss
+from rollcast.maths.gaussian import MIN_LOG_VARIANCE, bound_log_variance, likelihood_loss
 from rollcast.models.ensemble import CHUNK_ROWS
 from rollcast.models.gaussian_net import GaussianNet
 from rollcast.nets.tangents import push_tangents
@@ -42,17 +42,36 @@ class LikelihoodTask:
     def loss(self, *batches: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         return self._likelihood(self.net.mlp(self.inputs[batches[0]]), batches[0])
 
+    def noise_loss(self, batch: Tensor, states: int) -> Tensor:
+        """The likelihood, with no say in the mean of the last `states` targets."""
+        outputs, size = self.net.mlp(self.inputs[batch]), self.targets.shape[1]
+        free, held, raw = outputs.split([size - states, states, size], dim=-1)
+        return self._likelihood(torch.cat([free, held.detach(), raw], dim=-1), batch)[0]
+
+    @torch.no_grad()
+    def set_linear_path(self, weights: Tensor) -> None:
+        """An untrained network also starts from the noise that this path leaves."""
+        net = self.net
+        assert net.linear is not None
+        net.linear.copy_(weights)
+        weight, bias = net.mlp.layers[-1]
+        if not weight.any():
+            stride = 1 + len(self.inputs) // CHUNK_ROWS
+            variance = self.errors(self.inputs[::stride], self.targets[::stride]).square().mean(1)
+            bias[:, 0, weights.shape[-1] :] = variance.log().clamp(MIN_LOG_VARIANCE, 0)
+
     def score(self) -> Tensor:
         return self.errors(*self.holdout).square().mean(dim=(1, 2))
 
     @torch.no_grad()
     def errors(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        """[E, N, D], from standardised rows."""
-        outputs = [self.net.mlp.shared(chunk) for chunk in inputs.split(CHUNK_ROWS)]
-        return torch.cat(outputs, dim=1).chunk(2, dim=-1)[0] - targets
+        """[E, N, D], from standardised rows: [N, .] for all members, or [E, N, .]."""
+        inputs = inputs.expand(self.net.mlp.members, -1, -1)
+        outputs = [self.net.mlp(chunk) for chunk in inputs.split(CHUNK_ROWS, dim=1)]
+        return self.net.split(torch.cat(outputs, dim=1), inputs)[0] - targets
 
     def _likelihood(self, outputs: Tensor, batch: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        mean, raw = outputs.chunk(2, dim=-1)
+        mean, raw = self.net.split(outputs, self.inputs[batch])
         squared_error = (mean - self.targets[batch]).square()
         loss = likelihood_loss(squared_error, bound_log_variance(raw))
         if self.weight_decay:
@@ -92,6 +111,8 @@ class SlopeTask(LikelihoodTask):
         tangents = self.inputs[others] - self.inputs[anchors][:, None]
         outputs, derivatives = push_tangents(self.net.mlp, self.inputs[rows], tangents)
         differences = self.targets[others] - self.targets[anchors][:, None]
+        if self.net.linear is not None:
+            differences = differences - tangents @ self.net.linear[:, None, :-1]
         slope_mse = (derivatives.chunk(2, dim=-1)[0] - differences).square().mean()
         loss, metrics = self._likelihood(outputs[:, : batch.shape[1]], batch)
         slope_loss = len(batch) * slope_mse

@@ -15,6 +15,9 @@ from rollcast.errors import RollcastError
 from rollcast.models.ensemble import CHUNK_ROWS, EnsembleModel, gaussian_net
 from rollcast.models.ensemble_tasks import LikelihoodTask, SlopeTask, locate, pairs
 from rollcast.models.gaussian_net import GaussianNet
+from rollcast.models.linear_path import bootstrapped
+from rollcast.models.multistep import MultiStepTask
+from rollcast.models.selection import FOLDS, Selection
 from rollcast.models.termination import TerminationNet, TerminationTask
 from rollcast.models.training import ModelTrainer
 from rollcast.nets.device import generator
@@ -30,16 +33,20 @@ DIVERGED_MSE = 10.0
 
 
 class EnsembleTrainer(ModelTrainer):
-    kept = ("trainers", "finished", "has_termination")
+    kept = ("trainers", "selection", "finished", "fitted", "band_factors")
 
     def __init__(
         self, settings: ModelSettings, spec: Spec, history: int, seed: int, device: torch.device
     ) -> None:
         super().__init__(settings, spec, history, seed, device)
-        size = settings.ensemble
-        self.hidden = [size.width] * size.layers
-        names = ("rollout", "gradient") if settings.needs_neighbors else ("rollout",)
-        self.nets = {name: gaussian_net(spec, history, size.members, self.hidden) for name in names}
+        self.size = size = settings.ensemble
+        names = (
+            ("rollout", "gradient", "judge") if settings.needs_neighbors else ("rollout", "judge")
+        )
+        self.nets = {
+            name: gaussian_net(spec, history, size.members, size.hidden, size.linear)
+            for name in names
+        }
         self.termination = TerminationNet(len(spec.observed))
         self.trainers: dict[str, Trainer] = {}
         nets: dict[str, GaussianNet | TerminationNet] = {
@@ -47,10 +54,12 @@ class EnsembleTrainer(ModelTrainer):
             "termination": self.termination,
         }
         for name, net in nets.items():
-            net.mlp.start_normal(generator(seed, "model", name))
+            net.start(generator(seed, "model", name))
             self.trainers[name] = Trainer(name, net.to(device), net.mlp.members, settings)
-        self.finished: list[str] = []
-        self.has_termination = False
+        self.selection = Selection(settings, spec, history, seed, device)
+        self.finished: list[str] = []  # in this fit
+        self.fitted: dict[str, bool] = {}  # in any
+        self.band_factors: list[list[float]] = []
 
     def fit(
         self,
@@ -60,38 +69,58 @@ class EnsembleTrainer(ModelTrainer):
         round: int,
         slopes_only: bool = False,
     ) -> Iterator[Progress]:
-        train, holdout = self._split(rollouts, warn=round == 0)
+        is_choosing = bool(self.size.loss_steps) and round == 0
+        train, holdout = self._split(rollouts, warn=round == 0 and not is_choosing)
+        judged = bool(rollouts.source) if self.settings.judge is None else self.settings.judge
         wanted = {
             "rollout": not slopes_only,
             "gradient": neighbors is not None,
+            "judge": judged and round == 0 and bool(self.spec.actions),
             "termination": not slopes_only and bool(train.terminated.any()),
         }
+        if self.size.loss_steps:
+            timeline = Timeline(rollouts, rollouts.learnable)
+            timeline.require_positions(self.history, least=2 * FOLDS)
+            self.learnable = Transitions.of(timeline, self.history, self.device)
+        if is_choosing:
+            yield from self.selection.run(self.learnable, updates)
         for name, trainer in self.trainers.items():
-            if not wanted[name] or name in self.finished:
-                continue
-            task = self._task(name, train, holdout, neighbors)
-            yield from trainer.fit(task, updates, derive(self.seed, "model", round))
-            self.finished.append(name)
-            if isinstance(task, LikelihoodTask):
-                yield Progress(f"{name} model", updates, updates, self._review(name, task))
-            else:
-                self.has_termination = True
+            if wanted[name] and name not in self.finished:
+                task, stop = self._task(name, train, holdout, neighbors), None
+                if isinstance(task, MultiStepTask):
+                    stop = self.selection.choice()[1] if is_choosing else updates
+                yield from trainer.fit(task, updates, derive(self.seed, "model", round), stop)
+                self.finished.append(name)
+                self.fitted[name] = True
+                if isinstance(task, LikelihoodTask):
+                    yield Progress(f"{name} model", updates, updates, self._review(name, task))
+        if is_choosing:
+            self.band_factors = self.selection.band_factors(self.model(), timeline, self.learnable)
         self.finished = []
 
     def model(self) -> EnsembleModel:
+        return self._frozen({name: name for name in self.nets if name != "judge"})
+
+    def judge(self) -> EnsembleModel | None:
+        return self._frozen({"rollout": "judge"}) if "judge" in self.fitted else None
+
+    def _frozen(self, nets: dict[str, str]) -> EnsembleModel:
+        """`nets` says which of our networks plays which part in the model."""
         model = EnsembleModel(
             self.spec,
             self.history,
-            members=self.settings.ensemble.elites,
-            hidden=self.hidden,
-            has_gradient="gradient" in self.nets,
-            has_termination=self.has_termination,
+            members=self.size.elites,
+            hidden=self.size.hidden,
+            has_linear=self.size.linear,
+            has_gradient="gradient" in nets,
+            has_termination="termination" in self.fitted,
         )
         # Each ensemble by its own ranking, which pairs DDPPO's two sets of elites by rank.
-        for name, net in self.nets.items():
-            getattr(model, name).take_members(net, self._elites(name))
+        for part, name in nets.items():
+            getattr(model, part).take_members(self.nets[name], self._elites(name))
         if model.termination:
             model.termination.load_state_dict(self.termination.state_dict())
+        model.band_factors = self.band_factors
         return model.requires_grad_(False).to(self.device)
 
     def _split(self, rollouts: Rollouts, warn: bool) -> tuple[Transitions, Transitions]:
@@ -104,16 +133,24 @@ class EnsembleTrainer(ModelTrainer):
 
     def _task(
         self, name: str, train: Transitions, holdout: Transitions, neighbors: Neighbors | None
-    ) -> LikelihoodTask | TerminationTask:
+    ) -> LikelihoodTask | MultiStepTask | TerminationTask:
         if name == "termination":
             return TerminationTask(self.termination, train, holdout)
-        rows = pairs(train, self.spec), pairs(holdout, self.spec)
-        decay = self.settings.ensemble.weight_decay
-        if name == "rollout" or neighbors is None:
-            return LikelihoodTask(self.nets[name], *rows, decay)
-        pool, nearest = locate(neighbors, train)
-        weight = self.settings.ddppo.slope_weight
-        return SlopeTask(self.nets[name], *rows, decay, pool=pool, nearest=nearest, weight=weight)
+        is_chosen = bool(self.size.loss_steps) and name != "gradient"
+        rows = pairs(self.learnable if is_chosen else train, self.spec), pairs(holdout, self.spec)
+        net, decay = self.nets[name], self.size.weight_decay
+        if name == "gradient" and neighbors:
+            pool, nearest = locate(neighbors, train)
+            weight = self.settings.ddppo.slope_weight
+            task: LikelihoodTask = SlopeTask(
+                net, *rows, decay, pool=pool, nearest=nearest, weight=weight
+            )
+        else:
+            task = LikelihoodTask(net, *rows, decay)
+        if self.size.linear:
+            rng = generator(self.seed, "linear path", name)
+            task.set_linear_path(bootstrapped(task.inputs, task.targets, self.size.members, rng))
+        return self.selection.task(task, self.learnable) if is_chosen else task
 
     def _elites(self, name: str) -> torch.Tensor:
         return self.trainers[name].ranking()[: self.settings.ensemble.elites]

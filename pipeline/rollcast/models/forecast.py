@@ -14,6 +14,7 @@ from rollcast.models.base import Draw, WorldModel
 from rollcast.nets.device import generator
 
 PARTICLES_PER_MEMBER = 64
+Z_90 = 1.6448536269514722
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,11 @@ def open_loop(
         means.append(centre.observation[..., :states].mean(dim=0))
         offsets = cloud.observation[..., :states].reshape(-1, count, states) - means[-1]
         stds.append(offsets.square().mean(dim=0).sqrt())
-    return torch.stack(means).cpu().numpy(), torch.stack(stds).cpu().numpy()
+    mean, std = (torch.stack(part).cpu().numpy() for part in (means, stds))
+    if model.band_factors:
+        factors = np.array(model.band_factors, np.float32)
+        std = std * factors[np.minimum(np.arange(len(std)), len(factors) - 1), None]
+    return mean, std
 
 
 def forecast_rows(model: WorldModel, past: Any, future: Any) -> Forecast:

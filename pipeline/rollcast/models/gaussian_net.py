@@ -1,5 +1,6 @@
 """Members that each predict a normal distribution over `(reward, change of state)`."""
 
+import torch
 from torch import Tensor, nn
 
 from rollcast.maths.gaussian import bound_log_variance
@@ -13,16 +14,35 @@ INPUT_LIMIT = 50.0
 class GaussianNet(nn.Module):
     """It owns its scalers, so refitting one network never shifts another."""
 
-    def __init__(self, members: int, inputs: int, targets: int, hidden: list[int]) -> None:
+    linear: Tensor | None
+
+    def __init__(
+        self, members: int, inputs: int, targets: int, hidden: list[int], has_linear: bool = False
+    ) -> None:
         super().__init__()
         self.mlp = BatchedMlp(members, [inputs, *hidden, 2 * targets])
         self.inputs = Scaler(inputs)
         self.targets = Scaler(targets)
+        linear = torch.zeros(members, inputs + 1, targets) if has_linear else None
+        self.register_buffer("linear", linear)
+
+    @torch.no_grad()
+    def start(self, rng: torch.Generator) -> None:
+        self.mlp.start_normal(rng)
+        if self.linear is not None:
+            self.mlp.layers[-1][0].zero_()  # so that it begins as the linear model exactly
+
+    def split(self, outputs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the unbounded log-variance, from the outputs for standardised `rows`."""
+        mean, raw = outputs.chunk(2, dim=-1)
+        if self.linear is not None:
+            mean = mean + rows @ self.linear[:, :-1] + self.linear[:, -1:]
+        return mean, raw
 
     def forward(self, rows: Tensor, with_noise: bool) -> tuple[Tensor, Tensor | None]:
         """[E, B, inputs] -> mean and, if asked, deviation [E, B, targets], in the data's units."""
         standardised = self.inputs(rows).clamp(-INPUT_LIMIT, INPUT_LIMIT)
-        mean, raw = self.mlp(standardised).chunk(2, dim=-1)
+        mean, raw = self.split(self.mlp(standardised), standardised)
         if not with_noise:
             return self.targets.restore(mean), None
         deviation = (0.5 * bound_log_variance(raw)).exp()
@@ -31,4 +51,4 @@ class GaussianNet(nn.Module):
     def take_members(self, source: "GaussianNet", members: Tensor) -> None:
         """Become a copy of those members of `source`, in that order."""
         state = source.state_dict()
-        self.load_state_dict({k: v[members] if "mlp." in k else v for k, v in state.items()})
+        self.load_state_dict({k: v[members] if v.dim() == 3 else v for k, v in state.items()})

@@ -19,6 +19,9 @@ class TerminationNet(nn.Module):
         self.mlp = BatchedMlp(1, [observed, *HIDDEN, 1])
         self.inputs = Scaler(observed)
 
+    def start(self, rng: torch.Generator) -> None:
+        self.mlp.start_normal(rng)
+
     def forward(self, observation: Tensor) -> Tensor:
         """[..., O] -> logits [...]."""
         return self.mlp.shared(self.inputs(observation))[0, ..., 0]

@@ -12,6 +12,7 @@ from rollcast.data.spec import Spec
 from rollcast.models.base import WorldModel
 from rollcast.progress import Progress
 from rollcast.settings.model import ModelSettings
+from rollcast.storage.project import JUDGE_FOLDER
 from rollcast.storage.state import Stateful
 from rollcast.storage.tensors import write_state
 
@@ -49,10 +50,16 @@ class ModelTrainer(Stateful, ABC):
     def model(self) -> WorldModel:
         """A frozen copy of the model as last fitted."""
 
+    def judge(self) -> WorldModel | None:
+        """A separately seeded model, in which a policy cannot have learned to cheat."""
+        return None
+
     def preview(self, folder: Path) -> None:
         """A half-fitted model is of no use, so a checkpoint holds only the training state."""
 
     def save(self, folder: str | Path) -> None:
         """Write the model, and the state from which online rounds continue."""
         self.model().save(folder)
+        if judge := self.judge():
+            judge.save(Path(folder) / JUDGE_FOLDER)
         write_state(Path(folder), "trainer", self.state_dict())

@@ -48,7 +48,7 @@ class Scaler(nn.Module):
         bias.sub_(shift).div_(stretch)
 
     def _refit(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The old standardised value is `shift + stretch * new`. The first fit changes no weight."""
+        """The old standardised value is `shift + stretch * new`. A first fit changes no weight."""
         mean, deviation = (
             torch.from_numpy(part).to(self.mean) for part in mean_and_deviation(rows.cpu().numpy())
         )

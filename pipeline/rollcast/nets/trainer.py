@@ -15,6 +15,7 @@ from rollcast.settings.model import ModelSettings
 from rollcast.storage.state import Stateful
 
 LEAST_GAIN = 0.01
+CLEARLY_WORSE = 0.2
 DIVERGENCE_REMEDY = "Lower model.learning_rate, and look for wild readings in the data."
 
 
@@ -35,7 +36,7 @@ class Task(Protocol):
 class Trainer(Stateful):
     """Fits `net`, whose parameters each have its `members` as their first dimension."""
 
-    kept = ("net", "optimizer", "done", "stale", "best", "snapshot")
+    kept = ("net", "optimizer", "done", "stale", "best", "last_good", "snapshot")
 
     def __init__(self, name: str, net: nn.Module, members: int, settings: ModelSettings) -> None:
         self.name = name
@@ -46,17 +47,23 @@ class Trainer(Stateful):
         self.optimizer = Adam(net.parameters(), settings.learning_rate, settings.gradient_clip)
         self.device = self.optimizer.parameters[0].device
         self.best = torch.full((members,), math.inf)
+        self.last_good = 0  # the last update whose score was not clearly worse than the best
         self.snapshot: list[Tensor] = []
         self.done = 0
         self.stale = 0
 
-    def fit(self, task: Task, updates: int, seed: int) -> Iterator[Progress]:
-        """Report after each epoch. The state at any report resumes to the same end."""
+    def fit(
+        self, task: Task, updates: int, seed: int, stop: int | None = None
+    ) -> Iterator[Progress]:
+        """Report after each epoch. The state at any report resumes to the same end.
+
+        With `stop`, the scores decide nothing: it trains just that far and keeps the last weights.
+        """
         if self.done == 0:
             self.best = torch.full_like(self.best, math.inf)
             self.snapshot = [weight.detach().clone() for weight in self.optimizer.parameters]
             self.stale = 0
-        while self.done < updates and self.stale <= self.settings.patience:
+        while self.done < (stop or updates) and self.stale <= self.settings.patience:
             metrics = self._epoch(task, updates, seed)
             with torch.no_grad():
                 score = task.score().cpu()
@@ -67,9 +74,9 @@ class Trainer(Stateful):
                 "holdout_worst": score.max().item(),
             }
             require_finite(metrics, f"the {self.name} model", DIVERGENCE_REMEDY)
-            self._keep_improved(score)
+            self._keep_improved(score, regardless=stop is not None)
             named = {f"{self.name}/{name}": value for name, value in metrics.items()}
-            yield Progress(f"{self.name} model", self.done, updates, named)
+            yield Progress(f"{self.name} model", self.done, stop or updates, named)
         with torch.no_grad():
             for weight, best in zip(self.optimizer.parameters, self.snapshot, strict=True):
                 weight.copy_(best)
@@ -101,9 +108,11 @@ class Trainer(Stateful):
             self.done += 1
         return average(results)
 
-    def _keep_improved(self, score: Tensor) -> None:
-        improved = score < self.best * (1 - LEAST_GAIN)
+    def _keep_improved(self, score: Tensor, regardless: bool) -> None:
+        improved = (score < self.best * (1 - LEAST_GAIN)) | regardless
         self.stale = 0 if improved.any() else self.stale + 1
+        if (score < self.best * (1 + CLEARLY_WORSE)).any():
+            self.last_good = self.done
         self.best = torch.where(improved, score, self.best)
         for index, weight in enumerate(self.optimizer.parameters):
             members = improved.to(self.device).view(-1, *[1] * (weight.dim() - 1))

@@ -21,8 +21,24 @@ def read_recipe(name: str) -> Tree:
     return read_yaml(FOLDER / f"{name}.yaml")
 
 
-def defaults_for_files(rows: int, is_log: bool) -> Tree:
+def defaults_for_files(rows: int, is_log: bool, episodes: int = 1) -> Tree:
     """Settings that work untuned on `rows` training rows of a plant log or an offline-RL set."""
     if not is_log:
         return {}
-    return {"history": 8, "collect": {"holdout_share": 0.2, "holdout_block": max(rows // 10, 8)}}
+    ensemble = {"elites": 5, "width": 48, "layers": 2, "linear": True, "loss_steps": [0, 1, 30]}
+    return {
+        # A window costs each episode its first rows, and a short log cannot fit many weights.
+        "history": min(max(rows // episodes // 60, 2), 16),
+        "collect": {"holdout_share": 0},  # the held-out blocks rotate instead
+        "model": {
+            "kind": "ensemble",
+            "updates": min(max(rows // 1000 * 50, 500), 2000),
+            "batch": 32,
+            "learning_rate": 3e-3,
+            "gradient_clip": 10,
+            "epoch_updates": 50,
+            "patience": 10,
+            "ensemble": ensemble,
+        },
+        "policy": {"gamma": 0.97, "penalty": 0.3, "uncertainty": "disagreement", "cloning": 0.02},
+    }

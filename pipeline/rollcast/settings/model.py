@@ -11,8 +11,22 @@ class EnsembleSettings(Section):
     width: int = setting(64, "units per hidden layer", shown=True, ge=1, le=8192)
     layers: int = setting(3, "hidden layers", shown=True, ge=1, le=32)
     weight_decay: float = setting(0.0, "factor on the reference decay; 1 equals it", ge=0)
+    linear: bool = setting(False, "start from a least-squares model, which the networks correct")
+    loss_steps: tuple[int, ...] = setting(
+        (), "losses to choose from, by steps ahead; 0 is the linear model alone"
+    )
+    scored_steps: int = setting(50, "steps ahead over which they are compared", ge=1, le=1000)
+
+    @property
+    def hidden(self) -> list[int]:
+        return [self.width] * self.layers
 
     def __post_init__(self) -> None:
+        if not all(1 - self.linear <= steps <= 1000 for steps in self.loss_steps):
+            raise ValueError(
+                f"loss_steps is {list(self.loss_steps)}; list counts from 1 to 1,000, "
+                "or 0 too if linear is true."
+            )
         if self.elites > self.members:
             raise ValueError(f"elites is {self.elites}; choose 1 to members ({self.members}).")
 
@@ -34,6 +48,7 @@ class ModelSettings(Section):
         100, "updates between holdout checks; null is one pass over the rows", ge=1
     )
     patience: int = setting(5, "stop after more checks than this without a 1% gain", ge=0)
+    judge: bool | None = setting(None, "train a second model for the verdict; null: for files")
     ensemble: EnsembleSettings = setting(EnsembleSettings(), "also sizes ddppo's two ensembles")
     ddppo: DdppoSettings = setting(DdppoSettings(), "the gradient ensemble")
     custom: dict[str, Any] = setting({}, "free settings for a module:Class kind")

@@ -27,7 +27,16 @@ def check_pairings(settings: Settings) -> None:
         raise RollcastError("online.rounds needs an environment. Set env.id, or 0 rounds.")
     if settings.online.evaluate_every and settings.policy.kind == "none":
         raise RollcastError("online.evaluate_every has no policy to score. Set it to null.")
-    if settings.history > settings.collect.holdout_block and settings.collect.holdout_share:
+    rows_needed = 1 + max((column.back for column in settings.reward.columns), default=0)
+    if rows_needed > settings.history:
+        raise RollcastError(
+            f"reward.expression looks {rows_needed - 1} row(s) back, and history is "
+            f"{settings.history}. Raise history to {rows_needed}."
+        )
+    if settings.policy.max_change and settings.history < 2:
+        raise RollcastError("policy.max_change needs the last action in view. Raise history to 2.")
+    uses_blocks = settings.collect.holdout_share and not settings.model.ensemble.loss_steps
+    if uses_blocks and settings.history > settings.collect.holdout_block:
         raise RollcastError(
             f"history is {settings.history}, so no window fits in a holdout block. "
             f"Raise collect.holdout_block to {4 * settings.history} or so."

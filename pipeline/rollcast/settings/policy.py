@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from rollcast.settings.fields import Section, setting
+from rollcast.settings.fields import Section, require_bounds, setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +72,12 @@ class PolicySettings(Section):
     uncertainty: Literal["spread", "disagreement"] = setting(
         "spread", "the largest predicted deviation, or distance from the members' mean"
     )
+    cloning: float = setting(0.0, "weight of the squared distance from recorded actions", ge=0)
+    action_low: tuple[float, ...] = setting((), "the policy's own limits, one per action")
+    action_high: tuple[float, ...] = setting((), "the upper ends of those limits")
+    max_change: tuple[float | None, ...] = setting(
+        (), "the most that each action may move in a step; null for no limit"
+    )
     svg: SvgSettings = setting(
         SvgSettings(
             horizon=10, anneal=True, critic_learning_rate=1e-2, target_rate=0.5, actor_clip=1.0
@@ -85,6 +91,11 @@ class PolicySettings(Section):
     )
     sac: SacSettings = setting(SacSettings(), "soft actor-critic, with no use for a model")
     custom: dict[str, Any] = setting({}, "free settings for a module:Class kind")
+
+    def __post_init__(self) -> None:
+        require_bounds(self.action_low, self.action_high)
+        if any(change is not None and change <= 0 for change in self.max_change):
+            raise ValueError(f"max_change is {list(self.max_change)}; give numbers above 0.")
 
     @property
     def first_updates(self) -> int:

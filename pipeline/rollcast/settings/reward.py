@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 
+from rollcast.settings.expression import Column, columns_in, parse
 from rollcast.settings.fields import REFERENCE, Section, setting
 
 
@@ -12,6 +13,21 @@ class RewardSettings(Section):
     termination: str | None = setting(
         None, "module:function; null learns the recorded", shown=True, pattern=f"^{REFERENCE}$"
     )
+
+    def __post_init__(self) -> None:
+        if self.expression is None:
+            return
+        if self.function is not None:
+            raise ValueError("expression and reward.function are both set. Set one to null.")
+        try:
+            parse(self.expression)
+        except ValueError as error:
+            raise ValueError(f"expression {error}") from None
+
+    @property
+    def columns(self) -> list[Column]:
+        """Those that the expression reads."""
+        return [] if self.expression is None else list(columns_in(parse(self.expression)))
 
     @property
     def is_given(self) -> bool:

@@ -9,6 +9,7 @@ from rollcast.errors import RollcastError
 STAGES = ("collect", "neighbors", "model", "policy", "online", "evaluate")
 OUT = Path("out")
 NOTE_FILE = "note.txt"
+JUDGE_FOLDER = "judge"
 PRIVATE = Path(".rollcast")
 RESUME = PRIVATE / "resume"
 

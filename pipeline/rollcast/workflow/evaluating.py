@@ -13,6 +13,7 @@ from rollcast.data.timeline import Timeline
 from rollcast.evaluation.episodes import goal_rewards, imagined_returns, play
 from rollcast.evaluation.forecasts import score_forecasts
 from rollcast.evaluation.results import Evaluation
+from rollcast.evaluation.verdict.ruling import judge_policy
 from rollcast.learners.goal import Goal
 from rollcast.models.base import WorldModel
 from rollcast.nets.device import prepare
@@ -31,11 +32,14 @@ def evaluate(
     policy: NetworkActor | None = None,
     watcher: Watcher = QUIET,
     *,
+    judge: WorldModel | None = None,
     curves: Mapping[str, Curves] | None = None,
 ) -> Evaluation:
     """Score what was learned from `rollouts`. The result has `.metrics` and `.save()`."""
     device = prepare(settings.compute)
     model, policy = model and model.to(device), policy and policy.to(device)
+    # Enough rows for the reward, since this stage does not read `history`.
+    history = 1 + max([0, *(column.back for column in settings.reward.columns)])
     goal = Goal(settings.reward, rollouts.spec)
     test = Timeline(rollouts, rollouts.split == Split.TEST)
     played, returns, given_returns, model_returns, forecasts = test, None, None, None, None
@@ -47,15 +51,25 @@ def evaluate(
         if policy:
             returns = episodes.returns()
         if policy and settings.reward.is_given:
-            given_returns = np.bincount(episodes.episode[played.rows], goal_rewards(goal, played))
-    if model and policy:
-        model_returns = imagined_returns(model, policy, goal, played, settings.seed)
+            given_returns = np.bincount(
+                episodes.episode[played.rows], goal_rewards(goal, played, history)
+            )
+    if model and policy and len(played.rows):
+        model_returns = imagined_returns(model, policy, goal, played, settings.evaluate)
+    trained, scored = Timeline(rollouts, rollouts.learnable), test if len(test.rows) else played
     if model:
-        trained, test = Timeline(rollouts, rollouts.learnable), test if len(test.rows) else played
-        forecasts = score_forecasts(model, trained, test, settings.evaluate, settings.seed)
+        forecasts = score_forecasts(model, trained, scored, settings.evaluate, settings.seed)
         if forecasts is None:
             log.warning("The test part is too short to score forecasts. Raise data.test_share.")
+    verdict = None
+    if policy and (judge or settings.env.id is None):
+        judge, steps = judge and judge.to(device), settings.evaluate.verdict_steps
+        verdict = judge_policy(judge, policy, goal, trained, test, forecasts, steps)
+        log.info("Verdict: %s. %s", verdict.word, " ".join(verdict.reasons))
     evaluation = Evaluation(
+        model=model,
+        test=scored,
+        verdict=verdict,
         rollouts=rollouts,
         curves=curves or {},
         returns=returns,

@@ -172,9 +172,8 @@ class Loop(Stateful):
         score = metrics["online/evaluation_return"] = float(episodes.returns().mean())
         if self.trainer:
             test, model = Timeline(episodes, episodes.split == Split.TEST), self.trainer.model()
-            predicted = imagined_returns(model, learner.actor, learner.goal, test, settings.seed)
-            if np.isfinite(predicted).any():
-                metrics["online/model_return"] = float(predicted[np.isfinite(predicted)].mean())
+            predicted = imagined_returns(model, learner.actor, learner.goal, test, trial)
+            metrics["online/model_return"] = float(predicted.mean())
         self.scored_round = self.round
         self.is_solved = online.target_return is not None and score >= online.target_return
 

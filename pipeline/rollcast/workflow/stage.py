@@ -10,7 +10,7 @@ from rollcast.errors import EnvError, NothingToDo
 from rollcast.progress import Progress, Resumable, Watcher
 from rollcast.settings.reading import load_settings
 from rollcast.storage.files import digest, publishing
-from rollcast.storage.project import NOTE_FILE, OUT, RESUME, STAGES, real_root
+from rollcast.storage.project import JUDGE_FOLDER, NOTE_FILE, OUT, RESUME, STAGES, real_root
 from rollcast.storage.tables import Curves
 from rollcast.workflow.display import Display, print_log
 from rollcast.workflow.exits import deferred_interrupt, plain_errors
@@ -62,6 +62,13 @@ class Stage(Watcher):
     def load(self, stage: str, loader: Callable[[Path], Loaded]) -> Loaded | None:
         folder = self.folder(stage)
         return None if folder is None else loader(folder)
+
+    def load_judge(self, loader: Callable[[Path], Loaded]) -> Loaded | None:
+        """The judge that belongs to the newest model. Online rounds leave none."""
+        folder = self.folder("model")
+        return (
+            loader(folder / JUDGE_FOLDER) if folder and (folder / JUDGE_FOLDER).exists() else None
+        )
 
     def earlier_curves(self) -> dict[str, Curves]:
         return {stage: Curves.load(OUT / stage) for stage in STAGES[: STAGES.index(self.name)]}

@@ -1,0 +1,123 @@
+"""The report's figures for whoever knows the plant: data, forecasts, step responses and actions."""
+
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy import stats
+
+from rollcast.data.rollouts import Rollouts
+from rollcast.data.spec import Spec
+from rollcast.data.splits import Split
+from rollcast.data.timeline import Timeline
+from rollcast.evaluation.drawing import BLUE, GREY, INK, ORANGE, figure
+from rollcast.evaluation.forecasts import ForecastScores
+from rollcast.evaluation.responses import step_responses
+from rollcast.evaluation.verdict.takeover import Takeover
+from rollcast.models.base import WorldModel
+from rollcast.models.forecast import Z_90, open_loop
+
+MOST_ROWS = 50_000
+MOST_CURVES = 4
+MOST_STRETCHES = 8
+
+
+def coverage_figure(rollouts: Rollouts) -> str:
+    stride, spec = 1 + len(rollouts) // MOST_ROWS, rollouts.spec
+    values = np.hstack([rollouts.observation[::stride], rollouts.action[::stride]]).astype(float)
+    parts = {
+        "training": rollouts.learnable[::stride],
+        "test": rollouts.split[::stride] == Split.TEST,
+    }
+
+    def draw(column: np.ndarray, axes: Axes) -> None:
+        edges = np.histogram_bin_edges(column, bins=25)
+        for (name, rows), colour in zip(parts.items(), (BLUE, ORANGE), strict=True):
+            if rows.any():
+                shares = np.histogram(column[rows], edges)[0] / rows.sum()
+                axes.stairs(shares, edges, fill=True, alpha=0.5, color=colour, label=name)
+        axes.set(ylabel="share of rows")
+
+    names = spec.observed + spec.action_names
+    return figure(
+        {name: partial(draw, column) for name, column in zip(names, values.T, strict=True)}
+    )
+
+
+def forecasts_figure(model: WorldModel, test: Timeline, horizon: int) -> str:
+    """The longest test episode, with a fresh forecast every `horizon` steps."""
+    first = int(test.after.argmax())
+    positions = first + np.arange(min(test.after[first] + 1, MOST_STRETCHES * horizon))
+    truth = test.rollouts.next_observation[test.rows[positions]]
+    offsets = np.arange(min(model.history, len(positions)) - 1, len(positions), horizon)
+    mean, std = open_loop(model, *test.plan(first + offsets, model.history, horizon), particles=16)
+
+    def draw(state: int, axes: Axes) -> None:
+        axes.plot(truth[:, state], color=INK, linewidth=1, label="recorded")
+        for index, offset in enumerate(offsets):
+            steps = np.arange(offset, min(offset + horizon, len(positions)))
+            centre, half = mean[: len(steps), index, state], Z_90 * std[: len(steps), index, state]
+            line, band = ("forecast", "90% band") if index == 0 else (None, None)
+            axes.plot(steps, centre, color=BLUE, label=line)
+            axes.fill_between(
+                steps, centre - half, centre + half, color=BLUE, alpha=0.2, lw=0, label=band
+            )
+        axes.set(xlabel=_steps(model.spec))
+
+    states = model.spec.states[:MOST_CURVES]
+    return figure({name: partial(draw, index) for index, name in enumerate(states)}, columns=1)
+
+
+def calibration_figure(scores: ForecastScores) -> str:
+    def by_level(axes: Axes) -> None:
+        levels = np.linspace(0.1, 0.99, 12)
+        axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
+        axes.plot(
+            levels, [scores.coverage(stats.norm.ppf(0.5 + p / 2)) for p in levels], color=BLUE
+        )
+        axes.set(xlabel="share that a band should hold", ylabel="share that it holds")
+
+    def by_horizon(axes: Axes) -> None:
+        axes.axhline(0.9, color=GREY, linewidth=0.8)
+        axes.plot(scores.horizons, scores.coverages(), color=BLUE, marker="o", markersize=3)
+        axes.set(xlabel="steps ahead", ylim=(0, 1.02))
+
+    return figure({"Bands of every width": by_level, "The 90% band": by_horizon})
+
+
+def responses_figure(model: WorldModel, test: Timeline, horizon: int) -> str | None:
+    def draw(responses: np.ndarray, axes: Axes) -> None:
+        low, middle, high = np.percentile(responses, [10, 50, 90], axis=1)
+        steps = np.arange(len(middle))
+        axes.plot(steps, middle, color=BLUE, label="median")
+        axes.fill_between(steps, low, high, color=BLUE, alpha=0.2, lw=0, label="80% of the starts")
+        axes.set(xlabel=_steps(model.spec))
+
+    panels = {
+        f"{state}\n{change}": partial(draw, responses[..., index])
+        for change, responses in step_responses(model, test, horizon, MOST_CURVES)
+        for index, state in enumerate(model.spec.states[:3])
+    }
+    return figure(panels) if panels else None
+
+
+def actions_figure(takeover: Takeover, spec: Spec) -> str:
+    def draw(index: int, axes: Axes) -> None:
+        shown = slice(max(1, 400 // len(takeover.logged_action)))
+        for name, actions, colour in (
+            ("logged", takeover.logged_action[:, shown, index], GREY),
+            ("policy", takeover.policy_action[:, 0, shown, index], BLUE),
+        ):
+            # A gap after each stretch, since the policy takes over afresh.
+            gapped = np.vstack([actions, np.full_like(actions[:1], np.nan)])
+            axes.plot(
+                gapped.T.ravel(), color=colour, linewidth=1, drawstyle="steps-post", label=name
+            )
+        axes.set(xlabel=_steps(spec))
+
+    names = spec.action_names[:MOST_CURVES]
+    return figure({name: partial(draw, index) for index, name in enumerate(names)}, columns=1)
+
+
+def _steps(spec: Spec) -> str:
+    return f"steps of {spec.period_s:.4g} s" if spec.period_s else "steps"

@@ -1,0 +1,1 @@
+"""Whether a policy beats the logged behaviour, judged without a simulator."""

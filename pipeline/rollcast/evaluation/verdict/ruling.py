@@ -1,0 +1,103 @@
+"""Weighs the evidence. Any one doubt makes the verdict `cannot tell`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from rollcast.actors.network import NetworkActor
+from rollcast.data.timeline import Timeline
+from rollcast.evaluation.forecasts import ForecastScores
+from rollcast.evaluation.verdict.excitation import doubts_on_actions
+from rollcast.evaluation.verdict.support import share_outside
+from rollcast.evaluation.verdict.takeover import Takeover, take_over
+from rollcast.learners.goal import Goal
+from rollcast.models.base import WorldModel
+
+FEWEST_STRETCHES = 5
+FEWEST_STEPS = 20
+MOST_OUTSIDE = 0.25
+# The model's error over persistence's, on average. Luck alone can bring it a little below 1.
+MOST_ERROR_RATIO = 0.9
+PERSISTENCE = "persistence (repeating the last reading)"
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    word: Literal["better", "worse", "cannot tell"]
+    reasons: list[str]
+    takeover: Takeover | None = None
+    outside: float = 0.0
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        found: dict[str, Any] = {"verdict": self.word, "verdict_reasons": " ".join(self.reasons)}
+        if takeover := self.takeover:
+            low, high = takeover.interval()
+            found["judged"] = {
+                "policy_return": takeover.policy_reward.sum(axis=0).mean(),
+                "logged_return": takeover.logged_reward.sum(axis=0).mean(),
+                "gain_low": low,
+                "gain_high": high,
+                "outside_data": self.outside,
+            }
+        return found
+
+
+def judge_policy(
+    judge: WorldModel | None,
+    actor: NetworkActor,
+    goal: Goal,
+    trained: Timeline,
+    test: Timeline,
+    forecasts: ForecastScores | None,
+    most_steps: int,
+) -> Verdict:
+    if judge is None:
+        return Verdict("cannot tell", ["There is no judge. It needs a model, and model.judge."])
+    if forecasts is None or not len(test.rows):
+        return Verdict(
+            "cannot tell", ["The test part is too short. Record more, or raise data.test_share."]
+        )
+    takeover = take_over(judge, actor, goal, test, most_steps)
+    if not np.isfinite(takeover.policy_reward).all():
+        return Verdict("cannot tell", ["Under the policy, the reward stops being a finite number."])
+    visited = np.concatenate([takeover.policy_observation, takeover.policy_action], axis=-1)
+    outside = share_outside(visited[~np.isnan(visited[..., -1])], trained, test)
+    (low, high), (steps, count) = takeover.interval(), takeover.logged_reward.shape
+    doubts = [*_doubts_on_model(forecasts), *doubts_on_actions(trained)]
+    if count < FEWEST_STRETCHES or steps < min(FEWEST_STEPS, most_steps, test.after.max() + 1):
+        doubts.append("The test part is too short to compare them on. Record more.")
+    if outside > MOST_OUTSIDE:
+        doubts.append(
+            "The policy is too often where the model has seen no data. Raise policy.cloning or "
+            "policy.penalty, or narrow its limits."
+        )
+    if low <= 0 <= high:
+        doubts.append("The difference between policy and log is within its uncertainty.")
+    elif takeover.late_gain() * low < 0:
+        doubts.append("The difference turns round late in the stretches, so it may not last.")
+    facts = [
+        f"Over {count} stretches of up to {steps} steps, the policy's return is "
+        f"{takeover.policy_reward.sum(axis=0).mean():.4g} and the log's "
+        f"{takeover.logged_reward.sum(axis=0).mean():.4g}. "
+        f"The gain lies between {low:.4g} and {high:.4g}.",
+        f"The policy leaves the data in {outside:.0%} of its steps.",
+    ]
+    if doubts:
+        return Verdict("cannot tell", doubts + facts, takeover, outside)
+    facts.append("The model beats persistence, and the logged actions varied on their own.")
+    return Verdict("better" if low > 0 else "worse", facts, takeover, outside)
+
+
+def _doubts_on_model(forecasts: ForecastScores) -> Iterator[str]:
+    steps = np.array(forecasts.horizons) - 1
+    model, persistence = (forecasts.rmse(name)[steps] for name in ("model", "persistence"))
+    moving = np.flatnonzero(persistence.min(axis=0) > 0)
+    ratios = (model[:, moving] / persistence[:, moving]).mean(axis=0)
+    beaten = [forecasts.states[column] for column in moving[~(ratios < 1)]]
+    if beaten:
+        yield f"The model does not beat {PERSISTENCE} on {', '.join(beaten)}."
+    elif not len(moving) or ratios.mean() > MOST_ERROR_RATIO:
+        yield f"The model does not clearly beat {PERSISTENCE}."

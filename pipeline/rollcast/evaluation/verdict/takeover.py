@@ -1,0 +1,119 @@
+"""What would have happened, had the policy taken over stretches of the test part."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import stats
+from torch import Tensor
+
+from rollcast.actors.network import NetworkActor
+from rollcast.data.timeline import Timeline
+from rollcast.data.transitions import Transitions, newest, slide
+from rollcast.evaluation.episodes import imagine
+from rollcast.learners.experience import recorded_steps
+from rollcast.learners.goal import Goal
+from rollcast.learners.imagination import Imagination
+from rollcast.models.base import Draw, Prediction, WorldModel
+from rollcast.nets.device import generator
+
+WANTED_STRETCHES = 8
+MOST_STRETCHES = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Takeover:
+    """T steps, in each of the judge's E members, for N stretches."""
+
+    logged_reward: np.ndarray  # [T, N], 0 after a stretch's end
+    policy_reward: np.ndarray  # [T, E, N], likewise
+    logged_action: np.ndarray  # [T, N, A], NaN after a stretch's end
+    policy_action: np.ndarray  # [T, E, N, A], likewise
+    policy_observation: np.ndarray  # [T, E, N, O]
+
+    @property
+    def gains(self) -> np.ndarray:
+        return self.policy_reward - self.logged_reward[:, None]
+
+    def interval(self) -> tuple[float, float]:
+        """Of the gain: Student's 95% over the stretches, plus twice the members' spread."""
+        gains = self.gains.sum(axis=0)
+        members, count = gains.shape
+        half = 2 * gains.mean(axis=1).std(ddof=min(1, members - 1))
+        if count > 1:
+            half += stats.t.ppf(0.975, count - 1) * stats.sem(gains.mean(axis=0))
+        return float(gains.mean() - half), float(gains.mean() + half)
+
+    def late_gain(self) -> float:
+        """In the last quarter of the steps, where borrowing from the future shows."""
+        return float(self.gains[len(self.gains) * 3 // 4 :].sum(axis=0).mean())
+
+
+class Disturbed(WorldModel):
+    """The judge, plus all that it failed to predict on the record.
+
+    The logged actions then reproduce the log exactly, and the policy meets the same noise and
+    disturbances as they did.
+    """
+
+    def __init__(
+        self, judge: WorldModel, missed_observation: Tensor, missed_reward: Tensor
+    ) -> None:
+        super().__init__(judge.spec, judge.history)
+        self.judge, self.members = judge, judge.members
+        self.missed_observation, self.missed_reward = missed_observation, missed_reward
+
+    def start(self, window: Tensor) -> tuple[Tensor, int]:
+        return window, 0
+
+    def step(
+        self, carry: tuple[Tensor, int], action: Tensor, outside: Tensor, draw: Draw
+    ) -> tuple[tuple[Tensor, int], Prediction]:
+        window, time = carry
+        predicted = self.judge.step(self.judge.start(window), action, outside, draw)[1]
+        observation = predicted.observation + self.missed_observation[time]
+        reward = None if predicted.reward is None else predicted.reward + self.missed_reward[time]
+        carry = slide(window, action, observation), time + 1
+        return carry, predicted._replace(observation=observation, reward=reward)
+
+
+@torch.no_grad()
+def take_over(
+    judge: WorldModel, actor: NetworkActor, goal: Goal, test: Timeline, most_steps: int
+) -> Takeover:
+    length = max(min(most_steps, len(test.rows) // WANTED_STRETCHES, test.after.max() + 1), 1)
+    is_whole = (test.before == 0) | (test.after + 1 >= length / 2)
+    starts = np.flatnonzero((test.before % length == 0) & is_whole)
+    starts = starts[:: -(-len(starts) // MOST_STRETCHES)]
+    data = Transitions.of(test, judge.history, judge.device, padded=True)
+    rows = torch.from_numpy(test.ahead(starts, length)).to(judge.device)
+    logged = recorded_steps(data, goal).take(rows)
+    recorded = torch.arange(length, device=rows.device)[:, None] <= data.after[rows[0]]
+    draw = Draw(generator(0, "verdict"))
+    disturbed = Disturbed(judge, *_misses(judge, data, rows, recorded, draw))
+    steps, alive = imagine(Imagination(disturbed, data, goal), actor, rows[0], length, draw)
+    # Where the log terminated, the policy may do better by lasting longer.
+    counted = (alive > 0) & (recorded | logged.terminated.bool().any(dim=0))[:, None]
+    lasting = recorded & (logged.terminated.cumsum(dim=0) - logged.terminated == 0)
+    parts = (
+        logged.reward.where(lasting, 0).double(),
+        steps.reward.where(counted, 0).double(),
+        logged.action.where(lasting[..., None], torch.nan),
+        steps.action.where(counted[..., None], torch.nan),
+        newest(steps.window, len(judge.spec.observed)),
+    )
+    return Takeover(*(part.cpu().numpy() for part in parts))
+
+
+def _misses(
+    judge: WorldModel, data: Transitions, rows: Tensor, recorded: Tensor, draw: Draw
+) -> tuple[Tensor, Tensor]:
+    """Each member's one-step errors on `rows` [T, N]: [T, E, N, O] and [T, E, N]."""
+    each = rows.flatten().expand(judge.members, -1)
+    truth = data.next_observation[each]
+    outside = truth[..., len(judge.spec.states) :]
+    predicted = judge.step(judge.start(data.window[each]), data.action[each], outside, draw)[1]
+    reward = data.reward[each] - (0 if predicted.reward is None else predicted.reward)
+    misses = torch.cat([truth - predicted.observation, reward[..., None]], dim=-1)
+    misses = (misses.unflatten(1, rows.shape) * recorded[..., None]).transpose(0, 1)
+    return misses[..., :-1], misses[..., -1]

@@ -1,0 +1,95 @@
+"""A trained model as a Gymnasium environment."""
+
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from rollcast.data.rollouts import Rollouts, open_rollouts
+from rollcast.data.spec import Spec
+from rollcast.data.timeline import Timeline
+from rollcast.data.transitions import Transitions, newest
+from rollcast.errors import RollcastError
+from rollcast.learners.goal import Goal
+from rollcast.learners.imagination import Imagination, Scene
+from rollcast.models.base import Draw, WorldModel, load_model
+from rollcast.settings.reading import load_settings
+from rollcast.settings.reward import RewardSettings
+
+
+def load_env(project: str | Path, *, steps: int = 200, sample: bool = True) -> "ModelEnv":
+    """A project's newest model as an environment, with the reward in its `params.yaml`.
+
+    An episode starts at a recorded row and is cut after `steps`. `sample` adds the model's noise.
+    """
+    reward = load_settings(Path(project) / "params.yaml").reward
+    return ModelEnv(load_model(project), open_rollouts(project), reward, steps, sample)
+
+
+class ModelEnv(gymnasium.Env[np.ndarray, Any]):
+    """Observations are the states, then the recorded outside inputs. With no reward, it pays 0."""
+
+    def __init__(
+        self,
+        model: WorldModel,
+        rollouts: Rollouts,
+        reward: RewardSettings,
+        steps: int,
+        sample: bool,
+    ) -> None:
+        self.plant = spec = model.spec
+        self.action_space = _action_space(spec)
+        largest = np.finfo(np.float32).max
+        self.observation_space = spaces.Box(-largest, largest, (len(spec.observed),), np.float32)
+        goal = Goal(
+            reward if reward.is_given or spec.has_reward else RewardSettings(expression="0"), spec
+        )
+        data = Transitions.of(Timeline(rollouts, rollouts.learnable), model.history, model.device)
+        self.imagination = Imagination(model, data, goal)
+        # Where the recorded outside inputs last for a whole episode, if they do anywhere.
+        lasting = min(steps - 1, int(data.after.max())) if spec.outside else 0
+        self.starts = (data.after >= lasting).nonzero()
+        self.steps, self.taken = steps, 0
+        self.draw = Draw(torch.Generator(), sample)
+        self.scene: Scene | None = None
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.draw.rng.manual_seed(int(self.np_random.integers(2**63)))
+        self.scene = self.imagination.start(self.starts[self.np_random.integers(len(self.starts))])
+        self.taken = 0
+        return self._observe(self.scene), {}
+
+    @torch.no_grad()
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        if self.scene is None:
+            raise gymnasium.error.ResetNeeded("Call reset() before step().")
+        chosen = zip(self.plant.actions, np.ravel(action), strict=True)
+        values = [a.levels[int(v)] if a.levels else np.clip(v, a.low, a.high) for a, v in chosen]
+        encoded = torch.from_numpy(self.plant.encode(np.array([values], np.float32)))
+        self.scene, step, _ = self.imagination.step(self.scene, encoded, self.draw)
+        self.taken += 1
+        ends = bool(step.terminated >= 0.5), self.taken >= self.steps
+        return self._observe(self.scene), step.reward.item(), *ends, {}
+
+    def _observe(self, scene: Scene) -> np.ndarray:
+        return newest(scene.window, len(self.plant.observed))[0].numpy().copy()
+
+
+def _action_space(spec: Spec) -> spaces.Space[Any]:
+    """A discrete action is chosen by the number of its level."""
+    counts = [len(action.levels) for action in spec.actions]
+    if not counts or (any(counts) and not all(counts)):
+        raise RollcastError(
+            "an environment needs actions that are all continuous or all discrete. "
+            "Change the columns' roles under `data`, or use model.forecast()."
+        )
+    if all(counts):
+        return spaces.Discrete(counts[0]) if len(counts) == 1 else spaces.MultiDiscrete(counts)
+    low, high = np.array([(action.low, action.high) for action in spec.actions], np.float32).T
+    return spaces.Box(low, high)

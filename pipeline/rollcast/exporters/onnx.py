@@ -1,0 +1,98 @@
+"""A policy as one ONNX file, in the plant's units, with its scaling, limits and carry inside."""
+
+import contextlib
+import io
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from rollcast.actors.network import NetworkActor
+from rollcast.errors import RollcastError, describe
+
+CHECKED_ROWS = 16
+CHECKED_STEPS = 30
+# As a share of each action's range.
+TOLERANCE = 1e-3
+
+
+class _Graph(torch.nn.Module):
+    """A policy with no memory takes no carry, since not every runtime accepts an empty input."""
+
+    def __init__(self, policy: NetworkActor) -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, observation: torch.Tensor, carry: torch.Tensor | None = None) -> Any:
+        outputs = self.policy(observation, observation[:, :0] if carry is None else carry)
+        return outputs[0] if carry is None else outputs
+
+
+def export_policy(policy: NetworkActor, path: Path) -> None:
+    """Nothing is written unless ONNX Runtime gives the policy's own actions."""
+    try:
+        import onnxruntime
+        import onnxscript  # noqa: F401
+    except ImportError as error:
+        raise RollcastError(
+            f"ONNX export needs {error.name}. Install the extra: "
+            'pip install ".[onnx]" in the rollcast checkout.'
+        ) from None
+    onnxruntime.disable_telemetry_events()
+    content = _convert(policy.cpu())
+    _require_agreement(policy, onnxruntime.InferenceSession(content), path)
+    draft = path.with_name(f".{path.name}.partial")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _convert(policy: NetworkActor) -> bytes:
+    spec, count = policy.spec, 2 if policy.carry_size else 1
+    examples = torch.zeros(2, len(spec.observed)), torch.zeros(2, policy.carry_size)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+            program = torch.onnx.export(
+                _Graph(policy).eval(),
+                examples[:count],
+                input_names=["observation", "carry"][:count],
+                output_names=["action", "next_carry"][:count],
+                dynamic_shapes=[{0: "batch"}] * count,
+                dynamo=True,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = describe(error.__cause__ or error).partition("\n")[0]
+        raise RollcastError(f"this policy cannot be written as ONNX ({cause}).") from error
+    assert program is not None
+    model = program.model_proto
+    for node in (model.graph, *model.graph.node):
+        del node.metadata_props[:]  # stack traces, with this machine's paths
+    facts = {"observation": spec.observed, "action": spec.action_names, "period_s": spec.period_s}
+    for key, value in facts.items():
+        model.metadata_props.add(key=key, value=json.dumps(value))
+    return bytes(model.SerializeToString())
+
+
+def _require_agreement(policy: NetworkActor, session: Any, path: Path) -> None:
+    rng = np.random.default_rng(0)
+    ranges = np.array([max(action.high - action.low, 1e-6) for action in policy.spec.actions])
+    carry = np.zeros((CHECKED_ROWS, policy.carry_size), np.float32)
+    for _ in range(CHECKED_STEPS):
+        observation = policy.plausible_observations(CHECKED_ROWS, rng)
+        inputs = {"observation": observation} | ({"carry": carry} if policy.carry_size else {})
+        their_action, *their_carry = session.run(None, inputs)
+        action, carry = policy.step(observation, carry, None)
+        gap = np.abs(their_action - action) / ranges
+        agrees = all(np.allclose(c, carry, atol=TOLERANCE * ranges.max()) for c in their_carry)
+        if not (agrees and gap.max() <= TOLERANCE):
+            raise RollcastError(
+                f"{path} was not written: ONNX Runtime disagrees with the policy, by up to "
+                f"{gap.max():.2%} of an action's range. Install the versions in constraints.txt."
+            )

@@ -1,0 +1,71 @@
+"""Computes a parsed reward expression on tensors."""
+
+from collections.abc import Callable
+from functools import reduce
+
+import torch
+from torch import Tensor
+
+from rollcast.data.spec import Spec
+from rollcast.settings.expression import Column, Expression, columns_in, find_column, parse
+
+# Its slope is infinite at 0, which is just where sqrt(error ** 2) is meant to end up.
+SMALLEST_ROOTED = 1e-20
+FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    "+": torch.add,
+    "-": torch.sub,
+    "*": torch.mul,
+    "/": torch.div,
+    "**": torch.pow,
+    "%": torch.remainder,
+    "<": torch.lt,
+    "<=": torch.le,
+    ">": torch.gt,
+    ">=": torch.ge,
+    "==": torch.eq,
+    "!=": torch.ne,
+    "negative": torch.neg,
+    "not": torch.logical_not,
+    "and": lambda *values: reduce(torch.logical_and, values),
+    "or": lambda *values: reduce(torch.logical_or, values),
+    "min": lambda *values: reduce(torch.minimum, values),
+    "max": lambda *values: reduce(torch.maximum, values),
+    "where": lambda test, chosen, other: torch.where(test != 0, chosen, other),
+    "clip": lambda value, low, high: torch.minimum(torch.maximum(value, low), high),
+    "sqrt": lambda value: torch.where(value == 0, SMALLEST_ROOTED, value).sqrt(),
+    **{name: getattr(torch, name) for name in ("abs", "exp", "log", "sin", "cos", "tanh", "atan2")},
+}
+
+
+class Formula:
+    def __init__(self, text: str, spec: Spec) -> None:
+        self.spec = spec
+        self.expression = parse(text)
+        self.places = {
+            column: find_column(column, spec.observed, spec.action_names)
+            for column in columns_in(self.expression)
+        }
+
+    def __call__(self, window: Tensor, action: Tensor, next_observation: Tensor) -> Tensor:
+        rows = torch.cat([window, action, next_observation], dim=-1)
+        return self._compute(self.expression, rows).expand(rows.shape[:-1])
+
+    def _compute(self, expression: Expression, rows: Tensor) -> Tensor:
+        if isinstance(expression, Column):
+            return self._read(expression, rows)
+        if isinstance(expression, float):
+            return rows.new_tensor(expression)
+        arguments = [self._compute(part, rows) for part in expression.arguments]
+        return FUNCTIONS[expression.function](*arguments).to(rows.dtype)
+
+    def _read(self, column: Column, rows: Tensor) -> Tensor:
+        spec, place = self.spec, self.places[column]
+        observed = len(spec.observed)
+        row = rows.shape[-1] - observed - (column.back + 1) * (observed + spec.action_size)
+        if place < observed:
+            return rows[..., row + place]
+        *earlier, action = spec.actions[: place - observed + 1]
+        first = row + observed + sum(len(other.levels) or 1 for other in earlier)
+        if not action.levels:
+            return rows[..., first]
+        return rows[..., first : first + len(action.levels)] @ rows.new_tensor(action.levels)
