@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs, so that `--help` answers at once."""
 
+import json
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +8,7 @@ from typing import Annotated
 import typer
 
 import rollcast
-from rollcast.cli import tools
+from rollcast.cli import options, tools
 from rollcast.workflow.display import print_log
 from rollcast.workflow.exits import plain_errors
 
@@ -45,24 +46,24 @@ def _options(
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The project's folder.")],
     recipe: Annotated[str | None, typer.Option(help="One of `rollcast recipes`.")] = None,
-    assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting.")
-    ] = None,
+    assignments: options.Assignments = None,
     sources: Annotated[
-        list[Path] | None, typer.Option("--from", metavar="FILE", help="Learn from this file.")
+        list[Path] | None,
+        typer.Option("--from", metavar="FILE", help="Learn from this file or folder."),
     ] = None,
+    time: options.Time = None,
+    states: options.States = None,
+    actions: options.Actions = None,
+    outside: options.Outside = None,
+    discrete: options.Discrete = None,
+    reward: options.Reward = None,
 ) -> None:
     """Make a project that runs. Write an option once for each of its values."""
-    from rollcast.cli.scaffold import create_project, places_in_data
-    from rollcast.recipes import read_recipe
-    from rollcast.settings.reading import check_settings, parse_assignments
-    from rollcast.settings.trees import merge
+    from rollcast.cli.scaffold import create_project
+    from rollcast.cli.starting import plan_project
 
-    data = places_in_data(sources or [])
-    values = {"env": {"id": None}, "data": {"files": list(data)}} if data else {}
-    values = merge(values, read_recipe(recipe) if recipe else {})
-    settings = check_settings(merge(values, parse_assignments(assignments or [])), "--set")
-    create_project(folder, settings, data)
+    chosen = options.chosen_settings(assignments, reward, time, states, actions, outside, discrete)
+    create_project(folder, *plan_project(sources or [], recipe, chosen))
     print(f"Made {folder}. Its settings are in params.yaml. Next:")
     print(f"  cd {shlex.quote(str(folder))} && rollcast run")
 
@@ -85,6 +86,46 @@ def run(
         raise typer.Exit(status)
     send_missing()
     print("The scores are in out/evaluate/metrics.json, the report in out/evaluate/report.html.")
+
+
+@app.command()
+def inspect(
+    path: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A table, a set, a store or a project.")
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")] = False,
+    assignments: options.Assignments = None,
+    time: options.Time = None,
+    states: options.States = None,
+    actions: options.Actions = None,
+    outside: options.Outside = None,
+    discrete: options.Discrete = None,
+    reward: options.Reward = None,
+) -> None:
+    """Show how a file or a store is read, with the guesses and the problems."""
+    from rollcast.cli.inspecting import describe, inspect_path
+
+    chosen = options.chosen_settings(assignments, reward, time, states, actions, outside, discrete)
+    facts = inspect_path(path, chosen)
+    print(json.dumps(facts, indent=2, allow_nan=False) if as_json else "\n".join(describe(facts)))
+
+
+@app.command()
+def export(
+    path: Annotated[
+        Path, typer.Argument(metavar="FILE", help="FILE.onnx, FILE.parquet or a Minari folder.")
+    ],
+    form: Annotated[
+        str | None, typer.Option("--format", help="onnx, parquet or minari; else by the suffix.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace what is there.")] = False,
+) -> None:
+    """Write the newest policy as ONNX, or the newest rollouts as Parquet or for Minari."""
+    from rollcast.cli.exporting import export_to
+
+    target = path.absolute()  # before leaving the folder in which the command was typed
+    tools.enter_project()
+    print(f"Wrote {export_to(target, form, force)} to {path}.")
 
 
 @app.command()

@@ -28,17 +28,6 @@ DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 LIBRARY_DEPENDENCIES = re.compile(r"(?:^( +)- pipeline/.*\n)+", re.MULTILINE)
 
 
-def places_in_data(sources: Sequence[Path]) -> dict[str, Path]:
-    """Where each `--from` file goes in the project."""
-    places: dict[str, Path] = {}
-    for source in sources:
-        if not source.is_file():
-            raise RollcastError(f"--from {source}: there is no such file. Check the path.")
-        if places.setdefault(f"data/{source.name}", source) != source:
-            raise RollcastError(f"--from: two files are called {source.name}. Rename one.")
-    return places
-
-
 def create_project(folder: Path, settings: Settings, data: Mapping[str, Path]) -> None:
     """Nothing is written unless all of it can be, and nothing that exists is replaced."""
     template = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parents[1]

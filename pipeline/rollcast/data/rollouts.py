@@ -101,23 +101,35 @@ class Rollouts:
         """A row per transition. A name that the data already uses gets `_` added."""
         import polars
 
-        spec = self.spec
-        columns: dict[str, Any] = dict(zip(spec.observed, self.observation.T, strict=True))
-        columns |= zip(spec.action_names, self.action.T, strict=True)
-        added: dict[str, Any] = {"reward": self.reward} if spec.has_reward else {}
-        added |= zip((f"next_{n}" for n in spec.observed), self.next_observation.T, strict=True)
-        added |= {name: getattr(self, name) for name in list(DTYPES)[4:-1]}
-        added["split"] = polars.Series([split.name.lower() for split in Split]).gather(self.split)
-        for name, values in added.items():
-            while name in columns:
-                name += "_"
-            columns[name] = values
+        words = polars.Series([split.name.lower() for split in Split]).gather(self.split)
+        columns: dict[str, Any] = {}
+        for name, names in table_names(self.spec).items():
+            array = getattr(self, name)
+            values = [words] if name == "split" else array.T if array.ndim > 1 else [array]
+            columns |= zip(names, values, strict=False)  # there may be no name for the reward
         return polars.DataFrame(columns)
 
     def save(self, folder: str | Path) -> None:
         """Write `<folder>/rollouts.zarr`."""
         attributes = {"spec": self.spec.to_dict(), "dropped": self.dropped, "source": self.source}
         write_arrays(Path(folder), "rollouts", self.arrays, attributes)
+
+
+def table_names(spec: Spec) -> dict[str, list[str]]:
+    """For each array, its columns in `Rollouts.to_polars`."""
+    wanted = {name: [name] for name in DTYPES} | {
+        "observation": list(spec.observed),
+        "action": list(spec.action_names),
+        "reward": ["reward"] if spec.has_reward else [],
+        "next_observation": [f"next_{name}" for name in spec.observed],
+    }
+    taken: set[str] = set()
+    for names in wanted.values():
+        for index in range(len(names)):
+            while names[index] in taken:
+                names[index] += "_"
+            taken.add(names[index])
+    return wanted
 
 
 def open_rollouts(path: str | Path) -> Rollouts:

@@ -1,6 +1,5 @@
 """Turns rows with ending flags into transitions, none of which crosses an episode's end."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,8 +9,7 @@ import numpy as np
 from rollcast.data.rollouts import Rollouts, require_finite
 from rollcast.data.spec import Action, Spec, numbered
 from rollcast.errors import RollcastError
-
-log = logging.getLogger(__name__)
+from rollcast.importers.notes import problem
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -25,6 +23,19 @@ class Recording:
     terminated: np.ndarray  # [N]
     ends: np.ndarray  # [N]: the last row of each episode, however it ended
     next_observation: np.ndarray | None = None
+    # Whether a flag belongs to the step into its row, which then loses no reward by moving.
+    flags_mark_arrival: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Imported:
+    """What one file gave."""
+
+    path: Path
+    rollouts: Rollouts
+    is_test: bool
+    is_log: bool = False
+    start: float | None = None  # seconds since 1970, if the file tells dates
 
 
 def to_rollouts(recording: Recording, path: Path) -> Rollouts:
@@ -36,13 +47,13 @@ def to_rollouts(recording: Recording, path: Path) -> Rollouts:
     if recording.next_observation is None:
         # An episode's last row has no successor, so its ending moves to the row before.
         rows = np.flatnonzero(~ends)
-        following = recording.observation[rows + 1]
-        if terminated.any():
-            log.warning(
-                "%s has no next_observations, so the last row of each episode starts no "
-                "transition. %d terminations now stand one row earlier, without their last reward.",
+        following = _take(recording.observation, rows + 1)
+        if terminated.any() and not recording.flags_mark_arrival:
+            problem(
                 path,
-                terminated.sum(),
+                "it has no next observations, so the last row of each episode starts no "
+                f"transition. {terminated.sum()} terminations now stand one row earlier, without "
+                "their last reward.",
             )
         ends, terminated = ends[rows + 1], terminated[rows + 1]
     else:
@@ -50,16 +61,16 @@ def to_rollouts(recording: Recording, path: Path) -> Rollouts:
     if not len(rows):
         raise RollcastError(f"{path} holds no transition. An episode needs at least two rows.")
     arrays = {
-        "observation": recording.observation[rows],
-        "action": recording.action[rows],
+        "observation": _take(recording.observation, rows),
+        "action": _take(recording.action, rows),
         "reward": recording.reward[rows],
         "next_observation": following,
         "terminated": terminated,
         "truncated": ends & ~terminated,
         "episode": episode[rows],
         "step": rows - first_rows[episode[rows]],
-        "round": np.zeros(len(rows)),
-        "split": np.zeros(len(rows)),
+        "round": np.zeros(len(rows), np.int32),
+        "split": np.zeros(len(rows), np.uint8),
     }
     total = float(recording.reward.sum(dtype=np.float64))
     mean_return = total / len(first_rows) if recording.spec.has_reward else None
@@ -76,6 +87,12 @@ def join(parts: Sequence[Rollouts], paths: Sequence[Path]) -> Rollouts:
             raise RollcastError(
                 f"{path} has other columns than {paths[0]}. List only files of one plant in "
                 "data.files."
+            )
+        periods = (first.period_s, part.spec.period_s)
+        if periods[0] and periods[1] and abs(periods[1] / periods[0] - 1) > 0.1:
+            raise RollcastError(
+                f"{path} has a period of {periods[1]:g} s, and {paths[0]} of {periods[0]:g} s. "
+                "Bring them to one with data.resample_s."
             )
     counts = [part.source["episodes"] for part in parts]
     arrays = {name: np.concatenate([p.arrays[name] for p in parts]) for name in parts[0].arrays}
@@ -118,6 +135,12 @@ def as_rows(values: np.ndarray, place: str) -> np.ndarray:
         rows = values.reshape(len(values), -1).astype(np.float32, copy=False)
     require_finite(rows, place)
     return rows
+
+
+def _take(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """A view if the rising `rows` are unbroken, so that a long log is in memory only once."""
+    is_unbroken = len(rows) and rows[-1] - rows[0] == len(rows) - 1
+    return array[rows[0] : rows[-1] + 1] if is_unbroken else array.take(rows, axis=0)
 
 
 def _columns(spec: Spec) -> object:

@@ -1,6 +1,7 @@
 """Imports the files that `data.files` lists, and fixes their split."""
 
 import glob
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,34 +11,65 @@ from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
 from rollcast.data.splits import Split, holdout_split
 from rollcast.errors import RollcastError
-from rollcast.importers.episodes import join, to_rollouts
-from rollcast.importers.hdf5 import read_hdf5
+from rollcast.importers.episodes import Imported, join
+from rollcast.importers.formats import files_in
+from rollcast.importers.logs.importing import import_logs
+from rollcast.importers.notes import taking_notes
+from rollcast.importers.sets.importing import import_set, is_set
 from rollcast.settings.collect import CollectSettings
 from rollcast.settings.data import DataSettings
 
-# With this many episodes, the test part begins with a whole one.
+# With this many episodes, the test part begins with a whole one, if one begins nearby.
 MANY_EPISODES = 10
 
 
 def import_files(data: DataSettings, collect: CollectSettings) -> Rollouts:
-    paths = find_files(data.files)
-    rollouts = join([to_rollouts(read_hdf5(path), path) for path in paths], paths)
+    return split_parts(read_files(data), data, collect)
+
+
+def read_files(data: DataSettings) -> list[Imported]:
+    """Test parts last, and dated logs in the order of time."""
+    tests = find_files(data.test_files, "test_files")
+    paths = [path for path in find_files(data.files, "files") if path not in tests]
+    if not paths:
+        raise RollcastError("data.test_files takes all of data.files. Leave some to train on.")
+    with taking_notes():
+        sets = [path for path in paths + tests if is_set(path, data)]
+        parts = [import_set(path, path in tests, data) for path in sets]
+        parts += import_logs([path for path in paths + tests if path not in sets], tests, data)
+    is_dated = all(part.start is not None for part in parts)
+    return sorted(parts, key=lambda part: (part.is_test, part.start if is_dated else 0))
+
+
+def split_parts(parts: list[Imported], data: DataSettings, collect: CollectSettings) -> Rollouts:
+    rollouts = join([part.rollouts for part in parts], [part.path for part in parts])
     split = holdout_split(np.arange(len(rollouts)), collect.holdout_share, collect.holdout_block)
-    _mark_test_part(rollouts, split, data.test_share)
-    return replace(rollouts, split=split, spec=_with_limits(rollouts.spec, data))
+    if named := sum(len(part.rollouts) for part in parts if part.is_test):
+        split[-named:] = Split.TEST
+    else:
+        _mark_test_part(rollouts, split, data.test_share)
+    rollouts = replace(rollouts, split=split)
+    spec = _with_training_range(rollouts) if parts[0].is_log else rollouts.spec
+    return replace(rollouts, spec=_with_limits(spec, data))
 
 
-def find_files(patterns: tuple[str, ...]) -> list[Path]:
+def find_files(patterns: tuple[str, ...], setting: str) -> list[Path]:
     paths: list[Path] = []
     for pattern in patterns:
-        found = [pattern] if Path(pattern).exists() else sorted(glob.glob(pattern))  # noqa: PTH207
+        found = [pattern] if Path(pattern).exists() else glob.glob(pattern)  # noqa: PTH207
         if not found:
             raise RollcastError(
-                f"data.files: there is no {pattern}. Copy it into data/ and list it as "
+                f"data.{setting}: there is no {pattern}. Copy it into data/ and list it as "
                 f"data/{Path(pattern).name}, or fetch it with `dvc pull`."
             )
-        paths += map(Path, found)
+        inside = [files_in(path) if path.is_dir() else [path] for path in map(Path, found)]
+        paths += sorted((path for files in inside for path in files), key=_counting_order)
     return list(dict.fromkeys(paths))
+
+
+def _counting_order(path: Path) -> str:
+    """Puts log_2 before log_10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.as_posix()) + path.as_posix()
 
 
 def _mark_test_part(rollouts: Rollouts, split: np.ndarray, share: float) -> None:
@@ -50,10 +82,21 @@ def _mark_test_part(rollouts: Rollouts, split: np.ndarray, share: float) -> None
     first = int(np.searchsorted(row_number, first_test_row))
     if opens.sum() >= MANY_EPISODES:
         starts = np.flatnonzero(opens)[1:]
-        first = int(starts[np.abs(starts - first).argmin()])
+        nearest = int(starts[np.abs(starts - first).argmin()])
+        first = nearest if abs(nearest - first) <= len(split) / MANY_EPISODES / 2 else first
     split[first:] = Split.TEST
     if 0 < first < len(split) and not opens[first]:
         split[first - 1] = Split.SEAM
+
+
+def _with_training_range(rollouts: Rollouts) -> Spec:
+    """A log's test part serves nothing but the test, so it sets no limits either."""
+    count = max(int(rollouts.learnable.sum()), 1)
+    actions = (
+        action if action.levels else replace(action, low=float(v.min()), high=float(v.max()))
+        for action, v in zip(rollouts.spec.actions, rollouts.action[:count].T, strict=True)
+    )
+    return replace(rollouts.spec, actions=tuple(actions))
 
 
 def _with_limits(spec: Spec, data: DataSettings) -> Spec:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import Field, asdict, fields, is_dataclass
 from difflib import get_close_matches
 from types import NoneType, UnionType
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, Union, get_args, get_origin
 
 from pydantic import ValidationError
 
@@ -24,7 +24,8 @@ def explain(error: ValidationError) -> list[str]:
 
 def allowed(field: Field[Any]) -> str:
     """The values that a setting takes, such as "a number, at least 0 and below 1"."""
-    kinds = get_args(field.type) if isinstance(field.type, UnionType) else (field.type,)
+    is_union = get_origin(field.type) in (Union, UnionType)
+    kinds = get_args(field.type) if is_union else (field.type,)
     text = "module:name" if "pattern" in field.metadata else _noun(kinds[0])
     limits = [
         f"{words} {field.metadata[k]:,}" for k, words in LIMITS.items() if k in field.metadata
@@ -41,6 +42,8 @@ def _noun(kind: Any) -> str:
         item, rest = get_args(kind)
         count = "a list in [ ]" if rest is Ellipsis else "a list of two"
         return f"{count}, each {NOUNS.get(item, 'a name or {name, kwargs}')}"
+    if get_origin(kind) is dict and get_args(kind)[1] is not Any:
+        return f"a mapping in {{ }} that gives each column {_noun(get_args(kind)[1])}"
     return NOUNS.get(kind, "a mapping of keys to values")
 
 

@@ -12,6 +12,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from rollcast.errors import RollcastError
+from rollcast.settings.data import LIST_KEYS, MAPPING_KEYS, TEXT_KEYS
 from rollcast.settings.explaining import explain
 from rollcast.settings.pairings import check_pairings
 from rollcast.settings.params import Settings
@@ -27,7 +28,11 @@ def load_settings(path: str | Path = "params.yaml") -> Settings:
 
 def check_settings(values: Mapping[str, Any], source: str = "settings") -> Settings:
     # The defaults are merged in first, because each kind has its own for the keys that they share.
-    complete = _plain(merge(asdict(Settings()), values))
+    merged = merge(asdict(Settings()), values)
+    if isinstance(data := merged["data"], dict):
+        spelt = (*TEXT_KEYS, *LIST_KEYS, *MAPPING_KEYS)
+        merged["data"] = data | {key: _as_text(data[key]) for key in spelt}
+    complete = _plain(merged)
     try:
         settings = _adapter().validate_json(json.dumps(complete, default=str))
         check_pairings(settings)
@@ -73,13 +78,25 @@ def parse_assignments(assignments: Iterable[str]) -> Tree:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise RollcastError(f"--set {assignment}: write KEY=VALUE, such as policy.gamma=0.99.")
-        dotted[key.strip()] = parse_yaml(text, f"--set {key}")
+        # YAML would stumble over a bare comma, a format such as %d.%m. or a name with a #.
+        is_text = key.strip() in [f"data.{name}" for name in TEXT_KEYS]
+        is_bare = is_text and text != "null" and not text.startswith(("'", '"'))
+        dotted[key.strip()] = text if is_bare else parse_yaml(text, f"--set {key}")
     return nest(dotted)
 
 
 @cache
 def _adapter() -> TypeAdapter[Settings]:
     return TypeAdapter(Settings)
+
+
+def _as_text(value: Any) -> Any:
+    """Column names and codes that YAML took for numbers or booleans."""
+    if isinstance(value, dict):
+        return {_as_text(key): _as_text(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_text(item) for item in value]
+    return json.dumps(value) if isinstance(value, int | float) else value
 
 
 def _plain(value: Any) -> Any:

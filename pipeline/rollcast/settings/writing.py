@@ -23,7 +23,9 @@ def to_yaml(value: Any) -> str:
         return json.dumps(value) if is_keyword else value
     if isinstance(value, tuple | list):
         return f"[{', '.join(to_yaml(item) for item in value)}]"
-    return json.dumps(value, ensure_ascii=False, default=asdict)
+    text = json.dumps(value, ensure_ascii=False, default=asdict)
+    # JSON lets through control characters and line separators, which YAML refuses or folds.
+    return "".join(letter if letter.isprintable() else f"\\U{ord(letter):08x}" for letter in text)
 
 
 def _lines(section: Any, defaults: Any, indent: str, in_use: bool = True) -> Iterator[str]:

@@ -64,4 +64,9 @@ def read_arrays(path: Path, name: str) -> tuple[dict[str, np.ndarray], dict[str,
 
 
 def _checksum(array: np.ndarray) -> int:
-    return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    # In pieces, since an imported array may be a strided view of gigabytes.
+    rows, checksum = max(CHUNK_BYTES // max(array[:1].nbytes, 1), 1), 0
+    for start in range(0, len(array), rows):
+        piece = np.ascontiguousarray(array[start : start + rows])
+        checksum = zlib.crc32(piece.reshape(-1).view(np.uint8).data, checksum)
+    return checksum

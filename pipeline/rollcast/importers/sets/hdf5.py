@@ -1,4 +1,4 @@
-"""HDF5 files of D4RL and d3rlpy."""
+"""HDF5 files of Minari, D4RL and d3rlpy."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,14 +9,18 @@ import numpy as np
 
 from rollcast.errors import RollcastError, describe
 from rollcast.importers.episodes import Recording
-from rollcast.importers.flat_arrays import read_flat_arrays
+from rollcast.importers.sets.flat_arrays import read_flat_arrays
+from rollcast.importers.sets.minari import read_minari
 
 
-def read_hdf5(path: Path) -> Recording:
+def read_hdf5(path: Path, done_means: str | None) -> Recording:
     try:
         with h5py.File(path, "r") as file:
-            return read_flat_arrays(_join_episodes(file) if "num_episodes" in file else file, path)
-    except (OSError, KeyError, ValueError, RuntimeError) as error:
+            if "episode_0" in file:
+                return read_minari(file, path)
+            arrays = _join_episodes(file) if "num_episodes" in file else file
+            return read_flat_arrays(arrays, path, done_means)
+    except (OSError, LookupError, TypeError, ValueError, RuntimeError) as error:
         raise RollcastError(
             f"{path} cannot be read as HDF5 ({describe(error)}). Copy or save it again."
         ) from None

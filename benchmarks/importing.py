@@ -1,0 +1,91 @@
+"""Times importing and saving a CSV log against a bare `polars.read_csv` and a bare Zarr write.
+
+    python benchmarks/importing.py [--rows 1000000 10000000] [--repeats 5]
+
+The two take turns, each in a fresh process, so that load hits both alike and each has a peak of
+memory of its own. Imports of modules are not timed.
+"""
+
+import argparse
+import resource
+import statistics
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import zarr
+
+from rollcast.importers.files import import_files
+from rollcast.settings.collect import CollectSettings
+from rollcast.settings.data import DataSettings
+
+STATES = tuple(f"x{index}" for index in range(14))
+ACTIONS, OUTSIDE = ("u0", "u1", "u2"), ("w0", "w1")
+BLOCK = 250_000
+
+
+def write_log(path: Path, rows: int, dated: bool) -> None:
+    rng = np.random.default_rng(0)
+    with path.open("wb") as file:
+        for start in range(0, rows, BLOCK):
+            seconds = pl.Series(np.arange(start, min(start + BLOCK, rows)))
+            columns = {n: rng.normal(20, 5, len(seconds)) for n in STATES + ACTIONS + OUTSIDE}
+            times = (
+                pl.from_epoch(seconds + 1_700_000_000).dt.to_string("%F %T") if dated else seconds
+            )
+            frame = pl.DataFrame({"t": times, **columns})
+            frame.write_csv(file, include_header=not start, float_precision=4)
+
+
+def bare(log: Path) -> None:
+    """One float32 array with Zarr's defaults: half the numbers that rollouts hold."""
+    readings = pl.read_csv(log).drop("t").cast(pl.Float32).to_numpy()
+    zarr.create_array(log.with_name("bare.zarr"), data=readings, overwrite=True)
+
+
+def ours(log: Path) -> None:
+    data = DataSettings(
+        files=(str(log),), time="t", states=STATES, actions=ACTIONS, outside=OUTSIDE
+    )
+    import_files(data, CollectSettings()).save(log.parent)
+
+
+def measure(job, log: Path) -> tuple[float, float, float]:
+    """Seconds, seconds of processor time, and peak MB."""
+    started, used = time.perf_counter(), time.process_time()
+    job(log)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return time.perf_counter() - started, time.process_time() - used, peak
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000])
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--dated", action="store_true", help="write times as dates, not seconds")
+    arguments = parser.parse_args()
+    pool = ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1)
+    for rows in arguments.rows:
+        with tempfile.TemporaryDirectory() as folder:
+            log = Path(folder) / "log.csv"
+            pool.submit(write_log, log, rows, arguments.dated).result()
+            runs = np.array(
+                [
+                    [pool.submit(measure, job, log).result() for job in (bare, ours)]
+                    for _ in range(arguments.repeats)
+                ]
+            )
+            print(f"{rows:,} rows of 20 columns, {log.stat().st_size / 1e6:,.0f} MB")
+        for name, (wall, cpu, peak) in zip(("bare", "ours"), np.median(runs, axis=0), strict=True):
+            print(f"  {name}  {wall:6.2f} s  {cpu:6.2f} s of processor  {peak:6,.0f} MB at peak")
+        ratios = runs[:, 1, 0] / runs[:, 0, 0]
+        print(f"  ratio {statistics.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})")
+    pool.shutdown()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""What `rollcast export` writes, and what it may replace."""
+
+from pathlib import Path
+
+import rollcast
+from rollcast.errors import RollcastError, suggest
+
+FORMATS = ("onnx", "parquet", "minari")
+
+
+def export_to(path: Path, form: str | None, force: bool) -> str:
+    """Export from the project in the current folder. Returns what was written, in words."""
+    if form is None and path.suffix.lower() not in (".onnx", ".parquet"):
+        raise RollcastError(
+            f"{path.name} does not tell the format. End it in .onnx for the policy or in .parquet "
+            "for the rollouts, or name a folder and add --format minari."
+        )
+    form = form or path.suffix.lower()[1:]
+    if form not in FORMATS:
+        raise RollcastError(f"--format: there is no {form!r}. {suggest(form, FORMATS)}")
+    if path.exists() and path.is_dir() != (form == "minari"):
+        is_now, needs = ("folder", "file") if path.is_dir() else ("file", "folder")
+        raise RollcastError(f"{path} is a {is_now}, and {form} needs a {needs}. Name another.")
+    if form == "onnx":
+        from rollcast.exporters.onnx import export_policy
+
+        # An ONNX file names its producer within its first bytes.
+        _require_room(path, force or not path.exists() or b"rollcast" in _start_of(path))
+        export_policy(rollcast.load_policy("."), path)
+        return "the policy"
+    from rollcast.exporters.minari import export_minari, is_our_minari
+    from rollcast.exporters.parquet import export_parquet, is_our_parquet
+
+    if form == "parquet":
+        _require_room(path, force or not path.exists() or is_our_parquet(path))
+    else:
+        if (path / "params.yaml").exists():
+            raise RollcastError(f"{path} is a project, whose data/ would be lost. Name another.")
+        _require_room(path, force or not any(path.glob("*")) or is_our_minari(path))
+    rollouts = rollcast.open_rollouts(".")
+    (export_parquet if form == "parquet" else export_minari)(rollouts, path)
+    return f"{len(rollouts):,} transitions"
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(64)
+
+
+def _require_room(path: Path, has_room: bool) -> None:
+    if not has_room:
+        raise RollcastError(
+            f"{path} exists and is no export of rollcast's. Name another, or add --force."
+        )

@@ -1,0 +1,45 @@
+"""The options that `init` and `inspect` share."""
+
+from typing import Annotated
+
+import typer
+
+from rollcast.settings.trees import Tree
+
+
+def _column(name: str, meaning: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(name, metavar="COL", help=meaning)
+    return option
+
+
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting.")
+]
+Time = Annotated[str | None, _column("--time", "The column of times.")]
+States = Annotated[list[str] | None, _column("--state", "A column to predict.")]
+Actions = Annotated[list[str] | None, _column("--action", "A column that a policy chooses.")]
+Outside = Annotated[list[str] | None, _column("--outside", "An input that nobody chooses.")]
+Discrete = Annotated[list[str] | None, _column("--discrete", "An action with a few levels.")]
+Reward = Annotated[
+    str | None, typer.Option("--reward", metavar="EXPR", help="Such as '-abs(temp - 21)'.")
+]
+
+
+def chosen_settings(
+    assignments: Assignments,
+    reward: Reward,
+    time: Time,
+    states: States,
+    actions: Actions,
+    outside: Outside,
+    discrete: Discrete,
+) -> Tree:
+    from rollcast.settings.reading import parse_assignments
+    from rollcast.settings.trees import merge
+
+    roles = {"time": time, "states": states, "actions": actions}
+    roles |= {"outside": outside, "discrete": discrete}
+    values: Tree = {"data": {role: names for role, names in roles.items() if names is not None}}
+    if reward is not None:
+        values["reward"] = {"expression": reward}
+    return merge(values, parse_assignments(assignments or []))

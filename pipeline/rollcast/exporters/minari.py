@@ -1,0 +1,82 @@
+"""Rollouts as a Minari data set in HDF5, written without Minari."""
+
+import json
+import re
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from rollcast.data.rollouts import Rollouts
+from rollcast.data.spec import Spec
+from rollcast.importers.formats import MINARI_FILE, MINARI_METADATA, SPEC_KEY
+from rollcast.storage.files import publishing, write_json
+
+MINARI_VERSION = "0.5.0"
+
+
+def export_minari(rollouts: Rollouts, folder: Path) -> None:
+    """Write `<folder>/data`, and leave whatever else the folder holds."""
+    spec, action_space = rollouts.spec, _action_space(rollouts.spec)
+    episodes = _episodes(rollouts)
+    is_whole = action_space["type"] == "Discrete"
+    actions = rollouts.action[:, 0].astype(np.int64) if is_whole else rollouts.action
+    with publishing(folder / "data") as draft:
+        with h5py.File(draft / MINARI_FILE, "w", track_order=True) as file:
+            for number, rows in enumerate(episodes):
+                group = file.create_group(f"episode_{number}")
+                group.attrs.update({"id": number, "total_steps": len(rows)})
+                final = rollouts.next_observation[rows[-1:]]
+                group["observations"] = np.concatenate([rollouts.observation[rows], final])
+                group["actions"] = actions[rows]
+                group["rewards"] = rollouts.reward[rows].astype(np.float64)
+                group["terminations"] = rollouts.terminated[rows]
+                group["truncations"] = (rows == rows[-1]) & ~rollouts.terminated[rows]
+                group.create_group("infos")
+        name = re.sub(r"[^\w-]", "-", folder.resolve().name)
+        unbounded = [np.inf] * len(spec.observed)
+        metadata = {
+            "dataset_id": name if re.search(r"-v\d+$", name) else f"{name}-v0",
+            "minari_version": MINARI_VERSION,
+            "data_format": "hdf5",
+            "total_episodes": len(episodes),
+            "total_steps": len(rollouts),
+            "dataset_size": round((draft / MINARI_FILE).stat().st_size / 1e6, 1),
+            "observation_space": json.dumps(_box([-end for end in unbounded], unbounded)),
+            "action_space": json.dumps(action_space),
+            SPEC_KEY: json.dumps(spec.to_dict()),
+        }
+        write_json(draft / MINARI_METADATA, metadata)
+
+
+def is_our_minari(folder: Path) -> bool:
+    """Whether `<folder>/data` is an earlier export, and nothing besides."""
+    try:
+        names = {path.name for path in (folder / "data").iterdir()}
+        metadata = json.loads((folder / "data" / MINARI_METADATA).read_bytes())
+        return names == {MINARI_FILE, MINARI_METADATA} and SPEC_KEY in metadata
+    except (OSError, ValueError, TypeError):
+        return False
+
+
+def _episodes(rollouts: Rollouts) -> list[np.ndarray]:
+    """Minari keeps each observation once, so an episode ends wherever two rows do not meet."""
+    rows = np.argsort(rollouts.episode, kind="stable")
+    before, after = rows[:-1], rows[1:]
+    breaks = rollouts.episode[before] != rollouts.episode[after]
+    breaks |= (rollouts.next_observation[before] != rollouts.observation[after]).any(axis=1)
+    edges = [0, *(np.flatnonzero(breaks) + 1), len(rows)]
+    return [rows[start:end] for start, end in pairwise(edges)]
+
+
+def _action_space(spec: Spec) -> dict[str, Any]:
+    levels = spec.actions[0].levels if len(spec.actions) == 1 else ()
+    if levels and levels == tuple(range(int(levels[0]), int(levels[0]) + len(levels))):
+        return {"type": "Discrete", "dtype": "int64", "start": int(levels[0]), "n": len(levels)}
+    return _box([action.low for action in spec.actions], [action.high for action in spec.actions])
+
+
+def _box(low: list[float], high: list[float]) -> dict[str, Any]:
+    return {"type": "Box", "dtype": "float32", "shape": [len(low)], "low": low, "high": high}

@@ -1,0 +1,70 @@
+"""Tells a file's format from its first bytes, since suffixes often lie."""
+
+import zipfile
+from pathlib import Path
+from typing import Literal
+
+from rollcast.errors import RollcastError
+
+Format = Literal["text", "parquet", "workbook", "hdf5", "npz"]
+
+HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
+SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".gz", ".parquet", ".xlsx", ".npz", *HDF5_SUFFIXES)
+MINARI_FILE = "main_data.hdf5"
+MINARI_METADATA = "metadata.json"
+# The key under which an export keeps its `Spec`, in Parquet's or Minari's metadata.
+SPEC_KEY = "rollcast_spec"
+
+
+def format_of(path: Path) -> Format:
+    with path.open("rb") as file:
+        start = file.read(8)
+    if not start:
+        raise RollcastError(f"{path} is empty. Copy or save it again.")
+    if start.startswith(b"\x89HDF") or path.suffix.lower() in HDF5_SUFFIXES:
+        return "hdf5"
+    if start.startswith(b"PAR1") and not start.decode("latin-1").isprintable():
+        return "parquet"
+    if start.startswith(b"\xd0\xcf\x11\xe0"):
+        return "workbook"
+    if start.startswith(b"PK\x03\x04"):
+        return _archive_format(path)
+    if start.startswith(b"\x80") or path.suffix.lower() in (".pkl", ".pickle"):
+        raise RollcastError(
+            f"{path} is a binary file that looks like a pickle, which could run code when read. "
+            "Save its arrays with numpy.savez, or its table as CSV or Parquet."
+        )
+    return "text"
+
+
+def files_in(folder: Path) -> list[Path]:
+    """The Minari data sets anywhere under `folder`, or else the data files directly in it."""
+    found = sorted(folder.rglob(MINARI_FILE))
+    if not found and any(folder.glob(f"**/{MINARI_METADATA}")) and any(folder.rglob("part-0.*")):
+        raise RollcastError(
+            f"{folder} is a Minari data set in the Arrow format. Save it with data_format='hdf5'."
+        )
+    found = found or [
+        path
+        for path in folder.iterdir()
+        if path.is_file() and path.suffix.lower() in SUFFIXES and path.name[0] not in ".~"
+    ]
+    if not found:
+        raise RollcastError(
+            f"{folder} holds no Minari data set and no file that ends in {', '.join(SUFFIXES)}. "
+            "Name the file itself."
+        )
+    return found
+
+
+def _archive_format(path: Path) -> Format:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+    except zipfile.BadZipFile:
+        raise RollcastError(f"{path} is cut off or damaged. Copy or save it again.") from None
+    if any(name.endswith(".npy") for name in names):
+        return "npz"
+    if any(name.startswith("xl/") or name == "content.xml" for name in names):
+        return "workbook"
+    raise RollcastError(f"{path} is a zip archive, but no workbook and no NPZ. Unpack it first.")

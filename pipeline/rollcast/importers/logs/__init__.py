@@ -1,0 +1,1 @@
+"""Turns a table of readings into episodes."""

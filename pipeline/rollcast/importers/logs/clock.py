@@ -1,0 +1,119 @@
+"""A time column as seconds."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from rollcast.errors import RollcastError
+from rollcast.importers.logs.dates import Place, read_stamps
+from rollcast.importers.logs.zones import to_utc
+from rollcast.importers.notes import guessed
+from rollcast.importers.tables.cells import MISSING, STAMP, to_numbers
+from rollcast.importers.tables.table import LINE, Table, key
+from rollcast.settings.data import DataSettings
+
+SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+SPELLINGS = {
+    "ns": "ns|nanos(econds)?",
+    "us": "[uµμ]s|micros(econds)?",
+    "ms": "ms(ec)?|millis(econds)?",
+    "s": "s|sec(ond)?s?",
+    "min": "min(ute)?s?",
+    "h": "h|hrs?|hours?",
+    "d": "d|days?",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Clock:
+    seconds: np.ndarray  # float64 [N] from the earliest row; NaN where the time is missing
+    start: float | None  # that row's seconds since 1970, if the file tells dates
+
+
+def read_clock(
+    table: Table, labels: pl.DataFrame, time: int, date: int | None, data: DataSettings
+) -> Clock:
+    cells = labels[key(time)]
+    place = Place(table.path, lambda row: table.place(labels[LINE][row], time))
+    if cells.null_count() == len(cells):
+        raise RollcastError(f"{place.of(0)}: the column is empty. Name another in data.time.")
+    if cells.dtype == pl.Duration:
+        return _from_ticks(cells.dt.total_microseconds(), has_dates=False)
+    if date is None and not data.time_format and _is_numeric(cells):
+        return _from_numbers(table, cells, time, place, data)
+    has_dates = True
+    if date is not None or cells.dtype not in (pl.Datetime, pl.Date):
+        texts = _texts(cells, data)
+        if date is not None:
+            # A workbook gives a date the time 0:00, and a time the date of its own epoch.
+            days = _texts(labels[key(date)], data).str.replace(r" 00:00:00(\.0+)?$", "")
+            texts = days + " " + texts.str.replace(r"^(1899|1904)-\d\d-\d\d ", "")
+        cells, has_dates = read_stamps(texts, place, data)
+    if cells.dtype == pl.Date:
+        cells = cells.cast(pl.Datetime("us"))
+    if has_dates and getattr(cells.dtype, "time_zone", None) is None:
+        cells = to_utc(cells, place, data.time_zone)
+    return _from_ticks(cells.dt.epoch("us"), has_dates)
+
+
+def unit_in(name: str) -> str | None:
+    """The unit that ends a name, as in `Time (sec)`, `t_ms` or `[h]`."""
+    last = re.findall(r"[^\W_]+", name.lower())[-1:]
+    return next(
+        (u for u, words in SPELLINGS.items() if last and re.fullmatch(words, last[0])), None
+    )
+
+
+def _is_numeric(cells: pl.Series) -> bool:
+    if cells.dtype.is_numeric() or cells.dtype.is_temporal():
+        return cells.dtype.is_numeric()
+    first = cells.drop_nulls().head(20).cast(pl.String)
+    return not any(STAMP.fullmatch(cell.strip()) for cell in first)
+
+
+def _texts(cells: pl.Series, data: DataSettings) -> pl.Series:
+    texts = cells.dt.to_string("%T%.f") if cells.dtype == pl.Time else cells.cast(pl.String)
+    dead = [spelt for word in (*MISSING, "NaN", "NaT") for spelt in (word, word.upper())]
+    return texts.set(texts.is_in([*dead, *data.missing]).fill_null(False), None)
+
+
+def _from_ticks(microseconds: pl.Series, has_dates: bool) -> Clock:
+    ticks = microseconds.cast(pl.Float64).to_numpy()
+    start = float(np.nanmin(ticks))
+    return Clock((ticks - start) / 1e6, start / 1e6 if has_dates else None)
+
+
+def _from_numbers(
+    table: Table, cells: pl.Series, time: int, place: Place, data: DataSettings
+) -> Clock:
+    numbers, texts = to_numbers(cells, table.decimal, data.missing)
+    for row in pl.concat([texts, numbers.is_infinite().arg_true()]).head(1):
+        raise place.not_a_time(row, str(cells[row]))
+    values = numbers.cast(pl.Float64).to_numpy()
+    if np.isnan(values).all():
+        raise place.not_a_time(0, str(cells[0]))
+    start = float(np.nanmin(values))
+    unit: str | None = data.time_unit
+    if unit is None:
+        written = table.units[time] if time < len(table.units) else ""
+        unit = unit_in(written) or unit_in(table.names[time]) or _unit_by_size(values, start)
+        guessed(table.path, f"{table.names[time]!r} counts in {unit}", "time_unit")
+    seconds = (values - start) * SECONDS[unit]
+    if unit == "d" and 20_000 < start < 80_000:  # a spreadsheet's days, which are rounded
+        return Clock(seconds.round(2), (start - 25_569) * SECONDS["d"])
+    return Clock(seconds, start * SECONDS[unit] if start * SECONDS[unit] > 3e8 else None)
+
+
+def _unit_by_size(values: np.ndarray, start: float) -> str:
+    for unit in ("ms", "us", "ns"):
+        if 3e8 < start * SECONDS[unit] < 4e9:  # since 1970
+            return unit
+    steps = np.diff(np.unique(values[~np.isnan(values)][:1000]))
+    if 25_000 < start < 80_000 and len(steps):
+        step = float(np.median(steps))
+        in_days = step * SECONDS["d"]
+        if abs(step - round(step, 3)) > 1e-7 and abs(in_days - round(in_days)) < 0.1 < in_days:
+            return "d"
+    return "s"

@@ -1,0 +1,150 @@
+"""Dates and times of day, however they are spelt."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from rollcast.errors import RollcastError, describe
+from rollcast.importers.notes import guessed
+from rollcast.importers.tables.cells import CLOCK, DATE, MONTH_FIRST, ZONE
+from rollcast.settings.data import DataSettings
+
+ISO_FORMATS = [f"%Y-%m-%d{gap}%H:%M:%S{rest}" for rest in ("", "%.f", "%.f%#z") for gap in " T"]
+PARTS = ("first", "second", "third", "hour", "minute", "seconds", "half", "zone")
+PATTERN = rf"^(?:{DATE})?(?:(?:^|T|,? +|_){CLOCK} ?{ZONE}?)?$"
+MONTH_NAMES = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+MONTHS = {name: str(number) for number, name in enumerate(MONTH_NAMES, start=1)}
+ZONE_HOURS = {"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2}
+ZONE_HOURS |= {"MEZ": 1, "MESZ": 2, "EET": 2, "EEST": 3, "JST": 9, "AEST": 10, "AEDT": 11}
+ZONE_HOURS |= {
+    "EST": -5,
+    "EDT": -4,
+    "CST": -6,
+    "CDT": -5,
+    "MST": -7,
+    "MDT": -6,
+    "PST": -8,
+    "PDT": -7,
+}
+DAY = 86_400_000_000
+
+
+@dataclass(frozen=True)
+class Place:
+    path: Path
+    of: Callable[[int], str]  # names the file, line and column of a row
+
+    def not_a_time(self, row: int, cell: str) -> RollcastError:
+        return RollcastError(
+            f"{self.of(row)}: {cell[:40]!r} is not a time. Correct it, or set data.day_first or "
+            "data.time_format, such as %d.%m.%Y %H:%M."
+        )
+
+
+def read_stamps(texts: pl.Series, place: Place, data: DataSettings) -> tuple[pl.Series, bool]:
+    """Datetimes, in UTC if the cells tell their zone, and whether the cells tell dates."""
+    if texts.null_count() == len(texts):
+        raise place.not_a_time(0, "")
+    if data.time_format:
+        try:
+            stamps = texts.str.to_datetime(data.time_format, time_unit="us", strict=False)
+        except pl.exceptions.PolarsError as error:
+            raise RollcastError(
+                f"data.time_format: {describe(error)}. Write it like %d.%m.%Y %H:%M."
+            ) from None
+        return _whole(stamps, texts, place), True
+    first = texts.drop_nulls().head(1)
+    for form in ISO_FORMATS if first.str.contains(r"^\d{4}-").any() else ():
+        if first.str.to_datetime(form, strict=False).count():
+            stamps = texts.str.to_datetime(form, time_unit="us", strict=False, cache=False)
+            if stamps.null_count() == texts.null_count():
+                return stamps, True
+    tidy = texts.str.strip_chars().str.replace(f"^{MONTH_FIRST}", "$2 $1 $3")
+    parts = tidy.str.extract_groups(PATTERN).struct.rename_fields(PARTS).struct.unnest()
+    has_dates = bool(parts["first"].count())
+    clock = _time_of_day(parts, has_dates)
+    if not has_dates:
+        return _whole(_past_midnights(clock, place), texts, place), False
+    stamps = _whole(_with_days(parts, clock, texts, place, data.day_first), texts, place)
+    if parts["zone"].count():
+        stamps = (stamps.dt.epoch("us") - _offsets(parts["zone"])).cast(pl.Datetime("us", "UTC"))
+        for row in (stamps.is_null() & texts.is_not_null()).arg_true().head(1):
+            raise RollcastError(
+                f"{place.of(row)}: {texts[row]!r} has no time zone that rollcast knows. Give every "
+                "time an offset such as +01:00, or give none and set data.time_zone."
+            )
+    return stamps, True
+
+
+def _whole(stamps: pl.Series, texts: pl.Series, place: Place) -> pl.Series:
+    for row in (stamps.is_null() & texts.is_not_null()).arg_true().head(1):
+        raise place.not_a_time(row, texts[row])
+    return stamps
+
+
+def _time_of_day(parts: pl.DataFrame, has_dates: bool) -> pl.Series:
+    """Microseconds. Spreadsheets leave out the time at midnight."""
+    hour, minute = pl.col("hour").cast(pl.Int64), pl.col("minute").cast(pl.Int64)
+    seconds = pl.col("seconds").str.replace(",", ".").cast(pl.Float64).fill_null(0)
+    is_late = pl.col("half").str.to_lowercase() == "pm"
+    hour = pl.when(is_late.is_null()).then(hour).otherwise(hour % 12 + 12 * is_late.cast(pl.Int64))
+    total = ((hour * 3600 + minute * 60 + seconds) * 1e6).round().cast(pl.Int64)
+    is_valid = (minute < 60) & (seconds < 61) & ((total <= DAY) | (not has_dates))
+    midnight = pl.col("hour").is_null() & has_dates
+    return parts.select(pl.when(is_valid).then(total).when(midnight).then(0)).to_series()
+
+
+def _past_midnights(clock: pl.Series, place: Place) -> pl.Series:
+    guessed(place.path, "times are hours and minutes without a date", "time_format")
+    days = (clock.forward_fill().diff() < -DAY // 2).fill_null(False).cum_sum().cast(pl.Int64)
+    return (clock + days * DAY).cast(pl.Datetime("us"))
+
+
+def _with_days(
+    parts: pl.DataFrame, clock: pl.Series, texts: pl.Series, place: Place, day_first: bool | None
+) -> pl.Series:
+    def read(year: str, month: str, day: str) -> pl.Series:
+        years = pl.when(pl.col(year).str.len_chars() == 2).then("20" + pl.col(year)).otherwise(year)
+        months = pl.col(month).str.to_lowercase().str.head(3).replace(MONTHS)
+        spelt = parts.select(pl.concat_str(years, months, day, separator="-")).to_series()
+        days = spelt.str.to_date("%Y-%m-%d", strict=False).cast(pl.Int64)
+        return (days * DAY + clock).cast(pl.Datetime("us"))
+
+    if (parts["first"].str.len_chars() == 4).any():
+        return read("first", "second", "third")
+    if day_first or parts["second"].str.contains("[A-Za-z]").any():
+        return read("third", "second", "first")
+    by_day, by_month = read("third", "second", "first"), read("third", "first", "second")
+    if day_first is None:
+        day_first = _is_day_first(by_day, by_month, texts, place)
+        guessed(place.path, f"dates have the {'day' if day_first else 'month'} first", "day_first")
+    return by_day if day_first else by_month
+
+
+def _is_day_first(by_day: pl.Series, by_month: pl.Series, texts: pl.Series, place: Place) -> bool:
+    if by_day.null_count() != by_month.null_count():
+        return by_day.null_count() < by_month.null_count()
+    steps = [np.diff(np.unique(s.drop_nulls().dt.epoch("us"))) for s in (by_day, by_month)]
+    if np.array_equal(*steps) or texts.drop_nulls().head(1).str.contains(r"^\d+\.\d+\.").any():
+        return True
+    # Read the wrong way round, a log leaps by a month at each midnight.
+    leaps = [bool((s > max(2 * float(np.median(s)), 20 * DAY)).any()) for s in steps]
+    if leaps[0] != leaps[1]:
+        return leaps[1]
+    row = (by_day != by_month).arg_true()[0]
+    raise RollcastError(
+        f"{place.of(row)}: {texts[row]!r} may have the day or the month first, and no other row "
+        "settles it. Set data.day_first to true or false."
+    )
+
+
+def _offsets(zones: pl.Series) -> pl.Series:
+    known: dict[str, float] = dict(ZONE_HOURS)
+    for zone in zones.drop_nulls().unique():
+        if (spelt := zone.lstrip("UTCGM").replace(":", ""))[:1] in ("+", "-"):
+            known[zone] = int(f"{spelt[0]}1") * (int(spelt[1:3]) + int(spelt[3:] or 0) / 60)
+    ticks = {zone: round(hours * 3600e6) for zone, hours in known.items()}
+    return zones.replace_strict(ticks, default=None, return_dtype=pl.Int64)

@@ -1,0 +1,1 @@
+"""Offline-RL sets, whose arrays already have their roles."""

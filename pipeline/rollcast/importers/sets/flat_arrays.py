@@ -1,0 +1,101 @@
+"""Offline-RL sets that hold one long array per quantity, in HDF5 or NPZ."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rollcast.errors import RollcastError
+from rollcast.importers.episodes import Recording, as_rows, unnamed_spec
+from rollcast.importers.notes import guessed
+from rollcast.importers.sets.boundaries import find_ends
+
+NAMES = {
+    "observation": ("observations", "obs", "observation", "states", "state"),
+    "action": ("actions", "acts", "action", "act"),
+    "reward": ("rewards", "rews", "reward", "rew"),
+    "next_observation": (
+        *("next_observations", "next_obs", "next_observation", "next_states", "next_state"),
+        *("obs_next", "obs2", "new_obs"),
+    ),
+    "terminated": ("terminals", "terminations", "terminated", "terminal", "is_terminal"),
+    "ends": ("timeouts", "episode_terminals", "truncations", "truncated", "timeout", "is_last"),
+    "done": ("dones", "done"),
+}
+REQUIRED = ("observation", "action")
+FLAGS = ("terminated", "ends", "done")
+
+
+def read_flat_arrays(arrays: Mapping[str, Any], path: Path, done_means: str | None) -> Recording:
+    keys = {role: name for role, names in NAMES.items() for name in names[::-1] if name in arrays}
+    for role in REQUIRED:
+        if role not in keys:
+            raise RollcastError(
+                f"{path} has no array {NAMES[role][0]!r}; it holds {', '.join(list(arrays)[:20])}. "
+                "Save it as D4RL or d3rlpy do."
+            )
+    raw = {role: np.asarray(arrays[key]) for role, key in keys.items()}
+    shapes = {role: array.shape for role, array in raw.items()}
+    length = _unstack(raw)
+    rows = {role: as_rows(raw[role], f"{path}, array {key!r}") for role, key in keys.items()}
+    count, width = len(rows["action"]), rows["observation"].shape[1]
+    ends = find_ends(arrays, count, path)
+    if length:
+        ends[length - 1 :: length] = True
+    if len(rows.get("terminated", ())) == ends.sum() < count:  # one flag for each episode
+        flags, rows["terminated"] = rows["terminated"], np.zeros((count, 1))
+        rows["terminated"][ends] = flags[:, :1]
+    for role, values in rows.items():
+        columns = {"action": values.shape[1], "next_observation": width}
+        if role != "observation" and values.shape != (count, columns.get(role, 1)):
+            raise _misfit(path, keys[role], shapes[role], count)
+    terminated, truncated, done = (rows.get(f, np.zeros((count, 1)))[:, 0] != 0 for f in FLAGS)
+    ends |= terminated | truncated | done
+    if "done" in rows and "terminated" not in rows:
+        means = done_means or ("terminated" if "ends" in rows else _guess_done(path, done))
+        terminated = done & ~truncated & (means == "terminated")
+    observation, following = rows["observation"], rows.get("next_observation")
+    if following is None and len(observation) == count + ends.sum():  # each with its final one
+        places = np.arange(count) + np.cumsum(ends) - ends
+        observation, following = observation[places], observation[places + 1]
+    if len(observation) != count:
+        raise _misfit(path, keys["observation"], shapes["observation"], count)
+    is_discrete = raw["action"].dtype.kind != "f" or bool(np.all(arrays.get("discrete_action", 0)))
+    spec = unnamed_spec(observation, rows["action"], is_discrete)
+    return Recording(
+        spec=replace(spec, has_reward="reward" in rows),
+        observation=observation,
+        action=rows["action"],
+        reward=rows.get("reward", np.zeros((count, 1)))[:, 0],
+        terminated=terminated,
+        ends=ends,
+        next_observation=following,
+    )
+
+
+def _unstack(raw: dict[str, np.ndarray]) -> int | None:
+    """Join arrays of [episodes, steps, ...] end to end. Returns the steps, if they were such."""
+    scalars = [raw[role] for role in ("reward", *FLAGS) if role in raw]
+    shape = scalars[0].shape if scalars else raw["action"].shape[:-1]
+    if len(shape) < 2 or shape[1] < 2 or raw["action"].shape[:2] != shape[:2]:
+        return None
+    for role, array in raw.items():
+        raw[role] = array.reshape(-1, *array.shape[2:])
+    return int(shape[1])
+
+
+def _guess_done(path: Path, done: np.ndarray) -> str:
+    lengths = np.diff(np.flatnonzero(done), prepend=-1)
+    means = "truncated" if len(lengths) > 1 and np.ptp(lengths) == 0 else "terminated"
+    why = "all episodes are equally long, so " if means == "truncated" else ""
+    guessed(path, f"{why}done means {means}", "done_means")
+    return means
+
+
+def _misfit(path: Path, name: str, shape: tuple[int, ...], count: int) -> RollcastError:
+    return RollcastError(
+        f"{path}: array {name!r} has shape {shape}, which does not go with the other arrays and "
+        f"their {count} actions. Save one row per step in every array."
+    )

@@ -1,0 +1,41 @@
+"""Offline-RL sets as rollouts."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from rollcast.errors import RollcastError, suggest
+from rollcast.importers.episodes import Imported, recorded_action, to_rollouts
+from rollcast.importers.formats import format_of
+from rollcast.importers.sets.exported import is_exported, read_exported
+from rollcast.importers.sets.hdf5 import read_hdf5
+from rollcast.importers.sets.npz import read_npz
+from rollcast.settings.data import DataSettings
+
+FOR_TABLES = ("time", "episode", "states", "outside", "test_columns", "resample_s", "missing")
+
+
+def is_set(path: Path, data: DataSettings) -> bool:
+    kind = format_of(path)
+    return kind in ("hdf5", "npz") or (kind == "parquet" and not data.states and is_exported(path))
+
+
+def import_set(path: Path, is_test: bool, data: DataSettings) -> Imported:
+    for setting in (name for name in FOR_TABLES if getattr(data, name)):
+        raise RollcastError(
+            f"data.{setting} is for tables, and {path} is an offline-RL set, whose arrays have "
+            "their roles already. Leave that setting out."
+        )
+    if (kind := format_of(path)) == "parquet":
+        recording = read_exported(path)
+    else:
+        recording = (read_npz if kind == "npz" else read_hdf5)(path, data.done_means)
+    spec = recording.spec
+    actions = dict(zip(spec.action_names, spec.actions, strict=True))
+    for name in data.all_actions:
+        if name not in actions:
+            raise RollcastError(f"{path} has no action {name!r}. {suggest(name, actions)}")
+        if (name in data.discrete) != bool(actions[name].levels):
+            values = recording.action[:, spec.action_names.index(name)]
+            actions[name] = recorded_action(name, values, name in data.discrete)
+    spec = replace(spec, actions=tuple(actions.values()), period_s=data.period_s or spec.period_s)
+    return Imported(path, to_rollouts(replace(recording, spec=spec), path), is_test)

@@ -1,0 +1,113 @@
+"""What a cell holds: a number, a time, a missing reading or text."""
+
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+import polars as pl
+
+from rollcast.errors import RollcastError
+from rollcast.importers.notes import guessed
+
+SHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#null!", "#name?", "#nv")
+MISSING = (
+    "",
+    "nan",
+    "-nan",
+    "na",
+    "n/a",
+    "n.a.",
+    "null",
+    "none",
+    "-",
+    "--",
+    "---",
+    "?",
+    *SHEET_ERRORS,
+)
+SWITCHES = {"off": 0, "false": 0, "no": 0, "closed": 0, "on": 1, "true": 1, "yes": 1, "open": 1}
+
+NUMBER = re.compile(
+    r"[-+\u2212]?(\d{1,3}([.,'\s]\d{3})+([.,]\d*)?|\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?"
+)
+DATE = r"(\d{1,4})[-/. ] ?(\d{1,2}|[A-Za-z]{3,9})[-/. ] ?(\d{1,4})"
+MONTH_FIRST = r"([A-Za-z]{3,9})\.? (\d{1,2}),? (\d{4})"
+CLOCK = r"(\d{1,4}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([AaPp][Mm])?"
+ZONE = r"(Z|[A-Z]{3,4}|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?)"
+STAMP = re.compile(rf"({DATE}|{MONTH_FIRST})((T|,? +|_){CLOCK} ?{ZONE}?)?|{CLOCK}")
+EITHER_MARK = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+def is_value(cell: str) -> bool:
+    """A number with either decimal mark, a date or a time of day."""
+    return len(cell) < 400 and bool(NUMBER.fullmatch(cell) or STAMP.fullmatch(cell))
+
+
+def is_text(cell: str) -> bool:
+    return cell.lower() not in MISSING and not is_value(cell)
+
+
+def guess_decimal(path: Path, cells: Iterable[str], separator: str) -> str | None:
+    votes, doubtful = {",": 0, ".": 0}, ""
+    for cell in cells:
+        mark = "," if cell.rfind(",") > cell.rfind(".") else "."
+        if mark not in cell or not NUMBER.fullmatch(cell):
+            continue
+        if EITHER_MARK.fullmatch(cell):
+            doubtful = cell if mark == "," else doubtful
+        elif cell.count(mark) == 1:
+            votes[mark] += 1
+    # Spreadsheets separate with semicolons just where the comma is the decimal mark.
+    if votes[","] > votes["."] or (doubtful and not votes["."] and separator == ";"):
+        guessed(path, "numbers have a decimal comma", "decimal")
+        return "comma"
+    if doubtful and not votes["."]:
+        raise RollcastError(
+            f"{path}: the comma in {doubtful!r} may mark decimals or thousands. Set data.decimal "
+            "to comma for the first, or to point for the second."
+        )
+    if doubtful:
+        guessed(path, f"the comma in {doubtful!r} marks thousands", "decimal")
+    return "point" if votes["."] else None
+
+
+def to_numbers(
+    cells: pl.Series, decimal: str | None, codes: Collection[str] = ()
+) -> tuple[pl.Series, pl.Series]:
+    """Numbers, with null for missing readings, and the positions of cells that hold text."""
+    texts = pl.Series(dtype=pl.UInt32)
+    if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
+        numbers = cells if cells.dtype.is_float() else cells.cast(pl.Float64)
+    else:
+        cells = cells.cast(pl.String).str.strip_chars()
+        numbers = _parse(cells, decimal)
+        if numbers.null_count() > cells.null_count():
+            words = cells.str.to_lowercase()
+            is_dead = words.is_in([*MISSING, *(code.lower() for code in codes)])
+            switches = words.replace_strict(SWITCHES, default=None, return_dtype=pl.Float64)
+            numbers = numbers.fill_null(switches).set(is_dead.fill_null(False), None)
+            texts = (numbers.is_null() & ~is_dead).arg_true()
+    if codes:
+        dead = pl.Series(list(codes)).cast(numbers.dtype, strict=False).drop_nulls()
+        numbers = numbers.set(numbers.is_in(dead.implode()).fill_null(False), None)
+    return numbers, texts
+
+
+def _parse(cells: pl.Series, decimal: str | None) -> pl.Series:
+    if decimal != "comma":
+        numbers = cells.cast(pl.Float64, strict=False)
+        if numbers.null_count() == cells.null_count():
+            return numbers
+    mark, groups = {"comma": (",", ".' "), "point": (r"\.", ",' "), None: (r"\.", "' ")}[decimal]
+    text = pl.col("cells")
+    if cells.str.contains("[^ -~]").any():
+        cells = cells.str.normalize("NFKC").str.replace("\u2212", "-", literal=True)
+    is_grouped = text.str.contains(rf"^[-+]?[1-9]\d{{0,2}}([{groups}]\d{{3}})+({mark}\d*)?$")
+    plain = pl.when(is_grouped).then(text.str.replace_all(f"[{groups}]", ""))
+    if decimal == "comma":
+        # Any other point contradicts the file's decimal mark, so its cell counts as text.
+        plain = plain.when(~text.str.contains(".", literal=True)).then(text)
+        number = plain.str.replace(",", ".", literal=True)
+    else:
+        number = plain.otherwise(text)
+    return cells.to_frame("cells").select(number.cast(pl.Float64, strict=False)).to_series()

@@ -1,0 +1,61 @@
+"""A Parquet file."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+
+from rollcast.errors import RollcastError, describe
+from rollcast.importers.tables.cells import guess_decimal
+from rollcast.importers.tables.layout import column_names
+from rollcast.importers.tables.table import LINE, SAMPLE_ROWS, Table, key, require_width
+from rollcast.settings.data import DataSettings
+
+CHUNK_CELLS = 2**23
+
+
+def open_parquet(path: Path, data: DataSettings) -> Table:
+    with reading_parquet(path):
+        scan = pl.scan_parquet(path, glob=False)
+        schema = scan.collect_schema()
+        require_width(path, len(schema))
+        # Lists and raw bytes are no readings, and polars cannot even show them as text.
+        columns = [
+            (pl.lit("[...]") if kind.is_nested() or kind == pl.Binary else pl.nth(i)).alias(key(i))
+            for i, kind in enumerate(schema.dtypes())
+        ]
+        count = scan.select(pl.len()).collect().item()
+        scan = scan.select(columns)
+        sample = scan.head(SAMPLE_ROWS).collect()
+    if not count:
+        raise RollcastError(f"{path} holds no rows. Save it again.")
+
+    def chunks(wanted: Collection[int], numeric: Collection[int]) -> Iterator[pl.DataFrame]:
+        keys = [key(index) for index in sorted({0, *wanted})]
+        rows = CHUNK_CELLS // len(keys)
+        for start in range(0, count, rows):
+            with reading_parquet(path):
+                frame = scan.slice(start, rows).select(keys).collect()
+            yield frame.with_row_index(LINE, start + 1)
+
+    cells = (cell for part in sample if part.dtype == pl.String for cell in part.drop_nulls())
+    return Table(
+        path=path,
+        names=tuple(column_names(path, schema.names(), set(range(len(schema))), data)),
+        sample=sample,
+        chunks=chunks,
+        decimal=data.decimal or guess_decimal(path, cells, ""),
+        line_word="row",
+    )
+
+
+@contextmanager
+def reading_parquet(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        cause = describe(error).partition("\n")[0]
+        raise RollcastError(
+            f"{path} is cut off or damaged Parquet ({cause}). Copy or save it again."
+        ) from None

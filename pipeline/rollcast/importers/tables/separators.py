@@ -1,0 +1,83 @@
+"""Splits lines into fields, and finds the character to split them at."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from rollcast.errors import RollcastError
+from rollcast.importers.notes import guessed
+from rollcast.importers.tables.cells import is_value
+from rollcast.importers.tables.table import MAX_COLUMNS, require_width
+
+NAMED = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
+CANDIDATES = (*NAMED.values(), ":", "~", "^", "!", "&", "\x1f")
+TRIED_BYTES = 2**14
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def split_rows(path: Path, text: str, separator: str, first_line: int = 1) -> Iterator[Row]:
+    """Rows that hold anything, with stripped cells. A space stands for any run of blanks."""
+    lines = io.StringIO(text, newline="\n")
+    tidy = (line.rstrip("\r\n").replace("\r", " ") + "\n" for line in lines)
+    if separator == " ":
+        tidy = (line.replace("\t", " ").strip() + "\n" for line in tidy)
+    reader = csv.reader(tidy, delimiter=separator, skipinitialspace=True)
+    line = first_line
+    try:
+        for fields in reader:
+            if any(cells := [field.strip() for field in fields]):
+                yield Row(line, cells)
+            line = first_line + reader.line_num
+    except csv.Error:
+        raise unclosed_quote(path, line) from None
+
+
+def unclosed_quote(path: Path, line: int) -> RollcastError:
+    return RollcastError(
+        f"{path}, line {line}: a quote is never closed, or a field is far too long. Close the "
+        "quote or remove it; if the file is cut off, copy it again."
+    )
+
+
+def choose_separator(path: Path, text: str, given: str | None) -> str:
+    if given is not None:
+        separator = NAMED.get(given, given).replace("\\t", "\t")
+        if len(separator.encode()) != 1 or separator in '"\r\n':
+            raise RollcastError(
+                f"data.separator is {given!r}. Give {', '.join(NAMED)} or one ASCII character."
+            )
+        return separator
+    lines = [line for line in islice(text.splitlines(), 400) if line.strip()]
+    # The last lines are data, however many titles there are.
+    body = lines[len(lines) // 2 :][-max(TRIED_BYTES // len(lines[-1]), 1) :]
+    require_width(path, max(body[0].count(mark) for mark in "\t;|,") + 1)
+    present = [mark for mark in CANDIDATES if mark == "\t" or mark in text]
+    separator = max(present, key=lambda mark: _merit(path, lines[:20], body, mark))
+    name = next((name for name, mark in NAMED.items() if mark == separator), repr(separator))
+    if separator in text:
+        guessed(path, f"the separator is {name}", "separator")
+    return separator
+
+
+def _merit(path: Path, head: list[str], body: list[str], separator: str) -> tuple[int, bool, bool]:
+    """The right separator leaves the most digits in cells that are whole numbers or times."""
+
+    def cells_of(line: str) -> list[str]:
+        try:
+            return next(split_rows(path, line, separator), Row(0, [])).cells[: MAX_COLUMNS + 1]
+        except RollcastError:
+            return []
+
+    rows = [cells_of(line) for line in body]
+    width = Counter(map(len, rows)).most_common(1)[0][0]
+    digits = sum(sum(map(str.isdigit, cell)) for row in rows for cell in row if is_value(cell))
+    has_header = any(len(r) == width and not any(map(is_value, r)) for r in map(cells_of, head))
+    return digits, has_header, width > 1

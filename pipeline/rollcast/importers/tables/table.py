@@ -1,0 +1,70 @@
+"""A table of any format, read a chunk at a time."""
+
+import unicodedata
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from rollcast.errors import RollcastError, suggest
+from rollcast.importers.notes import guessed
+
+MAX_COLUMNS = 10_000
+SAMPLE_ROWS = 1000
+LINE = "line"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Table:
+    """Frames call column i `key(i)`, because polars reads some names as patterns.
+
+    `chunks(wanted, numeric)` yields frames with `LINE` and at least the `wanted` columns. Those
+    in `numeric` come as numbers where that is quick and safe, and as text otherwise.
+    """
+
+    path: Path
+    names: tuple[str, ...]  # "" for a column with neither a name nor values
+    sample: pl.DataFrame
+    chunks: Callable[[Collection[int], Collection[int]], Iterator[pl.DataFrame]]
+    units: tuple[str, ...] = ()
+    decimal: str | None = None  # None: no evidence, so no mark may group thousands
+    has_header: bool = True
+    line_word: str = "line"
+
+    def place(self, line: int, column: int | None = None) -> str:
+        where = f"{self.path}, {self.line_word} {line}"
+        return where if column is None else f"{where}, column {self.names[column]!r}"
+
+    def matches(self, name: str) -> list[int]:
+        if name in self.names:
+            return [self.names.index(name)]
+        return [i for i, other in enumerate(self.names) if other and loose(other) == loose(name)]
+
+    def find(self, name: str, setting: str) -> int:
+        found = self.matches(name)
+        if len(found) != 1 or not name:
+            advice = suggest(name, filter(None, self.names))
+            if not self.has_header:
+                advice += " It has no header, but data.names can name its columns."
+            raise RollcastError(f"{self.path} has no column {name!r} (data.{setting}). {advice}")
+        if self.names[found[0]] != name:
+            guessed(self.path, f"{name!r} is the column {self.names[found[0]]!r}", setting)
+        return found[0]
+
+
+def key(column: int) -> str:
+    return f"c{column}"
+
+
+def loose(name: str) -> str:
+    """A name without its letter case, spaces and underscores."""
+    return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def require_width(path: Path, width: int) -> None:
+    if width > MAX_COLUMNS:
+        raise RollcastError(
+            f"{path} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Save one row per "
+            "time step, with only the columns that you need."
+        )

@@ -1,0 +1,184 @@
+"""CSV, TSV and other text. Each block takes the quickest of three ways that reads it exactly."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from rollcast.errors import RollcastError
+from rollcast.importers.tables import decoding
+from rollcast.importers.tables.cells import CLOCK, DATE, guess_decimal, is_value
+from rollcast.importers.tables.layout import Layout, column_names, find_layout
+from rollcast.importers.tables.separators import Row, choose_separator, split_rows, unclosed_quote
+from rollcast.importers.tables.strays import Overhang, drop_stray_rows, has_row_labels
+from rollcast.importers.tables.table import LINE, SAMPLE_ROWS, Table, key, require_width
+from rollcast.settings.data import DataSettings
+
+HEAD_BYTES = 2**18
+SPARE_FIELDS = 4
+
+
+def open_text(path: Path, data: DataSettings) -> Table:
+    head = _head(path, data)
+    separator = choose_separator(path, head, data.separator)
+    most = SAMPLE_ROWS + max(data.header_line or 0, data.first_line or 0)
+    rows = [_uncommented(row, separator) for row in islice(split_rows(path, head, separator), most)]
+    layout = find_layout(path, [row for row in rows if row.cells], data)
+    written = _header_cells(path, layout, head, separator, data)
+    if layout.header and has_row_labels(path, layout, written, data.extra_fields):
+        written = ["", *written]
+        layout = replace(layout, units=["", *layout.units])
+    width = len(written)
+    used = {i for row in layout.body for i, cell in enumerate(row.cells) if cell}
+    cells = (cell for row in layout.body for cell in row.cells[:width])
+    decimal = data.decimal or guess_decimal(path, islice(cells, 20_000), separator)
+    overhang = Overhang(path, layout, width, separator == "," and not data.extra_fields)
+    reader = _Reader(path, data.encoding, separator, decimal, layout, overhang)
+    return Table(
+        path=path,
+        names=tuple(column_names(path, written, used, data)),
+        sample=_frame(layout.body, width),
+        chunks=reader.chunks,
+        units=tuple(layout.units),
+        decimal=decimal,
+        has_header=bool(layout.header or data.names),
+    )
+
+
+@dataclass(frozen=True)
+class _Reader:
+    path: Path
+    encoding: str | None
+    separator: str
+    decimal: str | None
+    layout: Layout
+    overhang: Overhang
+
+    def chunks(self, wanted: Collection[int], numeric: Collection[int]) -> Iterator[pl.DataFrame]:
+        line = 1
+        for block in decoding.read_blocks(self.path, self.encoding, decoding.BLOCK_BYTES):
+            start = 0
+            while line < self.layout.body[0].line and start < len(block):
+                start, line = block.find(b"\n", start) + 1 or len(block), line + 1
+            if not (block := block[start:]):
+                continue
+            count = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+            if not block.endswith(b"\n"):
+                self._require_whole(block.rpartition(b"\n")[2].decode(), line + count)
+                block, count = block + b"\n", count + 1
+            frame = drop_stray_rows(self.path, self._read(block, line, count, numeric), self.layout)
+            yield self.overhang.drop(frame)
+            line += count
+
+    def _read(self, block: bytes, line: int, count: int, numeric: Collection[int]) -> pl.DataFrame:
+        width = max(self.overhang.width, self.layout.width)
+        if self.separator == " ":
+            text = pl.Series([block.decode()]).str.replace_all(r"[ \t]{2,}|\t", " ")
+            block = text.str.replace_all(r"(?m)^ | ?\r?$", "").item().encode()
+        # Told of decimal commas, polars still takes the point in 1.234 for a decimal mark.
+        is_risky = self.decimal == "comma" and b"." in block
+        numeric = () if is_risky or self.overhang.needs_text else numeric
+        for columns, numbers in ((width, numeric), (width + SPARE_FIELDS, ())):
+            with suppress(pl.exceptions.PolarsError):
+                frame = self._with_polars(block, columns, numbers)
+                if len(frame) == count:  # or else a quote has swallowed a line's end
+                    return frame.with_row_index(LINE, line)
+        return self._with_python(block, line, width)
+
+    def _with_polars(self, block: bytes, width: int, numeric: Collection[int]) -> pl.DataFrame:
+        schema = {key(i): pl.Float64 if i in numeric else pl.String for i in range(width)}
+        # Given no header, polars would hold every row to the width of the first.
+        frame = pl.read_csv(
+            f"{self.separator.join(schema)}\n".encode() + block,
+            schema=schema,
+            separator=self.separator,
+            decimal_comma=self.decimal == "comma",
+        )
+        texts = pl.col(pl.String).str.strip_chars()
+        frame = frame.with_columns(pl.when(texts != "").then(texts))
+        # Polars does not see a quote behind a space, and splits inside it.
+        if b'"' in block and any(
+            s.str.starts_with('"').any() for s in frame if s.dtype == pl.String
+        ):
+            raise pl.exceptions.ComputeError("a quote after a space")
+        return frame
+
+    def _with_python(self, block: bytes, line: int, width: int) -> pl.DataFrame:
+        rows = list(split_rows(self.path, block.decode(), self.separator, line))
+        for row in rows:
+            for cell in (cell for cell in row.cells if "\n" in cell):
+                # A remark may span lines, but not lines that are themselves rows of readings.
+                swallowed = cell.split("\n")[1].split(self.separator)
+                if len(swallowed) >= width and any(is_value(part.strip()) for part in swallowed):
+                    raise unclosed_quote(self.path, row.line)
+        width = max([width, *(len(row.cells) for row in rows)])
+        require_width(self.path, width)
+        return _frame(rows, width)
+
+    def _require_whole(self, last: str, line: int) -> None:
+        """A last line without an ending is common. With too few fields as well, it is cut off."""
+        others = [len(row.cells) for row in self.layout.body if row.line < line]
+        least = min(self.overhang.width, self.layout.width, *others)
+        for _, cells in split_rows(self.path, last, self.separator):
+            is_short = len(cells) < least or (last.count('"') % 2 and cells[-1][:1].isdigit())
+            if is_short and re.match(r"[-+.\d]", cells[0]):
+                raise RollcastError(
+                    f"{self.path} is cut off: its last line, {line}, stops in field {len(cells)} "
+                    f"of {least}. Copy the file again, or delete that line."
+                )
+
+
+def _head(path: Path, data: DataSettings) -> str:
+    head, least = b"", 50 + max(data.header_line or 0, data.first_line or 0)
+    for block in decoding.read_blocks(path, data.encoding, HEAD_BYTES):
+        head += block
+        if len(head) > decoding.MAX_LINE_BYTES * 4 or (
+            len(head) > HEAD_BYTES // 2 and head.count(b"\n") > least
+        ):
+            break
+    if not (text := head.decode()).strip():
+        raise RollcastError(f"{path} is empty. Copy or save it again.")
+    return text
+
+
+def _uncommented(row: Row, separator: str) -> Row:
+    """NumPy writes its header as a comment, which spaces would make a column of its own."""
+    return Row(row.line, row.cells[1:]) if separator == " " and row.cells[0] in "#%" else row
+
+
+def _header_cells(
+    path: Path, layout: Layout, head: str, separator: str, data: DataSettings
+) -> list[str]:
+    if layout.header is None:
+        return [""] * layout.width
+    cells, first = list(layout.header.cells), layout.body[0].cells
+    if cells[0] not in (data.time, *data.states, *data.all_actions, *data.outside):
+        cells[0] = cells[0].removeprefix("# ")
+    if separator == " " and len(cells) != layout.width:
+        line = head.split("\n")[layout.header.line - 1].strip().lstrip("#%").strip()
+        if len(cells) > layout.width:  # names hold spaces, so wider ones must part them
+            cells = re.split(r"\s{2,}|\t", line)
+        for index in range(min(len(cells), len(first) - 1)):
+            is_stamp = re.fullmatch(f"{DATE} {CLOCK}.*", " ".join(first[index : index + 2]))
+            if is_stamp and len(cells) < layout.width:
+                cells.insert(index, f"{cells[index]} date")
+        if len(cells) < layout.width <= len(layout.header.cells):
+            raise RollcastError(
+                f"{path}: the header has {len(layout.header.cells)} words for {layout.width} "
+                "columns. Quote names that hold spaces, or set data.header_line to 0 and give "
+                "data.names."
+            )
+    return cells
+
+
+def _frame(rows: Sequence[Row], width: int) -> pl.DataFrame:
+    padded = [row.cells[:width] + [""] * (width - len(row.cells)) for row in rows]
+    columns = zip(*padded, strict=True) if rows else [()] * width
+    texts = {key(i): [cell or None for cell in cells] for i, cells in enumerate(columns)}
+    frame = pl.DataFrame(texts, schema=dict.fromkeys(texts, pl.String))
+    return frame.with_columns(pl.Series(LINE, [row.line for row in rows], pl.UInt32))
