@@ -2,13 +2,12 @@
 
     python benchmarks/importing.py [--rows 1000000 10000000] [--repeats 5]
 
-The two take turns, each in a fresh process, so that load hits both alike and each has a peak of
+They take turns, each in a fresh process, so that load hits both alike and each has a peak of
 memory of its own. Imports of modules are not timed.
 """
 
 import argparse
 import resource
-import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -41,10 +40,16 @@ def write_log(path: Path, rows: int, dated: bool) -> None:
             frame.write_csv(file, include_header=not start, float_precision=4)
 
 
-def bare(log: Path) -> None:
-    """One float32 array with Zarr's defaults: half the numbers that rollouts hold."""
+def bare(log: Path, compressor="auto") -> None:
+    """One float32 array: about half the numbers that rollouts hold."""
     readings = pl.read_csv(log).drop("t").cast(pl.Float32).to_numpy()
-    zarr.create_array(log.with_name("bare.zarr"), data=readings, overwrite=True)
+    store = log.with_name("bare.zarr")
+    zarr.create_array(store, data=readings, compressors=compressor, overwrite=True)
+
+
+def bare_lz4(log: Path) -> None:
+    """With our codec, which is quicker than Zarr's default."""
+    bare(log, zarr.codecs.BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"))
 
 
 def ours(log: Path) -> None:
@@ -52,6 +57,9 @@ def ours(log: Path) -> None:
         files=(str(log),), time="t", states=STATES, actions=ACTIONS, outside=OUTSIDE
     )
     import_files(data, CollectSettings()).save(log.parent)
+
+
+JOBS = (ours, bare, bare_lz4)
 
 
 def measure(job, log: Path) -> tuple[float, float, float]:
@@ -75,15 +83,17 @@ def main() -> None:
             pool.submit(write_log, log, rows, arguments.dated).result()
             runs = np.array(
                 [
-                    [pool.submit(measure, job, log).result() for job in (bare, ours)]
+                    [pool.submit(measure, job, log).result() for job in JOBS]
                     for _ in range(arguments.repeats)
                 ]
             )
             print(f"{rows:,} rows of 20 columns, {log.stat().st_size / 1e6:,.0f} MB")
-        for name, (wall, cpu, peak) in zip(("bare", "ours"), np.median(runs, axis=0), strict=True):
-            print(f"  {name}  {wall:6.2f} s  {cpu:6.2f} s of processor  {peak:6,.0f} MB at peak")
-        ratios = runs[:, 1, 0] / runs[:, 0, 0]
-        print(f"  ratio {statistics.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})")
+        for index, job in enumerate(JOBS):
+            wall, used, peak = np.median(runs[:, index], axis=0)
+            line = f"  {job.__name__:<8} {wall:6.2f} s, {used:6.2f} s of processor, {peak:5,.0f} MB"
+            ratios = runs[:, 0, 0] / runs[:, index, 0]
+            spread = f"{np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
+            print(f"{line}; ours takes {spread} times as long" if index else line)
     pool.shutdown()
 
 

@@ -1,3 +1,5 @@
+from contextlib import chdir
+
 import numpy as np
 import polars as pl
 import pytest
@@ -20,7 +22,8 @@ def imported(path, **data):
 
 
 def export(*arguments):
-    CliRunner().invoke(app, ["export", *arguments], catch_exceptions=False)
+    with chdir("."):  # the command changes to the project's folder
+        CliRunner().invoke(app, ["export", *arguments], catch_exceptions=False)
 
 
 @pytest.fixture

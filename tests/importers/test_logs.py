@@ -146,7 +146,7 @@ def test_dated_files_follow_the_calendar_and_test_files_come_last(load):
 
 
 def test_early_gaps_do_not_move_the_test_part(load):
-    rows = " / ".join("," * (i < 40 and i % 3 == 2) + "1" for i in range(400))
+    rows = " / ".join(",1" if i < 40 and i % 3 == 2 else "1,1" for i in range(400))
     assert (load(f"x,y / {rows}").split == Split.TEST).mean() == pytest.approx(0.3, abs=0.02)
 
 
@@ -254,6 +254,12 @@ def test_a_workbook_without_the_extra_says_how_to_install_it(load, monkeypatch):
     monkeypatch.setitem(sys.modules, "fastexcel", None)
     with pytest.raises(rollcast.RollcastError, match=r"rollcast\[excel\]"):
         load(content.getvalue())
+
+
+def test_text_in_a_workbook_follows_its_decimal_mark(load):
+    with xlsxwriter.Workbook(content := io.BytesIO()) as book:
+        book.add_worksheet().write_column(0, 0, ["x", "1.234,5", "1.300", 1.25])
+    assert steps(load(content.getvalue())) == [(1234.5, 1300), (1300, 1.25)]
 
 
 def test_a_log_saved_again_gives_the_same_store(load, tmp_path):

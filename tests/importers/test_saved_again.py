@@ -68,6 +68,11 @@ def shuffled(log):
     return replace(log, rows=rows).text() if "time" in log.roles else None
 
 
+def newest_first(text):
+    header, *rows = (text or "\n").splitlines(keepends=True)
+    return text and header + "".join(reversed(rows))
+
+
 def with_degrees(log):
     return log.lines(lambda i, row: [*row, "süß"], "Größe (°C)")
 
@@ -109,6 +114,7 @@ WAYS = {
     "offsets": lambda log: log.stamps(lambda t: in_zone(t, "Europe/Amsterdam").isoformat()),
     "zone names": lambda log: log.stamps(lambda t: f"{in_zone(t, 'Europe/Paris'):%F %T %Z}"),
     "daylight saving": lambda log: log.stamps(lambda t: f"{in_zone(t, 'Europe/Paris'):%F %T}"),
+    "newest first": lambda log: newest_first(WAYS["daylight saving"](log)),
     "epoch milliseconds": lambda log: log.stamps(
         lambda t: f"{in_zone(t, 'UTC').timestamp() * 1e3}"
     ),

@@ -84,6 +84,10 @@ class DataSettings(Section):
             raise ValueError(f"first_line is {self.first_line}; choose one after header_line.")
 
     @property
+    def named_columns(self) -> tuple[str, ...]:
+        return (*filter(None, [self.time]), *self.states, *self.all_actions, *self.outside)
+
+    @property
     def all_actions(self) -> tuple[str, ...]:
         """A discrete column is an action, whether or not `actions` names it too."""
         return self.actions + tuple(name for name in self.discrete if name not in self.actions)

@@ -103,7 +103,9 @@ def _from_numbers(
     seconds = (values - start) * SECONDS[unit]
     if unit == "d" and 20_000 < start < 80_000:  # a spreadsheet's days, which are rounded
         return Clock(seconds.round(2), (start - 25_569) * SECONDS["d"])
-    return Clock(seconds, start * SECONDS[unit] if start * SECONDS[unit] > 3e8 else None)
+    if start * SECONDS[unit] > 3e8:  # since 1970, where a float has no finer digits
+        return Clock(seconds.round(6), start * SECONDS[unit])
+    return Clock(seconds, None)
 
 
 def _unit_by_size(values: np.ndarray, start: float) -> str:

@@ -128,7 +128,10 @@ def _is_day_first(by_day: pl.Series, by_month: pl.Series, texts: pl.Series, plac
     if by_day.null_count() != by_month.null_count():
         return by_day.null_count() < by_month.null_count()
     steps = [np.diff(np.unique(s.drop_nulls().dt.epoch("us"))) for s in (by_day, by_month)]
-    if np.array_equal(*steps) or texts.drop_nulls().head(1).str.contains(r"^\d+\.\d+\.").any():
+    if (
+        np.array_equal(steps[0], steps[1])
+        or texts.drop_nulls().head(1).str.contains(r"^\d+\.\d+\.").any()
+    ):
         return True
     # Read the wrong way round, a log leaps by a month at each midnight.
     leaps = [bool((s > max(2 * float(np.median(s)), 20 * DAY)).any()) for s in steps]

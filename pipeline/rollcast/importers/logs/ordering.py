@@ -33,9 +33,16 @@ class Series:
 
 def in_order(log: Readings, seconds: np.ndarray | None, data: DataSettings) -> Series:
     series = Series(log.values, seconds, _runs(log, seconds, data), log.labels[LINE].to_numpy())
-    if seconds is None:
-        return series
     path = log.table.path
+    if seconds is None:
+        if len(skips := np.flatnonzero(series.continues & (np.diff(series.line) > 1))):
+            problem(
+                path,
+                f"rows are joined across {counted(len(skips), 'break')}, first after "
+                f"{log.table.line_word} {series.line[skips[0]]}, as no time column tells of a gap. "
+                "Write NaN where a reading was lost.",
+            )
+        return series
     if (untimed := np.isnan(seconds)).any():
         rows, line = counted(int(untimed.sum()), "row"), series.line[untimed][0]
         problem(path, f"left out {rows} without a time, first on {log.table.line_word} {line}.")

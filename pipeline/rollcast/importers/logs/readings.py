@@ -63,7 +63,7 @@ def number_words(logs: Sequence[Readings], data: DataSettings) -> None:
     for name in {log.roles.names[position]: 0 for log in logs for position in log.words}:
         holders = [(log, p) for log in logs for p in log.words if log.roles.names[p] == name]
         found = sorted({w for log, p in holders for w in log.words[p].drop_nulls().unique()})
-        levels = [word.strip().lower() for word in data.levels.get(name, found)]
+        levels = _tidy(pl.Series(data.levels.get(name, found))).to_list()
         path = holders[0][0].table.path
         if len(levels) > MAX_LEVELS:
             raise too_many_levels(path, name, len(levels))
@@ -113,8 +113,13 @@ def _holds_words(table: Table, index: int, name: str, data: DataSettings) -> boo
     return any(len(to_numbers(part, table.decimal, codes_of(name, data))[1]) for part in cells)
 
 
+def _tidy(cells: pl.Series) -> pl.Series:
+    """One spelling for a word, whatever its case, padding or Unicode form."""
+    return cells.cast(pl.String).str.normalize("NFKC").str.strip_chars().str.to_lowercase()
+
+
 def _words(cells: pl.Series, codes: Sequence[str]) -> pl.Series:
-    words = cells.cast(pl.String).str.strip_chars().str.to_lowercase()
+    words = _tidy(cells)
     dead = {*MISSING, *(code.lower() for code in codes)} - {"none"}  # which may well be a level
     return words.set(words.is_in(list(dead)).fill_null(False), None)
 

@@ -134,7 +134,7 @@ def _guess_time(table: Table, taken: set[int], data: DataSettings) -> int | None
         is_first = index == 0 and not table.has_header and not data.period_s
         if is_sure or is_possible or is_first:
             times = to_numbers(table.sample[key(index)], table.decimal)[0].drop_nulls().to_numpy()
-            if 2 * len(times) > len(table.sample) and len(steps := np.diff(times)) and steps.any():
+            if 2 * len(times) >= len(table.sample) and len(steps := np.diff(times)) and steps.any():
                 usual = np.median(steps)
                 if is_sure or np.mean(np.abs(steps - usual) < 0.1 * usual) > 0.8:
                     return index

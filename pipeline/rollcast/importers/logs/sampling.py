@@ -27,7 +27,9 @@ def find_period(path: Path, series: Series, data: DataSettings) -> float | None:
     period = data.period_s or usual
     if data.period_s is None:
         guessed(path, f"the period is {period:g} s", "period_s")
-    elif not 0.5 < usual / period < data.max_gap + 1e-9 and not (data.fill_rows or data.resample_s):
+    elif not (data.fill_rows or data.resample_s) and (
+        usual <= period / 2 or steps.min() > period * data.max_gap
+    ):
         raise RollcastError(
             f"{path}: rows are {usual:g} s apart, but data.period_s is {period:g}. Correct it or "
             'data.time_unit, use data.resample_s instead, or set data.time to "" to ignore them.'

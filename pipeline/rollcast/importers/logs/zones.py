@@ -8,8 +8,10 @@ from rollcast.importers.logs.dates import Place
 from rollcast.importers.notes import guessed
 
 # One zone for each common rule of when the clocks change. Only that rule matters to a log.
-USUAL_ZONES = ("Europe/Berlin", "Europe/London", "Europe/Helsinki", "America/New_York")
-SOUTHERN_ZONES = ("Australia/Sydney", "Pacific/Auckland")
+USUAL_ZONES = (
+    *("Europe/Berlin", "Europe/London", "Europe/Helsinki"),
+    *("America/New_York", "Australia/Sydney", "Pacific/Auckland"),
+)
 HOUR = 3_600_000_000
 
 
@@ -31,21 +33,21 @@ def to_utc(stamps: pl.Series, place: Place, zone: str | None) -> pl.Series:
 
 
 def _guess_zone(stamps: pl.Series, place: Place) -> pl.Series:
-    """Take a zone only if its changes of the clock mend steps that are off by just an hour."""
-    steps = _steps(stamps)
-    if not len(steps):
+    """Take a zone only if its changes of the clock mend repeats, or leaps of just an hour."""
+    steps = _steps(stamps.sort())
+    if not steps.any():
         return stamps
-    period = float(np.median(steps))
+    period = float(np.median(steps[steps > 0]))
 
     def slips(steps: np.ndarray) -> int:
-        return int((np.abs(np.abs(steps - period) - HOUR) < min(period, HOUR) / 2).sum())
+        is_leap = np.abs(steps - period - HOUR) < min(period, HOUR) / 2
+        return int((is_leap | (steps <= period / 2)).sum())
 
-    if period < 0:  # newest first
-        return _guess_zone(stamps.reverse(), place).reverse()
     if before := slips(steps):
-        for zone in (*USUAL_ZONES, *SOUTHERN_ZONES):
+        for zone in USUAL_ZONES:
             local = _localise(stamps, zone)
-            if local.null_count() == stamps.null_count() and slips(_steps(local)) < before:
+            is_possible = local.null_count() == stamps.null_count()
+            if is_possible and slips(_steps(local.sort())) < before:
                 guessed(place.path, f"the clock keeps daylight saving as in {zone}", "time_zone")
                 # The first time stays as written, to sort among files in which no clock changes.
                 ticks = local.dt.epoch("us")

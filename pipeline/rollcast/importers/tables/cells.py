@@ -106,8 +106,8 @@ def _parse(cells: pl.Series, decimal: str | None) -> pl.Series:
     plain = pl.when(is_grouped).then(text.str.replace_all(f"[{groups}]", ""))
     if decimal == "comma":
         # Any other point contradicts the file's decimal mark, so its cell counts as text.
-        plain = plain.when(~text.str.contains(".", literal=True)).then(text)
-        number = plain.str.replace(",", ".", literal=True)
+        digits = plain.when(~text.str.contains(".", literal=True)).then(text)
+        number = digits.str.replace(",", ".", literal=True)
     else:
         number = plain.otherwise(text)
     return cells.to_frame("cells").select(number.cast(pl.Float64, strict=False)).to_series()

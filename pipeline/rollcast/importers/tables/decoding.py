@@ -19,6 +19,7 @@ MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+OPEN_QUOTE = re.compile(rb'(?:^|[,;|\t\n]) ?(?P<quote>")(?:[^"]|"")*+\Z')
 CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19]")
 
 
@@ -40,11 +41,10 @@ def read_blocks(path: Path, encoding: str | None, size: int) -> Iterator[bytes]:
         block, rest = (rest + memoryview(piece)[:end], piece[end:]) if end else (b"", rest + piece)
         _require_short_lines(path, block)
         _require_short_lines(path, rest)
-        if b'"' in block and block.count(b'"') % 2:
-            # A quoted field may run on into the next block, so its row waits for that one.
-            start = block.rfind(b"\n", 0, block.rfind(b'"')) + 1
-            if len(block) - start < MAX_LINE_BYTES // 2:
-                block, rest = block[:start], block[start:] + rest
+        if quote := OPEN_QUOTE.search(block, max(len(block) - 2**16, 0)):
+            # A quoted field runs on into the next block, so its row waits for that one.
+            start = block.rfind(b"\n", 0, quote.start("quote")) + 1
+            block, rest = block[:start], block[start:] + rest
         if block:
             yield _as_utf8(path, block, encoding)
     if rest := rest.rstrip(b"\x1a"):  # DOS ends its files so

@@ -39,6 +39,7 @@ def find_layout(path: Path, rows: list[Row], data: DataSettings) -> Layout:
     require_width(path, max((len(row.cells) for row in rows), default=0))
     tail = rows[len(rows) // 2 :]
     tail = tail[-max(BODY_CELLS // len(tail[0].cells), 2) :] if tail else []
+    tail = [row for row in tail if any(map(is_value, row.cells))]
     values = Counter(i for row in tail for i, cell in enumerate(row.cells) if is_value(cell))
     texts = Counter(i for row in tail for i, cell in enumerate(row.cells) if is_text(cell))
     value_columns = {i for i in values if values[i] >= texts[i]}
@@ -97,8 +98,7 @@ def column_names(
 
 
 def _guess_header(rows: list[Row], value_columns: set[int], data: DataSettings) -> Row | None:
-    roles = (data.time or "", *data.states, *data.all_actions, *data.outside)
-    wanted = {loose(name) for name in roles if name and name not in data.names}
+    wanted = {loose(name) for name in data.named_columns if name not in data.names}
 
     def is_plain(row: Row) -> bool:
         cells = _cells(row, value_columns)

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from rollcast.errors import RollcastError
 from rollcast.importers.notes import guessed
 from rollcast.importers.tables.cells import is_value
-from rollcast.importers.tables.table import MAX_COLUMNS, require_width
+from rollcast.importers.tables.table import MAX_COLUMNS, loose, require_width
+from rollcast.settings.data import DataSettings
 
 NAMED = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
 CANDIDATES = (*NAMED.values(), ":", "~", "^", "!", "&", "\x1f")
@@ -47,8 +48,8 @@ def unclosed_quote(path: Path, line: int) -> RollcastError:
     )
 
 
-def choose_separator(path: Path, text: str, given: str | None) -> str:
-    if given is not None:
+def choose_separator(path: Path, text: str, data: DataSettings) -> str:
+    if (given := data.separator) is not None:
         separator = NAMED.get(given, given).replace("\\t", "\t")
         if len(separator.encode()) != 1 or separator in '"\r\n':
             raise RollcastError(
@@ -60,15 +61,18 @@ def choose_separator(path: Path, text: str, given: str | None) -> str:
     body = lines[len(lines) // 2 :][-max(TRIED_BYTES // len(lines[-1]), 1) :]
     require_width(path, max(body[0].count(mark) for mark in "\t;|,") + 1)
     present = [mark for mark in CANDIDATES if mark == "\t" or mark in text]
-    separator = max(present, key=lambda mark: _merit(path, lines[:20], body, mark))
+    wanted = {loose(name) for name in data.named_columns}
+    separator = max(present, key=lambda mark: _merit(path, lines[:20], body, mark, wanted))
     name = next((name for name, mark in NAMED.items() if mark == separator), repr(separator))
     if separator in text:
         guessed(path, f"the separator is {name}", "separator")
     return separator
 
 
-def _merit(path: Path, head: list[str], body: list[str], separator: str) -> tuple[int, bool, bool]:
-    """The right separator leaves the most digits in cells that are whole numbers or times."""
+def _merit(
+    path: Path, head: list[str], body: list[str], separator: str, wanted: set[str]
+) -> tuple[int, ...]:
+    """The right separator frees the names that were asked for, and the most numbers and times."""
 
     def cells_of(line: str) -> list[str]:
         try:
@@ -79,5 +83,7 @@ def _merit(path: Path, head: list[str], body: list[str], separator: str) -> tupl
     rows = [cells_of(line) for line in body]
     width = Counter(map(len, rows)).most_common(1)[0][0]
     digits = sum(sum(map(str.isdigit, cell)) for row in rows for cell in row if is_value(cell))
-    has_header = any(len(r) == width and not any(map(is_value, r)) for r in map(cells_of, head))
-    return digits, has_header, width > 1
+    top = [cells_of(line) for line in head]
+    has_header = any(len(row) == width and not any(map(is_value, row)) for row in top)
+    names = max(len(wanted & set(map(loose, row))) if len(row) > 1 else 0 for row in top)
+    return names if width > 1 else 0, digits, has_header, width > 1

@@ -107,9 +107,10 @@ class Overhang:
             signs += [is_decimal | is_group] if index in fractional else []
             signs += [] if usual else [is_group]
             signs += [] if fractional else [is_decimal & ~has_points.fill_null(False)]
-        if self.width - 1 in self.layout.value_columns:
-            signs = [sign & cells[self.width].str.contains(r"^[-+]?\d") for sign in signs]
-        if signs and len(split := long.filter(pl.any_horizontal(signs))):
+        # A split would also push the last column's cell, number or not, beyond the header.
+        is_number = cells[self.width].str.contains(r"^[-+]?\d")
+        is_pushed = is_number if self.width - 1 in self.layout.value_columns else ~is_number
+        if signs and len(split := long.filter(pl.any_horizontal(signs) & is_pushed)):
             raise RollcastError(
                 f"{self.path}, line {split[LINE][0]} has more fields than the header, and a comma "
                 "may have split a number. Save it with semicolons or with decimal points, or set "

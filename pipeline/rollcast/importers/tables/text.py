@@ -25,7 +25,7 @@ SPARE_FIELDS = 4
 
 def open_text(path: Path, data: DataSettings) -> Table:
     head = _head(path, data)
-    separator = choose_separator(path, head, data.separator)
+    separator = choose_separator(path, head, data)
     most = SAMPLE_ROWS + max(data.header_line or 0, data.first_line or 0)
     rows = [_uncommented(row, separator) for row in islice(split_rows(path, head, separator), most)]
     layout = find_layout(path, [row for row in rows if row.cells], data)
@@ -148,7 +148,7 @@ def _head(path: Path, data: DataSettings) -> str:
 
 def _uncommented(row: Row, separator: str) -> Row:
     """NumPy writes its header as a comment, which spaces would make a column of its own."""
-    return Row(row.line, row.cells[1:]) if separator == " " and row.cells[0] in "#%" else row
+    return Row(row.line, row.cells[1:]) if separator == " " and row.cells[0] in ("#", "%") else row
 
 
 def _header_cells(
@@ -157,7 +157,7 @@ def _header_cells(
     if layout.header is None:
         return [""] * layout.width
     cells, first = list(layout.header.cells), layout.body[0].cells
-    if cells[0] not in (data.time, *data.states, *data.all_actions, *data.outside):
+    if cells[0] not in data.named_columns:
         cells[0] = cells[0].removeprefix("# ")
     if separator == " " and len(cells) != layout.width:
         line = head.split("\n")[layout.header.line - 1].strip().lstrip("#%").strip()

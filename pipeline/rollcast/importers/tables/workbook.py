@@ -1,6 +1,7 @@
 """A sheet of an Excel workbook."""
 
 from pathlib import Path
+from typing import Final
 
 import polars as pl
 
@@ -12,6 +13,8 @@ from rollcast.importers.tables.separators import Row
 from rollcast.importers.tables.strays import drop_stray_rows
 from rollcast.importers.tables.table import LINE, SAMPLE_ROWS, Table, key, require_width
 from rollcast.settings.data import DataSettings
+
+KINDS: Final = ("string", "float", "boolean")
 
 
 def open_workbook(path: Path, data: DataSettings) -> Table:
@@ -40,7 +43,7 @@ def open_workbook(path: Path, data: DataSettings) -> Table:
 
 
 def _read_sheet(path: Path, name: str | None) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Every cell as text, and again as a number, because the text is rounded."""
+    """Every cell as text, which is rounded, and those that are stored as numbers in full."""
     try:
         import fastexcel
     except ImportError:
@@ -61,13 +64,17 @@ def _read_sheet(path: Path, name: str | None) -> tuple[pl.DataFrame, pl.DataFram
             raise RollcastError(
                 f"{path} has no sheet {name!r} (data.sheet). {suggest(name, book.sheet_names)}"
             )
-        texts = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
-        numbers = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float").to_polars()
+        texts, numbers, truths = (
+            book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind).to_polars()
+            for kind in KINDS
+        )
     except fastexcel.FastExcelError as error:
         cause = describe(error).partition("\n")[0]
         raise RollcastError(
             f"{path} cannot be read as a workbook ({cause}). Save it again, without a password."
         ) from None
+    # Text such as 1.234 is given as a float too, but only a real number is true or false.
+    numbers = pl.DataFrame([n.set(t.is_null(), None) for n, t in zip(numbers, truths, strict=True)])
     texts.columns = [key(index) for index in range(texts.width)]
     stripped = pl.all().str.strip_chars()
     return texts.select(pl.when(stripped != "").then(stripped)), numbers
