@@ -4,8 +4,10 @@ import logging
 import sys
 import time
 from contextlib import suppress
+from datetime import timedelta
 
 import numpy as np
+import polars as pl
 import pytest
 import xlsxwriter
 from hypothesis import given
@@ -186,6 +188,7 @@ def test_the_period_is_found(load, text, data, period):
         ("x / 1,5 / 2,5", {}, (1.5, 2.5)),
         ("x,y / 1,8,0.5 / 2,9,0.5", {"extra_fields": "first"}, (8, 9)),
         ("x,y / 1,8,0.5 / 2,9,0.5", {"extra_fields": "last"}, (1, 2)),
+        ('"x","y" / "1",8,0.5 / "2",9,0.5', {}, (8, 9)),
         ("101,102 / 5,6 / 7,8", {"states": [102]}, (6, 8)),
         ("5,6 / 7,8", {"states": ["column_2"], "time": ""}, (6, 8)),
         ("x,x / 1,2 / 3,4", {"states": ["x_2"]}, (2, 4)),
@@ -260,6 +263,14 @@ def test_text_in_a_workbook_follows_its_decimal_mark(load):
     with xlsxwriter.Workbook(content := io.BytesIO()) as book:
         book.add_worksheet().write_column(0, 0, ["x", "1.234,5", "1.300", 1.25])
     assert steps(load(content.getvalue())) == [(1234.5, 1300), (1300, 1.25)]
+
+
+def test_parquet_may_hold_durations_and_columns_that_are_no_readings(load):
+    elapsed = [timedelta(0), timedelta(minutes=2)]
+    frame = pl.DataFrame({"time": elapsed, "^x$": [1, 2], "image": [[0], [1]]})
+    frame.write_parquet(content := io.BytesIO())
+    rollouts = load(content.getvalue(), states=["^x$"])
+    assert (steps(rollouts), rollouts.spec.period_s) == ([(1, 2)], 120)
 
 
 def test_a_log_saved_again_gives_the_same_store(load, tmp_path):

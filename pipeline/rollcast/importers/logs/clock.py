@@ -39,8 +39,6 @@ def read_clock(
     place = Place(table.path, lambda row: table.place(labels[LINE][row], time))
     if cells.null_count() == len(cells):
         raise RollcastError(f"{place.of(0)}: the column is empty. Name another in data.time.")
-    if cells.dtype == pl.Duration:
-        return _from_ticks(cells.dt.total_microseconds(), has_dates=False)
     if date is None and not data.time_format and _is_numeric(cells):
         return _from_numbers(table, cells, time, place, data)
     has_dates = True

@@ -159,8 +159,6 @@ def _with_date(table: Table, time: int | None, data: DataSettings) -> tuple[int 
 def _share(table: Table, index: int, pattern: re.Pattern[str]) -> float:
     """Of the first cells in a column, the share that are times of this pattern."""
     cells = table.sample[key(index)].head(50)
-    if cells.dtype == pl.Duration:
-        return float(pattern is STAMP)
     if cells.dtype.is_numeric():
         return 0.0
     texts = cells.cast(pl.String).drop_nulls()

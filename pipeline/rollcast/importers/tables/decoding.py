@@ -33,7 +33,7 @@ def read_blocks(path: Path, encoding: str | None, size: int) -> Iterator[bytes]:
         if b"\0" in piece or (is_first and len(CONTROL.findall(piece[:4096])) > 4):
             raise RollcastError(
                 f"{path} holds binary data, not text. Save it as CSV, Parquet, xlsx, HDF5 or NPZ; "
-                "if it is text, name its encoding in data.encoding."
+                "if it is text, set data.encoding, or delete the zero bytes that a crash left."
             )
         is_first = False
         piece = piece.replace(b"\r", b"\n") if is_old_mac else piece

@@ -20,11 +20,7 @@ def open_parquet(path: Path, data: DataSettings) -> Table:
         scan = pl.scan_parquet(path, glob=False)
         schema = scan.collect_schema()
         require_width(path, len(schema))
-        # Lists and raw bytes are no readings, and polars cannot even show them as text.
-        columns = [
-            (pl.lit("[...]") if kind.is_nested() or kind == pl.Binary else pl.nth(i)).alias(key(i))
-            for i, kind in enumerate(schema.dtypes())
-        ]
+        columns = [_readable(i, kind).alias(key(i)) for i, kind in enumerate(schema.dtypes())]
         count = scan.select(pl.len()).collect().item()
         scan = scan.select(columns)
         sample = scan.head(SAMPLE_ROWS).collect()
@@ -45,9 +41,17 @@ def open_parquet(path: Path, data: DataSettings) -> Table:
         names=tuple(column_names(path, schema.names(), set(range(len(schema))), data)),
         sample=sample,
         chunks=chunks,
+        units=tuple("s" if kind == pl.Duration else "" for kind in schema.dtypes()),
         decimal=data.decimal or guess_decimal(path, cells, ""),
         line_word="row",
     )
+
+
+def _readable(index: int, kind: pl.DataType) -> pl.Expr:
+    """Polars cannot show lists, raw bytes and durations as text."""
+    if kind == pl.Duration:
+        return pl.nth(index).dt.total_microseconds() / 1e6
+    return pl.lit("[...]") if kind.is_nested() or kind == pl.Binary else pl.nth(index)
 
 
 @contextmanager

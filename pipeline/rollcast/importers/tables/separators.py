@@ -62,7 +62,8 @@ def choose_separator(path: Path, text: str, data: DataSettings) -> str:
     require_width(path, max(body[0].count(mark) for mark in "\t;|,") + 1)
     present = [mark for mark in CANDIDATES if mark == "\t" or mark in text]
     wanted = {loose(name) for name in data.named_columns}
-    separator = max(present, key=lambda mark: _merit(path, lines[:20], body, mark, wanted))
+    head = lines[:5] + [line for line in lines if not line.lstrip()[0].isdigit()][-20:]
+    separator = max(present, key=lambda mark: _merit(path, head, body, mark, wanted))
     name = next((name for name, mark in NAMED.items() if mark == separator), repr(separator))
     if separator in text:
         guessed(path, f"the separator is {name}", "separator")
@@ -84,6 +85,6 @@ def _merit(
     width = Counter(map(len, rows)).most_common(1)[0][0]
     digits = sum(sum(map(str.isdigit, cell)) for row in rows for cell in row if is_value(cell))
     top = [cells_of(line) for line in head]
-    has_header = any(len(row) == width and not any(map(is_value, row)) for row in top)
+    has_header = any(len(row) >= width and not any(map(is_value, row)) for row in top)
     names = max(len(wanted & set(map(loose, row))) if len(row) > 1 else 0 for row in top)
     return names if width > 1 else 0, digits, has_header, width > 1

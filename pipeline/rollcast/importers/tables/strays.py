@@ -47,7 +47,7 @@ def drop_stray_rows(path: Path, frame: pl.DataFrame, layout: Layout) -> pl.DataF
     return frame.filter(~is_stray.fill_null(False)) if len(strays) else frame
 
 
-def has_row_labels(path: Path, layout: Layout, names: Sequence[str], given: str | None) -> bool:
+def has_row_labels(path: Path, layout: Layout, names: Sequence[str], first_line: str, given: str | None) -> bool:
     """Whether each row starts with a field that the header does not name, as R writes them."""
     rows = [row.cells for row in layout.body]
     if given or not all(len(row) == len(names) + 1 and row[-1] for row in rows[:-1] or rows):
@@ -58,7 +58,9 @@ def has_row_labels(path: Path, layout: Layout, names: Sequence[str], given: str 
     if not names[0]:
         return False
     is_counter = all(int(b) - int(a) == 1 for a, b in pairwise(labels)) and int(labels[0]) < 2
-    if STAMP.fullmatch(rows[0][1]) and re.search(r"(?i)^t$|time|date", names[0]):
+    is_quoted_alone = first_line.startswith('"') and not first_line.rstrip().endswith('"')
+    is_time_next = STAMP.fullmatch(rows[0][1]) and re.search(r"(?i)^t$|time|date", names[0])
+    if is_quoted_alone or is_time_next:
         guessed(path, "the first field of each row is a label without a name", "extra_fields")
         return True
     if not is_counter or (COUNTER.fullmatch(names[0]) and is_text(rows[0][-1])):

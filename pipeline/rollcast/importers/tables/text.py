@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from rollcast.errors import RollcastError
+from rollcast.importers.notes import problem
 from rollcast.importers.tables import decoding
 from rollcast.importers.tables.cells import CLOCK, DATE, guess_decimal, is_value
 from rollcast.importers.tables.layout import Layout, column_names, find_layout
@@ -30,7 +31,8 @@ def open_text(path: Path, data: DataSettings) -> Table:
     rows = [_uncommented(row, separator) for row in islice(split_rows(path, head, separator), most)]
     layout = find_layout(path, [row for row in rows if row.cells], data)
     written = _header_cells(path, layout, head, separator, data)
-    if layout.header and has_row_labels(path, layout, written, data.extra_fields):
+    first_line = head.split("\n", layout.body[0].line)[layout.body[0].line - 1]
+    if layout.header and has_row_labels(path, layout, written, first_line, data.extra_fields):
         written = ["", *written]
         layout = replace(layout, units=["", *layout.units])
     width = len(written)
@@ -131,6 +133,8 @@ class _Reader:
                     f"{self.path} is cut off: its last line, {line}, stops in field {len(cells)} "
                     f"of {least}. Copy the file again, or delete that line."
                 )
+        if last[-1:].isdigit():
+            problem(self.path, f"line {line} has no ending. Check that it is not cut off.")
 
 
 def _head(path: Path, data: DataSettings) -> str:
