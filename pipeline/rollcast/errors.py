@@ -25,6 +25,11 @@ def suggest(word: object, options: Iterable[str]) -> str:
     return f"Choose from {', '.join(listed[:30])}{', ...' if len(listed) > 30 else ''}."
 
 
+def install_advice(extra: str) -> str:
+    """By path, since the name on PyPI is not ours."""
+    return f'Install the extra with `pip install ".[{extra}]"` in the rollcast checkout.'
+
+
 def describe(error: BaseException) -> str:
     """Somebody else's exception, as one phrase for one of our messages."""
     return f"{type(error).__name__}: {error}".rstrip(". :")

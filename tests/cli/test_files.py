@@ -63,7 +63,7 @@ def test_init_keeps_odd_names_and_inspect_follows_the_project(log, tmp_path, mon
     settings = rollcast.load_settings()
     assert (settings.data.all_actions, settings.data.outside) == (("1",), ("a, #b",))
     assert (settings.env.id, settings.reward.expression) == (None, "-abs(1)")
-    for key, value in flatten(defaults_for_files(69, is_log=True)).items():
+    for key, value in flatten(defaults_for_files(69, is_log=True, episodes=2)).items():
         section, _, name = key.rpartition(".")
         if key.count(".") < 2 and key != "policy.kind":
             assert getattr(getattr(settings, section) if section else settings, name) == value
@@ -84,9 +84,17 @@ def test_a_recipe_keeps_its_environment_and_test_files_are_copied(log, tmp_path)
     assert inspect(tmp_path / "new")["split"]["test"] == 96
 
 
-def test_a_wrong_column_is_refused_before_anything_is_written(log, tmp_path):
-    with pytest.raises(rollcast.RollcastError, match="Did you mean 'note'"):
-        run("init", tmp_path / "new", "--from", log, "--state", "nose")
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--state", "nose"], "Did you mean 'note'"),
+        ([*ROLES, "--reward", "-abs(redx)"], r"Did you mean '\[red\]x'"),
+        ([*ROLES, "--reward", "'[red]x'"], "needs continuous actions"),
+    ],
+)
+def test_a_wrong_column_is_refused_before_anything_is_written(log, tmp_path, options, message):
+    with pytest.raises(rollcast.RollcastError, match=message):
+        run("init", tmp_path / "new", "--from", log, *options)
     assert not (tmp_path / "new").exists()
 
 

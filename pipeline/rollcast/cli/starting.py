@@ -8,6 +8,8 @@ from rollcast.errors import RollcastError
 from rollcast.importers.formats import MINARI_FILE, MINARI_METADATA, files_in
 from rollcast.recipes import defaults_for_files, read_recipe
 from rollcast.settings.data import DataSettings
+from rollcast.settings.expression import find_column
+from rollcast.settings.pairings import check_actions
 from rollcast.settings.params import Settings
 from rollcast.settings.reading import check_settings
 from rollcast.settings.trees import Tree, merge
@@ -36,12 +38,16 @@ def plan_project(
     data = _before_copying(first.data, files, tests, copies)
     parts = read_files(data)
     rollouts = split_parts(parts, data, first.collect)
-    training_rows = int(rollouts.learnable.sum() + (rollouts.step[rollouts.learnable] == 0).sum())
-    defaults = defaults_for_files(training_rows, parts[0].is_log)
+    episodes = max(int((rollouts.step[rollouts.learnable] == 0).sum()), 1)
+    defaults = defaults_for_files(rollouts.env_steps + episodes, parts[0].is_log, episodes)
     values = merge(merge(defaults, {} if recipe else {"env": {"id": None}}), values)
     listed = {"files": [name for name in dict.fromkeys(files) if name not in tests]}
     values = merge(merge({"data": listed}, values), {"data": {"test_files": tests}})
-    return check_settings(values, "--set"), copies
+    settings, spec = check_settings(values, "--set"), rollouts.spec
+    for column in settings.reward.columns:
+        find_column(column, spec.observed, spec.action_names)
+    check_actions(settings, spec.is_discrete, spec.has_reward)
+    return settings, copies
 
 
 def _place(source: Path, copies: dict[str, Path], option: str) -> str:

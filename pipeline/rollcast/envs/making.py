@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium
 import gymnasium.wrappers
 
-from rollcast.errors import RollcastError, describe, suggest
+from rollcast.errors import RollcastError, describe, install_advice, suggest
 from rollcast.plugins import resolve
 from rollcast.settings.env import EnvSettings
 
@@ -46,7 +46,7 @@ def _make_bare(name: str, settings: EnvSettings) -> Env:
     except RollcastError:
         raise
     except gymnasium.error.DependencyNotInstalled as error:
-        remedy = 'Install the extra: pip install ".[mujoco]" in the rollcast checkout.'
+        remedy = install_advice("mujoco")
         cause = str(error).partition(",")[0] if "mujoco" in str(error).lower() else ""
         raise RollcastError(
             f"env.id {name!r}: {cause}. {remedy}" if cause else f"env.id {name!r}: {error}"

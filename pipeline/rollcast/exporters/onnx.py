@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from rollcast.actors.network import NetworkActor
-from rollcast.errors import RollcastError, describe
+from rollcast.errors import RollcastError, describe, install_advice
 
 CHECKED_ROWS = 16
 CHECKED_STEPS = 30
@@ -38,10 +38,7 @@ def export_policy(policy: NetworkActor, path: Path) -> None:
         import onnxruntime
         import onnxscript  # noqa: F401
     except ImportError as error:
-        raise RollcastError(
-            f"ONNX export needs {error.name}. Install the extra: "
-            'pip install ".[onnx]" in the rollcast checkout.'
-        ) from None
+        raise RollcastError(f"ONNX export needs {error.name}. {install_advice('onnx')}") from None
     onnxruntime.disable_telemetry_events()
     content = _convert(policy.cpu())
     _require_agreement(policy, onnxruntime.InferenceSession(content), path)

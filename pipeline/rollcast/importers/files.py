@@ -100,12 +100,9 @@ def _with_training_range(rollouts: Rollouts) -> Spec:
 
 
 def _with_limits(spec: Spec, data: DataSettings) -> Spec:
-    if not data.action_low:
-        return spec
-    if len(data.action_low) != len(spec.actions):
+    if len(data.action_low) not in (0, len(spec.actions)):
         raise RollcastError(
             f"data.action_low has {len(data.action_low)} numbers. Give {len(spec.actions)}, one "
             f"for each of {', '.join(spec.action_names)}."
         )
-    limits = zip(spec.actions, data.action_low, data.action_high, strict=True)
-    return replace(spec, actions=tuple(replace(a, low=low, high=high) for a, low, high in limits))
+    return spec.with_limits(data.action_low, data.action_high)

@@ -47,7 +47,9 @@ def drop_stray_rows(path: Path, frame: pl.DataFrame, layout: Layout) -> pl.DataF
     return frame.filter(~is_stray.fill_null(False)) if len(strays) else frame
 
 
-def has_row_labels(path: Path, layout: Layout, names: Sequence[str], first_line: str, given: str | None) -> bool:
+def has_row_labels(
+    path: Path, layout: Layout, names: Sequence[str], first_line: str, given: str | None
+) -> bool:
     """Whether each row starts with a field that the header does not name, as R writes them."""
     rows = [row.cells for row in layout.body]
     if given or not all(len(row) == len(names) + 1 and row[-1] for row in rows[:-1] or rows):

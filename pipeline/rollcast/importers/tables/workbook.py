@@ -5,7 +5,7 @@ from typing import Final
 
 import polars as pl
 
-from rollcast.errors import RollcastError, describe, suggest
+from rollcast.errors import RollcastError, describe, install_advice, suggest
 from rollcast.importers.notes import guessed
 from rollcast.importers.tables.cells import guess_decimal
 from rollcast.importers.tables.layout import column_names, find_layout
@@ -48,8 +48,7 @@ def _read_sheet(path: Path, name: str | None) -> tuple[pl.DataFrame, pl.DataFram
         import fastexcel
     except ImportError:
         raise RollcastError(
-            f"{path} is a workbook. Run `pip install 'rollcast[excel]'` to read it, or save it as "
-            "CSV."
+            f"{path} is a workbook. {install_advice('excel')} Or save it as CSV."
         ) from None
     try:
         book = fastexcel.read_excel(path.read_bytes())
