@@ -4,7 +4,7 @@ python benchmarks/verdicts.py [--seed 0]
 """
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -20,6 +20,7 @@ from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
 from rollcast.data.splits import Split
 from rollcast.evaluation.episodes import play
+from rollcast.evaluation.verdict.ruling import Verdict
 from rollcast.recipes import defaults_for_files
 from rollcast.settings.params import Settings
 from rollcast.settings.reading import check_settings
@@ -35,12 +36,12 @@ class Tanks(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,))
     action_space = gymnasium.spaces.Box(-2, 2, (1,))
 
-    def reset(self, *, seed=None, options=None):
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple:
         super().reset(seed=seed)
         self.levels = self.np_random.uniform(-1, 1.5, 2)
         return self.levels, {}
 
-    def step(self, action):
+    def step(self, action: np.ndarray) -> tuple:
         upper, lower = self.levels
         noise = self.np_random.normal(0, 0.03, 2)
         self.levels = np.array([0.8 * upper + 0.2 * action[0], 0.9 * lower + 0.1 * upper]) + noise
@@ -89,7 +90,9 @@ class Scripted(NetworkActor):
     def device(self) -> torch.device:
         return torch.device("cpu")
 
-    def forward(self, observation, carry, rng=None):
+    def forward(
+        self, observation: Tensor, carry: Tensor, rng: np.random.Generator | None = None
+    ) -> tuple[Tensor, Tensor]:
         action = self.law(observation)[:, None].clamp(-2, 2)
         if rng is not None:
             action = action + torch.tensor(rng.normal(0, self.dither, action.shape)).float()
@@ -104,7 +107,7 @@ def record(settings: Settings, steps: int, behave: Callable[[Spec], Actor]) -> R
     return replace(rollouts, split=split)
 
 
-def cases(plant: str, log: str, seed: int):
+def cases(plant: str, log: str, seed: int) -> Iterator[tuple[str, float, Verdict]]:
     """Each policy's name, its true gain over the logged behaviour, and the verdict."""
     (env, laws), (steps, logger, dither) = PLANTS[plant], LOGS[log]
     values = {"seed": seed, "env": {"id": env, "time_limit": 200}, "model": {"judge": True}}
@@ -131,11 +134,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--plants", nargs="+", default=list(PLANTS), choices=list(PLANTS))
+    parser.add_argument("--logs", nargs="+", default=list(LOGS), choices=list(LOGS))
     arguments = parser.parse_args()
     wrong, rich = 0, []
     print("| Plant | Log | Policy | True gain | Judged gain | Outside | Verdict | First reason |")
     for plant in arguments.plants:
-        for log in LOGS:
+        for log in arguments.logs:
             for name, gain, verdict in cases(plant, log, arguments.seed):
                 wrong += verdict.word == ("worse" if gain > 0 else "better")
                 rich += [verdict.word != "cannot tell"] * log.startswith("rich")

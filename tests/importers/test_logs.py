@@ -255,7 +255,7 @@ def test_a_workbook_without_the_extra_says_how_to_install_it(load, monkeypatch):
         book.add_worksheet().write_column(0, 0, ["x", 1e-12, "n/a", 2e-12, 3e-12])
     assert steps(load(content.getvalue())) == [(np.float32(2e-12), np.float32(3e-12))]
     monkeypatch.setitem(sys.modules, "fastexcel", None)
-    with pytest.raises(rollcast.RollcastError, match=r"rollcast\[excel\]"):
+    with pytest.raises(rollcast.RollcastError, match=r'install "\.\[excel\]"'):
         load(content.getvalue())
 
 

@@ -52,7 +52,7 @@ def test_a_linear_plant_with_delay_keeps_the_linear_path_and_gets_honest_bands()
     log, settings = log_of(delayed, noise=0.1), tiny(PLANT | {"history": 3})
     trainer = rollcast.fit_model(settings, log)
     metrics = rollcast.evaluate(settings, log, trainer.model()).metrics
-    assert trainer.selection.choice()[0] == 0
+    assert trainer.selection.winner.steps == 0
     assert metrics["forecast"]["obs_0"]["model"]["1"] == pytest.approx(0.1, rel=0.15)
     assert 0.83 < metrics["coverage_90"] < 0.96
     past = {"obs_0": [1000] * 3, "action_0": [0, 1, 0], "weather": [0, 0, 2]}
@@ -68,7 +68,7 @@ def test_a_bent_plant_gets_a_network_that_beats_arx(steps):
     settings = tiny(PLANT | {"model.updates": 200, "model.ensemble.loss_steps": [0, steps]})
     trainer = rollcast.fit_model(settings, log)
     errors = rollcast.evaluate(settings, log, trainer.model()).metrics["forecast"]["obs_0"]
-    assert trainer.selection.choice()[0] == steps
+    assert trainer.selection.winner.steps == steps
     assert errors["model"]["10"] < 0.4 * errors["arx"]["10"]
 
 

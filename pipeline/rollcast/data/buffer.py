@@ -11,6 +11,8 @@ from rollcast.storage.state import State
 class RolloutBuffer:
     """Appending costs as much as the new rows, however many there are already."""
 
+    count: int
+
     def __init__(self, first: Rollouts, limit: int | None) -> None:
         self.first = replace(first, source={})
         self.limit = limit
@@ -41,7 +43,7 @@ class RolloutBuffer:
 
     def load_state_dict(self, state: State) -> None:
         self.arrays: dict[str, np.ndarray] = {k: v.copy() for k, v in state["arrays"].items()}
-        self.count: int = len(self.arrays["reward"])
+        self.count = len(self.arrays["reward"])
         self.dropped: int = state["dropped"]
         self.env_steps: int = self.rollouts.env_steps
 

@@ -47,7 +47,7 @@ def coverage_figure(rollouts: Rollouts) -> str:
 def forecasts_figure(model: WorldModel, test: Timeline, horizon: int) -> str:
     """The longest test episode, with a fresh forecast every `horizon` steps."""
     first = int(test.after.argmax())
-    positions = first + np.arange(min(test.after[first] + 1, MOST_STRETCHES * horizon))
+    positions = first + np.arange(min(int(test.after[first]) + 1, MOST_STRETCHES * horizon))
     truth = test.rollouts.next_observation[test.rows[positions]]
     offsets = np.arange(min(model.history, len(positions)) - 1, len(positions), horizon)
     mean, std = open_loop(model, *test.plan(first + offsets, model.history, horizon), particles=16)
@@ -55,7 +55,7 @@ def forecasts_figure(model: WorldModel, test: Timeline, horizon: int) -> str:
     def draw(state: int, axes: Axes) -> None:
         axes.plot(truth[:, state], color=INK, linewidth=1, label="recorded")
         for index, offset in enumerate(offsets):
-            steps = np.arange(offset, min(offset + horizon, len(positions)))
+            steps = np.arange(len(positions))[offset : offset + horizon]
             centre, half = mean[: len(steps), index, state], Z_90 * std[: len(steps), index, state]
             line, band = ("forecast", "90% band") if index == 0 else (None, None)
             axes.plot(steps, centre, color=BLUE, label=line)

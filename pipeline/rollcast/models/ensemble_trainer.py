@@ -86,14 +86,15 @@ class EnsembleTrainer(ModelTrainer):
             yield from self.selection.run(self.learnable, updates)
         for name, trainer in self.trainers.items():
             if wanted[name] and name not in self.finished:
-                task, stop = self._task(name, train, holdout, neighbors), None
+                task, most, stop = self._task(name, train, holdout, neighbors), updates, None
                 if isinstance(task, MultiStepTask):
-                    stop = self.selection.choice()[1] if is_choosing else updates
-                yield from trainer.fit(task, updates, derive(self.seed, "model", round), stop)
+                    most *= self.selection.winner.budget
+                    stop = self.selection.stop if is_choosing else most
+                yield from trainer.fit(task, most, derive(self.seed, "model", round), stop)
                 self.finished.append(name)
                 self.fitted[name] = True
                 if isinstance(task, LikelihoodTask):
-                    yield Progress(f"{name} model", updates, updates, self._review(name, task))
+                    yield Progress(f"{name} model", most, most, self._review(name, task))
         if is_choosing:
             self.band_factors = self.selection.band_factors(self.model(), timeline, self.learnable)
         self.finished = []
@@ -147,7 +148,7 @@ class EnsembleTrainer(ModelTrainer):
             )
         else:
             task = LikelihoodTask(net, *rows, decay)
-        if self.size.linear:
+        if self.selection.winner.has_linear if self.size.loss_steps else self.size.linear:
             rng = generator(self.seed, "linear path", name)
             task.set_linear_path(bootstrapped(task.inputs, task.targets, self.size.members, rng))
         return self.selection.task(task, self.learnable) if is_chosen else task

@@ -36,8 +36,8 @@ class Scaler(nn.Module):
     def fit_inputs(self, rows: Tensor, *readers: BatchedMlp) -> None:
         shift, stretch = self._refit(rows)
         for weight, bias in (reader.layers[0] for reader in readers):
-            bias += shift[None] @ weight
-            weight *= stretch[:, None]
+            bias.add_(shift[None] @ weight)
+            weight.mul_(stretch[:, None])
 
     @torch.no_grad()
     def fit_targets(self, rows: Tensor, writer: BatchedMlp) -> None:

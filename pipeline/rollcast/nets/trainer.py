@@ -15,7 +15,6 @@ from rollcast.settings.model import ModelSettings
 from rollcast.storage.state import Stateful
 
 LEAST_GAIN = 0.01
-CLEARLY_WORSE = 0.2
 DIVERGENCE_REMEDY = "Lower model.learning_rate, and look for wild readings in the data."
 
 
@@ -36,7 +35,7 @@ class Task(Protocol):
 class Trainer(Stateful):
     """Fits `net`, whose parameters each have its `members` as their first dimension."""
 
-    kept = ("net", "optimizer", "done", "stale", "best", "last_good", "snapshot")
+    kept = ("net", "optimizer", "done", "stale", "best", "snapshot")
 
     def __init__(self, name: str, net: nn.Module, members: int, settings: ModelSettings) -> None:
         self.name = name
@@ -47,7 +46,6 @@ class Trainer(Stateful):
         self.optimizer = Adam(net.parameters(), settings.learning_rate, settings.gradient_clip)
         self.device = self.optimizer.parameters[0].device
         self.best = torch.full((members,), math.inf)
-        self.last_good = 0  # the last update whose score was not clearly worse than the best
         self.snapshot: list[Tensor] = []
         self.done = 0
         self.stale = 0
@@ -111,8 +109,6 @@ class Trainer(Stateful):
     def _keep_improved(self, score: Tensor, regardless: bool) -> None:
         improved = (score < self.best * (1 - LEAST_GAIN)) | regardless
         self.stale = 0 if improved.any() else self.stale + 1
-        if (score < self.best * (1 + CLEARLY_WORSE)).any():
-            self.last_good = self.done
         self.best = torch.where(improved, score, self.best)
         for index, weight in enumerate(self.optimizer.parameters):
             members = improved.to(self.device).view(-1, *[1] * (weight.dim() - 1))

@@ -37,7 +37,7 @@ def defaults_for_files(rows: int, is_log: bool, episodes: int = 1) -> Tree:
             "learning_rate": 3e-3,
             "gradient_clip": 10,
             "epoch_updates": 50,
-            "patience": 10,
+            "patience": 100,
             "ensemble": ensemble,
         },
         "policy": {"gamma": 0.97, "penalty": 0.3, "uncertainty": "disagreement", "cloning": 0.02},

@@ -11,7 +11,9 @@ from rollcast.maths.standardising import mean_and_deviation
 
 FEWEST_MOVES = 8
 MOST_ROWS = 4000
-LOOK_BACK = 4
+RECENT_ROWS = 4
+# Readings echo older actions, so a guess without them must see further back to be a fair rival.
+BLIND_ROWS = 12
 BLOCK = 50
 # It follows from the present readings if they leave less than this share of its spread.
 UNEXPLAINED_SPREAD = 0.1
@@ -22,12 +24,13 @@ UNEXPLAINED_SURPRISE = 0.3
 def doubts_on_actions(trained: Timeline) -> list[str]:
     """A sentence for each action that did not vary on its own."""
     spec = trained.rollouts.spec
-    history = int(np.clip(np.median(trained.before), 2, LOOK_BACK))
+    history = int(np.clip(np.median(trained.before), 2, BLIND_ROWS))
     positions = trained.positions(history)
     rows = np.hstack([trained.windows(positions, history), trained.actions(positions)])
     observed, width = len(spec.observed), len(spec.observed) + len(spec.actions)
     column = np.arange(rows.shape[1])
     is_present, is_state = column >= len(column) - width, column % width < len(spec.states)
+    is_recent = column >= len(column) - RECENT_ROWS * width
     doubts = []
     for index, name in enumerate(spec.action_names):
         own = len(column) - width + observed + index
@@ -42,7 +45,7 @@ def doubts_on_actions(trained: Timeline) -> list[str]:
         table, moves, others = (rows[sample] - mean) / deviation, moved[sample], column != own
         now, recent, blind = (
             _miss(table[:, others & inputs], table[:, own], moves)
-            for inputs in (is_present, True, ~is_state)
+            for inputs in (is_present, is_recent, ~is_state)
         )
         if now < UNEXPLAINED_SPREAD or recent < UNEXPLAINED_SURPRISE * blind:
             doubts.append(

@@ -69,7 +69,8 @@ def judge_policy(
     doubts = [*_doubts_on_model(forecasts), *doubts_on_actions(trained)]
     if count < FEWEST_STRETCHES or steps < min(FEWEST_STEPS, most_steps, test.after.max() + 1):
         doubts.append("The test part is too short to compare them on. Record more.")
-    if outside > MOST_OUTSIDE:
+    # A policy exploits a model's errors, so one that loses in spite of them is simply worse.
+    if outside > MOST_OUTSIDE and high >= 0:
         doubts.append(
             "The policy is too often where the model has seen no data. Raise policy.cloning or "
             "policy.penalty, or narrow its limits."
