@@ -13,7 +13,7 @@ class EvaluateSettings(Section):
     copies: int = setting(50, "episodes played side by side, unless env.workers", ge=1, le=1024)
     max_steps: int = setting(10_000, "cuts episodes that have no time limit", ge=1)
     forecast_starts: int = setting(2500, "the most rows that forecasts start from", ge=1)
-    verdict_steps: int = setting(200, "the longest stretch that the policy takes over", ge=1)
+    verdict_steps: int = setting(100, "the longest stretch that the policy takes over", ge=1)
 
     def __post_init__(self) -> None:
         if not self.horizons or not all(1 <= horizon <= 10_000 for horizon in self.horizons):
