@@ -23,6 +23,7 @@ STYLE = {
     "axes.titlelocation": "left",
     "axes.titlesize": 10,
     "axes.grid": True,
+    "axes.axisbelow": True,
     "grid.color": "#e8ebee",
     "legend.frameon": False,
     "lines.linewidth": 1.4,

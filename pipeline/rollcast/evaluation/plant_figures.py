@@ -53,7 +53,7 @@ def forecasts_figure(model: WorldModel, test: Timeline, horizon: int) -> str:
     mean, std = open_loop(model, *test.plan(first + offsets, model.history, horizon), particles=16)
 
     def draw(state: int, axes: Axes) -> None:
-        axes.plot(truth[:, state], color=INK, linewidth=1, label="recorded")
+        axes.plot(truth[:, state], color=INK, linewidth=0.8, zorder=3, label="recorded")
         for index, offset in enumerate(offsets):
             steps = np.arange(len(positions))[offset : offset + horizon]
             centre, half = mean[: len(steps), index, state], Z_90 * std[: len(steps), index, state]
