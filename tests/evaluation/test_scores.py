@@ -9,6 +9,8 @@ import pytest
 import rollcast
 from plants import A, LinearModel, linear_log, spec_for
 from rollcast.actors.gaussian import GaussianActor
+from rollcast.data.timeline import Timeline
+from rollcast.evaluation.arx import fit_arx
 from rollcast.evaluation.forecasts import ForecastScores
 from rollcast.seeds import training_episode_seed
 from support import tiny
@@ -70,3 +72,12 @@ def test_names_stay_text_in_the_report_and_the_plots(tmp_path):
         assert "<script" not in text and "&lt;script&gt;$x_$" in text
     assert "http" not in page
     assert "\n'=1+1,model" in (tmp_path / "plots/forecast.csv").read_text()
+
+
+def test_arx_does_not_depend_on_the_units():
+    log = linear_log(count=300, noise=0.01)
+    timeline = Timeline(log, log.learnable)
+    plain = fit_arx(timeline)
+    for array, factor in ((log.observation, 1e6), (log.next_observation, 1e6), (log.action, 1e-9)):
+        array *= factor
+    assert fit_arx(timeline)[-2, 1] == pytest.approx(1e15 * plain[-2, 1], rel=1e-3)

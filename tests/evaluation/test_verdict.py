@@ -83,6 +83,22 @@ def test_a_short_log_or_no_judge_cannot_tell():
     assert metrics["verdict"] == "cannot tell"
 
 
+@pytest.mark.parametrize("unbroken_from", [1500, 1440])
+def test_a_test_part_in_fragments_cannot_tell(unbroken_from):
+    log = linear_log()
+    log.episode[:] = np.arange(1500).clip(1050, unbroken_from) // 3
+    verdict = verdict_on(log, [0.5, 1.5])
+    assert verdict.word == "cannot tell" and "broken up" in " ".join(verdict.reasons)
+
+
+def test_an_ending_that_the_judge_cannot_foresee_ends_the_policys_episode_too():
+    log = linear_log()
+    log.episode[:] = np.arange(1500) // 60 * 2 + (np.arange(1500) % 60 >= 20)
+    log.terminated[:] = np.diff(log.episode, append=-1) != 0
+    takeover = verdict_on(log, [0.0, 0.0], changes={"reward.expression": "1"}).takeover
+    assert takeover.interval() == (0, 0)
+
+
 def test_the_interval_by_hand():
     gains = np.array([[[1.0, 2, 3], [3, 4, 5]]])  # one step, two members, three stretches
     # Student's 4.303 times 1 / sqrt(3) over the stretches, and twice sqrt(2) over the members.
@@ -96,7 +112,14 @@ def sine(state, last, rng):
     return 0.5 * np.sin(sine.time / 3) + 0.5 * np.sin(sine.time / 7)
 
 
+def remembering(law):
+    """`law` sees the second state in all rows so far."""
+    seen = [0.0] * 9
+    return lambda state, last, rng: seen.append(state[1]) or law(seen)
+
+
 CONTROLS = {
+    "delayed": (False, remembering(lambda seen: -0.3 * seen[-7])),
     "random": (True, None),
     "rare steps": (True, lambda s, last, rng: rng.uniform(-1, 1) if rng.random() < 0.03 else last),
     "sines": (True, sine),

@@ -31,3 +31,18 @@ def test_it_steps_as_the_model_does_and_pays_the_given_reward():
     np.testing.assert_allclose(observation, A @ start + B[:, 0], atol=1e-6)
     assert (reward, terminated, truncated) == (2, False, False)
     assert env.step(np.zeros(1))[3]
+
+
+@pytest.mark.parametrize("action", [-1, 2, 0.5, [0, 1], np.nan, "on", {"pump": 1}])
+def test_an_action_outside_the_space_is_refused(action):
+    settings = tiny({"env.id": "CartPole-v1", "model.kind": "ensemble", "policy.kind": "none"})
+    rollouts = rollcast.collect(settings)
+    model = rollcast.fit_model(settings, rollouts).model()
+    env = ModelEnv(model, rollouts, RewardSettings(), 2, False)
+    observation, _ = env.reset(seed=0)
+    with pytest.raises(rollcast.RollcastError, match="the action"):
+        env.step(action)
+    with pytest.raises(rollcast.RollcastError, match="levels: 0, 1"):
+        model.forecast([observation], [[7]])
+    with pytest.raises(rollcast.RollcastError, match="columns of one length"):
+        model.forecast([[1, 2, 3, 4], [1]], [[0]])

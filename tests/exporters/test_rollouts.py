@@ -7,6 +7,8 @@ from typer.testing import CliRunner
 
 import rollcast
 from rollcast.cli.main import app
+from rollcast.settings.writing import render
+from rollcast.workflow.records import Record
 from support import files_in, settings, tiny
 
 LOG = "t,<script>,=1+1,next_<script>,pump\n" + "".join(
@@ -96,3 +98,15 @@ def test_only_our_own_exports_are_replaced_unforced(project, arguments):
 def test_a_wrong_target_is_refused(project, arguments, message):
     with pytest.raises(rollcast.RollcastError, match=message):
         export(*arguments)
+
+
+def test_a_policy_that_the_settings_have_outdated_is_refused(project):
+    (project / "out/policy").mkdir()
+    Record("policy", {"policy": {"action_high": [], "gamma": 0.95}}, {}).save(
+        project / "out/policy"
+    )
+    (project / "params.yaml").write_text(
+        render(tiny({"policy.action_low": [0], "policy.action_high": [1]}))
+    )
+    with pytest.raises(rollcast.RollcastError, match=r"trained: policy\.action_high\. Run"):
+        export("a.onnx")

@@ -171,6 +171,8 @@ def test_early_gaps_do_not_move_the_test_part(load):
         ("t,x / 1,2024-01-01 10:00,1 / 2,2024-01-01 10:01,2", {}, 60),
         ("t,x / 0,1 / t,x / # restarted / 2,2", {}, 2),
         ("T,x / 21.5,1 / 21.4,2", {}, None),
+        ("t,x / 202401312345,1 / 202402010000,2", {}, 900),
+        ("t,x / 20240131,1 / 20240201,2", {}, 86400),
     ],
 )
 def test_the_period_is_found(load, text, data, period):
@@ -216,7 +218,16 @@ def test_cells_are_read(load, text, data, values):
         ("x,y / 1,2 / 3,4", {"states": []}, "no column is named as a state"),
         ("x,y / 1,2 /  / oops,4 / 5,6", {}, "line 4, column 'x': 'oops' is not a number"),
         ("t,x / 0,oops / 1,4 / 2,6 / 3,6", {}, "line 2, column 'x': 'oops' is not a number"),
-        ("x,y / 1,2 / 1e99,4", {}, "line 3, column 'x'.*not a finite"),
+        ("x,y / 1,2 / 1e99,4", {}, "line 3, column 'x'.*infinite"),
+        ("x,y / 1,2 / 9.9e37,4", {}, "line 3, column 'x'.*overload.*data.missing"),
+        ("x;y / 998;0 / 1.001;0", {}, "decimals or thousands.*data.decimal"),
+        ("x;y / 998;0 / 1,001;0", {}, "decimals or thousands.*data.decimal"),
+        ("t x y / 0 1 2 / 1   2 / 2 1 2 / 3 1 2", {}, "line 3 has 2 of the usual 3.*NaN"),
+        (
+            " / ".join(["t,x", *(f"{t % 10 + t // 10 / 2},{t}" for t in range(20))]),
+            {},
+            "line 12.*starts again.*data.repeated_times",
+        ),
         ("x;y / 1,5;2,5 / 2.5;4", {}, "line 3.*data.decimal"),
         ("x\ty / 1,250\t0 / 2,500\t0", {}, "decimals or thousands.*data.decimal"),
         ("x,y / 1.5,2.5 / 1,5,2.5 / 3.5,4.5", {}, "line 3.*split a number.*data.extra_fields"),
@@ -297,9 +308,7 @@ def test_set_takes_marks_and_formats_as_typed():
 
 @limited(max_examples=80)
 @given(
-    st.lists(
-        st.tuples(*[st.floats(allow_nan=False, allow_infinity=False, width=32)] * 2), min_size=2
-    ),
+    st.lists(st.tuples(*[st.floats(-(2.0**99), 2.0**99, width=32)] * 2), min_size=2),
     NAMES,
     st.sampled_from(",;\t|"),
     st.sampled_from(["point", "comma"]),
@@ -334,3 +343,46 @@ PIECES = [*',,;\t "\n\n\r#-.:/', "1", "2.5", "x", "t", "nan", "on", "2024-01-02"
 def test_any_text_is_read_or_refused_plainly(load, start, pieces):
     with suppress(rollcast.RollcastError):
         assert np.isfinite(load((start + "".join(pieces)).encode()).observation).all()
+
+
+@pytest.mark.parametrize(
+    ("times", "period"),
+    [
+        ([f"{45365 + minute / 1440:.5f}" for minute in range(60)], 60),
+        ([f"24-03-{14 + hour // 24} {hour % 24}:00" for hour in range(60)], 3600),
+    ],
+)
+def test_rounded_days_and_two_digit_years_give_one_episode(load, times, period):
+    rollouts = load(" / ".join(["t,x", *(f"{time},1" for time in times)]))
+    assert (len(rollouts), rollouts.spec.period_s) == (59, period)
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ("x,y,z / 1,2,3 / 2,3 / 3,4,5 / 4,5,6", "line 3 has 2 of the usual 3 fields"),
+        ("x,y / 123456789.0,0 / 123456789.5,0", "'x' varies by 0.5 near 1.23e+08"),
+        ("x;y / 20.250;0,5 / 20.500;1,5", "'20.500' stands for thousands"),
+    ],
+)
+def test_a_doubtful_reading_is_pointed_out(load, notes, text, note):
+    load(text)
+    assert note in notes.text
+
+
+def test_resampling_never_moves_a_late_reading_to_the_start_of_its_step(load):
+    rows = (f"{t},{'' if 10 <= t < 19 else t}" for t in range(41))
+    assert steps(load(" / ".join(["t,x", *rows]), resample_s=10)) == [(20, 30), (30, 40)]
+
+
+def test_overlapping_exports_give_each_transition_once(load, notes):
+    def export(hours, offset=0):
+        return " / ".join(["t,x", *(f"2024-03-01 {hour:02}:00,{hour + offset}" for hour in hours)])
+
+    rollouts = load(export(range(3, 9)), export(range(6)), export(range(3)))
+    assert steps(rollouts) == [(hour, hour + 1) for hour in range(8)]
+    assert rollouts.step.tolist() == [0, 1, 0, 1, 2, 0, 1, 2]
+    assert len(load(export(range(6)), export(range(6), offset=0.5))) == 10
+    assert "with other readings" in notes.text
+    with pytest.raises(rollcast.RollcastError, match="cannot test"):
+        load(export(range(3, 9)), export(range(6)), test_files=["b.csv"])

@@ -111,3 +111,10 @@ def test_a_distance_has_a_finite_slope_at_its_target():
     window = WINDOW.clone().requires_grad_()
     reward = Formula("-sqrt((temp - 22) ** 2) - 2 * µ", SPEC)(window, ACTION, AFTER)
     assert torch.autograd.grad(reward, window)[0][0, -3:].tolist() == [0, 0, -2]
+
+
+@pytest.mark.parametrize("branch", ["sqrt(temp - 30)", "(temp - 30) ** 1.5", "temp * log(-temp)"])
+def test_a_branch_that_is_not_taken_leaves_the_slope_alone(branch):
+    window = WINDOW.clone().requires_grad_()
+    Formula(f"where(temp > 30, {branch}, 2 * temp)", SPEC)(window, ACTION, AFTER).backward()
+    assert window.grad.tolist() == [[0, 0, 0, 0, 0, 0, 2, 0, 0]]

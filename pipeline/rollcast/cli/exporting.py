@@ -4,6 +4,8 @@ from pathlib import Path
 
 import rollcast
 from rollcast.errors import RollcastError, suggest
+from rollcast.storage.project import STAGES
+from rollcast.workflow.records import changed_settings
 
 FORMATS = ("onnx", "parquet", "minari")
 
@@ -24,6 +26,11 @@ def export_to(path: Path, form: str | None, force: bool) -> str:
     if form == "onnx":
         from rollcast.exporters.onnx import export_policy
 
+        if not force and (changed := changed_settings(rollcast.load_settings(), STAGES[:-1])):
+            raise RollcastError(
+                f"params.yaml has changed since the policy was trained: {', '.join(changed[:5])}. "
+                "Run `rollcast run` first, or add --force to export the older policy."
+            )
         # An ONNX file names its producer within its first bytes.
         _require_room(path, force or not path.exists() or b"rollcast" in _start_of(path))
         export_policy(rollcast.load_policy("."), path)

@@ -118,7 +118,9 @@ def export(
     form: Annotated[
         str | None, typer.Option("--format", help="onnx, parquet or minari; else by the suffix.")
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace what is there.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace what is there, and allow an outdated policy.")
+    ] = False,
 ) -> None:
     """Write the newest policy as ONNX, or the newest rollouts as Parquet or for Minari."""
     from rollcast.cli.exporting import export_to

@@ -39,6 +39,8 @@ def as_matrix(rows: Any, names: Sequence[str], what: str) -> np.ndarray:
         raise RollcastError(
             f"{what} has shape {matrix.shape}. Give rows of {len(names)}: {', '.join(names)}."
         )
+    if not len(matrix):
+        raise RollcastError(f"{what} has no rows. Give at least one.")
     return matrix
 
 

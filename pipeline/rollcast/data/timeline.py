@@ -32,10 +32,16 @@ class Timeline:
     def require_positions(self, history: int, least: int = 1) -> np.ndarray:
         positions = self.positions(history)
         if len(positions) < least:
+            is_imported = bool(self.rollouts.source)
+            more = (
+                "Record more, bridge gaps (data.fill_rows)"
+                if is_imported
+                else "Raise collect.steps"
+            )
             remedy = ", or lower history" if history > 1 else ""
             raise RollcastError(
                 f"training needs at least {least} rows with a history of {history}, and the data "
-                f"has {len(positions)}. Collect or import more (collect.steps){remedy}."
+                f"has {len(positions)}. {more}{remedy}."
             )
         return positions
 

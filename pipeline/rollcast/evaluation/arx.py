@@ -18,7 +18,10 @@ def fit_arx(timeline: Timeline) -> np.ndarray | None:
         return None
     inputs = _inputs(timeline.windows(positions, ORDER), timeline.actions(positions))
     following = rollouts.next_observation[timeline.rows[positions], : len(rollouts.spec.states)]
-    return np.linalg.lstsq(inputs, following.astype(np.float64))[0]
+    # Else a column in small units would count as rounding error beside one in large units.
+    sizes = np.abs(inputs).max(axis=0)
+    sizes[sizes == 0] = 1
+    return np.linalg.lstsq(inputs / sizes, following.astype(np.float64))[0] / sizes[:, None]
 
 
 def arx_open_loop(

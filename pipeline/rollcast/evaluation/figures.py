@@ -59,7 +59,8 @@ def error_figure(scores: ForecastScores) -> str:
             steps = np.arange(1, len(rmse) + 1)
             axes.plot(steps, rmse[:, column], color=PREDICTOR_COLOURS[predictor], label=predictor)
         # A baseline that blows up must not flatten the other curves.
-        top = np.nanmax([errors[name][:, column] for name in ("model", "persistence")])
+        shown = np.array([errors[name][:, column] for name in ("model", "persistence")])
+        top = shown[np.isfinite(shown)].max(initial=0)
         axes.set(xlabel="steps ahead", ylabel="RMSE", ylim=(0, 1.15 * top or 1))
 
     return figure({state: partial(draw, i) for i, state in enumerate(scores.states)})

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from rollcast.data.columns import as_matrix, require_known
 from rollcast.data.rollouts import Rollouts, open_rollouts
 from rollcast.data.spec import Spec
 from rollcast.data.timeline import Timeline
@@ -69,13 +70,21 @@ class ModelEnv(gymnasium.Env[np.ndarray, Any]):
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if self.scene is None:
             raise gymnasium.error.ResetNeeded("Call reset() before step().")
-        chosen = zip(self.plant.actions, np.ravel(action), strict=True)
-        values = [a.levels[int(v)] if a.levels else np.clip(v, a.low, a.high) for a, v in chosen]
-        encoded = torch.from_numpy(self.plant.encode(np.array([values], np.float32)))
+        encoded = torch.from_numpy(self.plant.encode(self._in_plant_units(action)))
         self.scene, step, _ = self.imagination.step(self.scene, encoded, self.draw)
         self.taken += 1
         ends = bool(step.terminated >= 0.5), self.taken >= self.steps
         return self._observe(self.scene), step.reward.item(), *ends, {}
+
+    def _in_plant_units(self, action: Any) -> np.ndarray:
+        names = self.plant.action_names
+        row = as_matrix(action, names, "the action")
+        require_known(row, names, "the action")
+        chosen = list(zip(self.plant.actions, row[0], strict=True))
+        if len(row) > 1 or any(a.levels and v not in range(len(a.levels)) for a, v in chosen):
+            raise RollcastError(f"the action is {action}. Give one from {self.action_space}.")
+        values = [a.levels[int(v)] if a.levels else np.clip(v, a.low, a.high) for a, v in chosen]
+        return np.array([values], np.float32)
 
     def _observe(self, scene: Scene) -> np.ndarray:
         return newest(scene.window, len(self.plant.observed))[0].numpy().copy()

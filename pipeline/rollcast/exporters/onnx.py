@@ -28,8 +28,11 @@ class _Graph(torch.nn.Module):
         self.policy = policy
 
     def forward(self, observation: torch.Tensor, carry: torch.Tensor | None = None) -> Any:
-        outputs = self.policy(observation, observation[:, :0] if carry is None else carry)
-        return outputs[0] if carry is None else outputs
+        action, following = self.policy(observation, observation[:, :0] if carry is None else carry)
+        # A lost reading must neither pass for an action nor stay in the carry for good.
+        is_read = observation.isfinite().all(dim=1, keepdim=True)
+        action = action.where(is_read, torch.nan)
+        return action if carry is None else (action, following.where(is_read, carry))
 
 
 def export_policy(policy: NetworkActor, path: Path) -> None:

@@ -35,7 +35,7 @@ class Imported:
     rollouts: Rollouts
     is_test: bool
     is_log: bool = False
-    start: float | None = None  # seconds since 1970, if the file tells dates
+    span: tuple[float, float] | None = None  # in seconds since 1970, if the file tells dates
 
 
 def to_rollouts(recording: Recording, path: Path) -> Rollouts:

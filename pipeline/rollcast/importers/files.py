@@ -15,6 +15,7 @@ from rollcast.importers.episodes import Imported, join
 from rollcast.importers.formats import files_in
 from rollcast.importers.logs.importing import import_logs
 from rollcast.importers.notes import taking_notes
+from rollcast.importers.overlaps import without_overlaps
 from rollcast.importers.sets.importing import import_set, is_set
 from rollcast.settings.collect import CollectSettings
 from rollcast.settings.data import DataSettings
@@ -37,8 +38,9 @@ def read_files(data: DataSettings) -> list[Imported]:
         sets = [path for path in paths + tests if is_set(path, data)]
         parts = [import_set(path, path in tests, data) for path in sets]
         parts += import_logs([path for path in paths + tests if path not in sets], tests, data)
-    is_dated = all(part.start is not None for part in parts)
-    return sorted(parts, key=lambda part: (part.is_test, part.start if is_dated else 0))
+        is_dated = all(part.span for part in parts)
+        parts.sort(key=lambda part: (part.is_test, part.span if is_dated else 0))
+        return without_overlaps(parts) if is_dated and not data.test_columns else parts
 
 
 def split_parts(parts: list[Imported], data: DataSettings, collect: CollectSettings) -> Rollouts:

@@ -9,7 +9,7 @@ import numpy as np
 
 from rollcast.importers.notes import counted, problem
 
-DEAD_SENSOR_CODES = (-999, -999.9, -9999, -99999, -32768, 9999, 32767, 65535)
+DEAD_SENSOR_CODES = (-999, -999.9, -9999, -99999, -32768, 9999, 32767, 65535, 9.9e37, -9.9e37)
 
 
 @dataclass

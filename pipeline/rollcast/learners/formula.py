@@ -37,6 +37,14 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
 }
 
 
+def _with_finite_slope(value: Tensor) -> Tensor:
+    """The other branch of a `where` gets a gradient of 0, and 0 times NaN is still NaN."""
+    if value.requires_grad:
+        value = value.view_as(value)
+        value.register_hook(lambda gradient: gradient.nan_to_num(0.0, 0.0, 0.0))
+    return value
+
+
 class Formula:
     def __init__(self, text: str, spec: Spec) -> None:
         self.spec = spec
@@ -55,7 +63,7 @@ class Formula:
             return self._read(expression, rows)
         if isinstance(expression, float):
             return rows.new_tensor(expression)
-        arguments = [self._compute(part, rows) for part in expression.arguments]
+        arguments = [_with_finite_slope(self._compute(part, rows)) for part in expression.arguments]
         return FUNCTIONS[expression.function](*arguments).to(rows.dtype)
 
     def _read(self, column: Column, rows: Tensor) -> Tensor:

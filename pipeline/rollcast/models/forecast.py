@@ -83,6 +83,7 @@ def forecast_rows(model: WorldModel, past: Any, future: Any) -> Forecast:
     if not np.isnan(taken[-1]).all():
         actions = np.concatenate([taken[-1:], actions[:-1]])
     require_known(np.hstack([actions, outside]), inputs, "future")
+    _require_levels(spec, np.concatenate([taken[:-1], actions]))
     rows = np.hstack([observations, spec.encode(np.concatenate([taken[:-1], actions[:1]]))])
     window = rows.reshape(1, -1)[:, : spec.window_size(history)]
     mean, std = open_loop(
@@ -91,11 +92,22 @@ def forecast_rows(model: WorldModel, past: Any, future: Any) -> Forecast:
     return Forecast(spec.states, mean[:, 0], std[:, 0])
 
 
+def _require_levels(spec: Spec, actions: np.ndarray) -> None:
+    for action, values in zip(spec.actions, actions.T, strict=True):
+        if action.levels and len(
+            odd := values[~np.isin(values, np.array(action.levels, np.float32))]
+        ):
+            levels = ", ".join(f"{level:g}" for level in action.levels)
+            raise RollcastError(f"{action.name} is {odd[0]:g}. Give one of its levels: {levels}.")
+
+
 def _read_past(spec: Spec, past: Any) -> tuple[np.ndarray, np.ndarray]:
     """Observations and actions. Actions that are not given are NaN."""
     names = names_of(past)
     if names is None:
-        has_actions = np.shape(past)[-1:] == (len(spec.observed) + len(spec.actions),)
+        has_actions = np.asarray(past, object).shape[-1:] == (
+            len(spec.observed) + len(spec.actions),
+        )
     else:
         has_actions = any(name in names for name in spec.action_names)
     if not has_actions:

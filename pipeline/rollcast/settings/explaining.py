@@ -13,7 +13,8 @@ from rollcast.errors import suggest
 from rollcast.settings.params import Settings
 from rollcast.settings.trees import flatten
 
-NOUNS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+NOUNS: dict[Any, str] = {int: "a whole number", float: "a number", bool: "true or false"}
+NOUNS |= {str: "text", float | None: "a number or null"}
 LIMITS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 
 
@@ -56,7 +57,8 @@ def _explain(problem: Any) -> str:
     if is_dataclass(owner) and len(problem["loc"]) > len(path):
         return _unknown_key(key, str(problem["loc"][-1]), [f.name for f in fields(owner)])
     verb = "is" if len(problem["loc"]) == len(path) else "holds"
-    return f"{key} {verb} {json.dumps(problem['input'])}. Give {allowed(path[-1])}."
+    given = json.dumps(problem["input"], ensure_ascii=False)
+    return f"{key} {verb} {given}. Give {allowed(path[-1])}."
 
 
 def _declared(location: tuple[str | int, ...]) -> Iterator[Field[Any]]:

@@ -33,6 +33,8 @@ def new_learner(settings: Settings, spec: Spec) -> Learner:
     goal = Goal(settings.reward, spec)
     if not spec.actions:
         raise NothingToDo("The data has no actions, so there is no policy to learn.")
+    if not goal.has_reward and spec.is_discrete:
+        raise NothingToDo("The data has no reward and discrete actions, so it gets no policy.")
     if not goal.has_reward:
         raise NothingToDo("The data has no reward. Give one under `reward` to get a policy.")
     check_actions(settings, spec.is_discrete, spec.has_reward)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import reduce
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 from rollcast.errors import RollcastError
 from rollcast.settings.params import Settings
 from rollcast.settings.reading import read_yaml
-from rollcast.settings.trees import Tree, nest
+from rollcast.settings.trees import Tree, flatten, nest
 from rollcast.storage.files import digest, read_manifest, write_manifest
 from rollcast.storage.project import OUT
 from rollcast.workflow.pin import PIN_FILE, check_pin
@@ -34,6 +35,16 @@ class Record:
     def load(cls, folder: Path) -> "Record":
         saved = read_manifest(folder, "record")
         return cls(saved["stage"], saved["settings"], saved["inputs"])
+
+
+def changed_settings(settings: Settings, stages: Iterable[str]) -> list[str]:
+    """The keys that have changed since those stages made what is in `out/`."""
+    now = flatten(json.loads(json.dumps(asdict(settings))))
+    records = (
+        Record.load(OUT / stage) for stage in stages if (OUT / stage / "record.json").exists()
+    )
+    then = (pair for record in records for pair in flatten(record.settings).items())
+    return list(dict.fromkeys(key for key, value in then if now.get(key) != value))
 
 
 @dataclass(frozen=True)

@@ -11,26 +11,30 @@ from rollcast.maths.standardising import mean_and_deviation
 
 FEWEST_MOVES = 8
 MOST_ROWS = 4000
-RECENT_ROWS = 4
-# Readings echo older actions, so a guess without them must see further back to be a fair rival.
-BLIND_ROWS = 12
+# Rows to look back, fewer for a wide table.
+FEWEST_ROWS_BACK, MOST_ROWS_BACK, MOST_INPUTS = 4, 24, 400
 BLOCK = 50
 # It follows from the present readings if they leave less than this share of its spread.
 UNEXPLAINED_SPREAD = 0.1
 # It follows from recent readings if they shrink the surprise in its moves to less than this.
 UNEXPLAINED_SURPRISE = 0.3
+# Readings logged with few digits explain less. Any help counts if the moves are this well known.
+SMALL_SURPRISE, SOME_HELP = 0.05, 0.9
+ROUNDING = 1e-4
 
 
 def doubts_on_actions(trained: Timeline) -> list[str]:
     """A sentence for each action that did not vary on its own."""
     spec = trained.rollouts.spec
-    history = int(np.clip(np.median(trained.before), 2, BLIND_ROWS))
+    observed, width = len(spec.observed), len(spec.observed) + len(spec.actions)
+    most = np.clip(MOST_INPUTS // width, FEWEST_ROWS_BACK, MOST_ROWS_BACK)
+    history = int(np.clip(min(np.median(trained.before), len(trained.rows) / 20), 2, most))
     positions = trained.positions(history)
     rows = np.hstack([trained.windows(positions, history), trained.actions(positions)])
-    observed, width = len(spec.observed), len(spec.observed) + len(spec.actions)
     column = np.arange(rows.shape[1])
     is_present, is_state = column >= len(column) - width, column % width < len(spec.states)
-    is_recent = column >= len(column) - RECENT_ROWS * width
+    # Readings echo older actions, so a guess without them must see further back to be a fair rival.
+    is_recent = column >= len(column) - max(history // 2, FEWEST_ROWS_BACK) * width
     doubts = []
     for index, name in enumerate(spec.action_names):
         own = len(column) - width + observed + index
@@ -47,7 +51,8 @@ def doubts_on_actions(trained: Timeline) -> list[str]:
             _miss(table[:, others & inputs], table[:, own], moves)
             for inputs in (is_present, is_recent, ~is_state)
         )
-        if now < UNEXPLAINED_SPREAD or recent < UNEXPLAINED_SURPRISE * blind:
+        needed = SOME_HELP if ROUNDING < blind < SMALL_SURPRISE else UNEXPLAINED_SURPRISE
+        if now < UNEXPLAINED_SPREAD or recent < needed * blind:
             doubts.append(
                 f"{name} never varied on its own: it follows from the other columns, as under a "
                 "controller. Record it with steps or dither of its own."

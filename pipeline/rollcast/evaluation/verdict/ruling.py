@@ -11,12 +11,11 @@ from rollcast.data.timeline import Timeline
 from rollcast.evaluation.forecasts import ForecastScores
 from rollcast.evaluation.verdict.excitation import doubts_on_actions
 from rollcast.evaluation.verdict.support import share_outside
-from rollcast.evaluation.verdict.takeover import Takeover, take_over
+from rollcast.evaluation.verdict.takeover import FEWEST_STEPS, Takeover, take_over
 from rollcast.learners.goal import Goal
 from rollcast.models.base import WorldModel
 
 FEWEST_STRETCHES = 5
-FEWEST_STEPS = 20
 MOST_OUTSIDE = 0.25
 # The model's error over persistence's, on average. Luck alone can bring it a little below 1.
 MOST_ERROR_RATIO = 0.9
@@ -67,8 +66,11 @@ def judge_policy(
     outside = share_outside(visited[~np.isnan(visited[..., -1])], trained, test)
     (low, high), (steps, count) = takeover.interval(), takeover.logged_reward.shape
     doubts = [*_doubts_on_model(forecasts), *doubts_on_actions(trained)]
-    if count < FEWEST_STRETCHES or steps < min(FEWEST_STEPS, most_steps, test.after.max() + 1):
-        doubts.append("The test part is too short to compare them on. Record more.")
+    if count < FEWEST_STRETCHES or steps < min(FEWEST_STEPS, most_steps):
+        doubts.append(
+            "The test part is too short or too broken up to compare them on. Record more, or "
+            "bridge small gaps with data.fill_rows."
+        )
     # A policy exploits a model's errors, so one that loses in spite of them is simply worse.
     if outside > MOST_OUTSIDE and high >= 0:
         doubts.append(

@@ -17,6 +17,7 @@ from rollcast.learners.imagination import Imagination
 from rollcast.models.base import Draw, Prediction, WorldModel
 from rollcast.nets.device import generator
 
+FEWEST_STEPS = 20
 WANTED_STRETCHES = 8
 MOST_STRETCHES = 200
 
@@ -82,18 +83,23 @@ def take_over(
     judge: WorldModel, actor: NetworkActor, goal: Goal, test: Timeline, most_steps: int
 ) -> Takeover:
     length = max(min(most_steps, len(test.rows) // WANTED_STRETCHES, test.after.max() + 1), 1)
-    is_whole = (test.before == 0) | (test.after + 1 >= length / 2)
-    starts = np.flatnonzero((test.before % length == 0) & is_whole)
+    # A few steps show what an action costs, but not yet what it does.
+    is_long = test.after + 1 >= max(length / 2, min(length, FEWEST_STEPS))
+    terminates = test.rollouts.terminated[test.rows[np.arange(len(is_long)) + test.after]]
+    starts = np.flatnonzero((test.before % length == 0) & (is_long | terminates))
     starts = starts[:: -(-len(starts) // MOST_STRETCHES)]
     data = Transitions.of(test, judge.history, judge.device, padded=True)
     rows = torch.from_numpy(test.ahead(starts, length)).to(judge.device)
     logged = recorded_steps(data, goal).take(rows)
     recorded = torch.arange(length, device=rows.device)[:, None] <= data.after[rows[0]]
     draw = Draw(generator(0, "verdict"))
-    disturbed = Disturbed(judge, *_misses(judge, data, rows, recorded, draw))
+    missed_observation, missed_reward, ending = _misses(judge, data, rows, recorded, draw)
+    disturbed = Disturbed(judge, missed_observation, missed_reward)
     steps, alive = imagine(Imagination(disturbed, data, goal), actor, rows[0], length, draw)
-    # Where the log terminated, the policy may do better by lasting longer.
-    counted = (alive > 0) & (recorded | logged.terminated.bool().any(dim=0))[:, None]
+    # The policy may outlast the log only where the judge sees why that ended.
+    ending = goal.termination(data.next_observation[rows], ending)
+    is_foreseen = (logged.terminated.bool() & (ending >= 0.5)).any(dim=0)
+    counted = (alive > 0) & (recorded | is_foreseen)[:, None]
     lasting = recorded & (logged.terminated.cumsum(dim=0) - logged.terminated == 0)
     parts = (
         logged.reward.where(lasting, 0).double(),
@@ -107,8 +113,11 @@ def take_over(
 
 def _misses(
     judge: WorldModel, data: Transitions, rows: Tensor, recorded: Tensor, draw: Draw
-) -> tuple[Tensor, Tensor]:
-    """Each member's one-step errors on `rows` [T, N]: [T, E, N, O] and [T, E, N]."""
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Each member's one-step errors on `rows` [T, N], as [T, E, N, O] and [T, E, N].
+
+    Last comes the chance [T, N] that the judge gives each of them to terminate.
+    """
     each = rows.flatten().expand(judge.members, -1)
     truth = data.next_observation[each]
     outside = truth[..., len(judge.spec.states) :]
@@ -116,4 +125,6 @@ def _misses(
     reward = data.reward[each] - (0 if predicted.reward is None else predicted.reward)
     misses = torch.cat([truth - predicted.observation, reward[..., None]], dim=-1)
     misses = (misses.unflatten(1, rows.shape) * recorded[..., None]).transpose(0, 1)
-    return misses[..., :-1], misses[..., -1]
+    ending = predicted.termination
+    ending = None if ending is None else ending.mean(dim=0).view(rows.shape)
+    return misses[..., :-1], misses[..., -1], ending

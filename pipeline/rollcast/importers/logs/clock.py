@@ -15,6 +15,7 @@ from rollcast.importers.tables.table import LINE, Table, key
 from rollcast.settings.data import DataSettings
 
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+PACKED_DATE = r"^(199|20[0-9])[0-9]([0-9]{2}){2,5}$"
 SPELLINGS = {
     "ns": "ns|nanos(econds)?",
     "us": "[uµμ]s|micros(econds)?",
@@ -40,6 +41,9 @@ def read_clock(
     if cells.null_count() == len(cells):
         raise RollcastError(f"{place.of(0)}: the column is empty. Name another in data.time.")
     if date is None and not data.time_format and _is_numeric(cells):
+        if not data.time_unit and (stamps := _packed_dates(cells)) is not None:
+            guessed(table.path, f"{table.names[time]!r} spells dates like 20240131", "time_unit")
+            return _from_ticks(to_utc(stamps, place, data.time_zone).dt.epoch("us"), has_dates=True)
         return _from_numbers(table, cells, time, place, data)
     has_dates = True
     if date is not None or cells.dtype not in (pl.Datetime, pl.Date):
@@ -71,6 +75,19 @@ def _is_numeric(cells: pl.Series) -> bool:
     return not any(STAMP.fullmatch(cell.strip()) for cell in first)
 
 
+def _packed_dates(cells: pl.Series) -> pl.Series | None:
+    """Numbers such as 202401312300 as datetimes, if every one of them is such."""
+
+    def digits(part: pl.Series) -> pl.Series:
+        return part.cast(pl.String).str.strip_suffix(".0")
+
+    if not digits(cells.drop_nulls().head(20)).str.contains(PACKED_DATE).all():
+        return None
+    padded = digits(cells).str.pad_end(14, "0")
+    stamps = padded.str.to_datetime("%Y%m%d%H%M%S", time_unit="us", strict=False)
+    return stamps if stamps.null_count() == cells.null_count() else None
+
+
 def _texts(cells: pl.Series, data: DataSettings) -> pl.Series:
     texts = cells.dt.to_string("%T%.f") if cells.dtype == pl.Time else cells.cast(pl.String)
     dead = [spelt for word in (*MISSING, "NaN", "NaT") for spelt in (word, word.upper())]
@@ -100,7 +117,8 @@ def _from_numbers(
         guessed(table.path, f"{table.names[time]!r} counts in {unit}", "time_unit")
     seconds = (values - start) * SECONDS[unit]
     if unit == "d" and 20_000 < start < 80_000:  # a spreadsheet's days, which are rounded
-        return Clock(seconds.round(2), (start - 25_569) * SECONDS["d"])
+        is_coarse = np.nanmax(seconds) > 10 * len(seconds)  # five decimals are nearly a second
+        return Clock(seconds.round(0 if is_coarse else 2), (start - 25_569) * SECONDS["d"])
     if start * SECONDS[unit] > 3e8:  # since 1970, where a float has no finer digits
         return Clock(seconds.round(6), start * SECONDS[unit])
     return Clock(seconds, None)
@@ -112,8 +130,9 @@ def _unit_by_size(values: np.ndarray, start: float) -> str:
             return unit
     steps = np.diff(np.unique(values[~np.isnan(values)][:1000]))
     if 25_000 < start < 80_000 and len(steps):
-        step = float(np.median(steps))
-        in_days = step * SECONDS["d"]
+        step = float(np.quantile(steps, 0.5, method="lower"))
+        # The mean of the usual steps, in which their rounding cancels.
+        in_days = steps[np.abs(steps - step) <= step / 2].mean() * SECONDS["d"]
         if abs(step - round(step, 3)) > 1e-7 and abs(in_days - round(in_days)) < 0.1 < in_days:
             return "d"
     return "s"

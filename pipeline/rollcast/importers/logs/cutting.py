@@ -21,14 +21,15 @@ class Episodes:
     ends: np.ndarray  # [N]
     terminated: np.ndarray  # [N]
     period_s: float | None
-    start: float | None  # seconds since 1970, if the file tells dates
+    span: tuple[float, float] | None  # in seconds since 1970, if the file tells dates
 
 
 def cut_episodes(log: Readings, data: DataSettings) -> Episodes:
-    path, roles, seconds, start = log.table.path, log.roles, None, None
+    path, roles, seconds, span = log.table.path, log.roles, None, None
     if roles.time is not None:
         clock = read_clock(log.table, log.labels, roles.time, roles.date, data)
         seconds, start = clock.seconds, clock.start
+        span = None if start is None else (start, start + float(np.nanmax(seconds)))
     if roles.has_following and (data.resample_s or data.acts_on == "own_row"):
         raise RollcastError(
             f"{path}: rows with their own next observations can be neither resampled nor shifted. "
@@ -66,7 +67,7 @@ def cut_episodes(log: Readings, data: DataSettings) -> Episodes:
         ends=ends[rows],
         terminated=terminated[rows],
         period_s=period,
-        start=start,
+        span=span,
     )
 
 

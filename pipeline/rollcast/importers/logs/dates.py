@@ -118,6 +118,12 @@ def _with_days(
     if day_first or parts["second"].str.contains("[A-Za-z]").any():
         return read("third", "second", "first")
     by_day, by_month = read("third", "second", "first"), read("third", "first", "second")
+    if day_first is None and (parts["third"].str.len_chars() == 2).all():
+        by_year = read("first", "second", "third")
+        is_whole = by_year.null_count() == texts.null_count()
+        if is_whole and not _leaps(by_year) and _leaps(by_day) and _leaps(by_month):
+            guessed(place.path, "dates have the year first", "time_format")
+            return by_year
     if day_first is None:
         day_first = _is_day_first(by_day, by_month, texts, place)
         guessed(place.path, f"dates have the {'day' if day_first else 'month'} first", "day_first")
@@ -127,21 +133,30 @@ def _with_days(
 def _is_day_first(by_day: pl.Series, by_month: pl.Series, texts: pl.Series, place: Place) -> bool:
     if by_day.null_count() != by_month.null_count():
         return by_day.null_count() < by_month.null_count()
-    steps = [np.diff(np.unique(s.drop_nulls().dt.epoch("us"))) for s in (by_day, by_month)]
     if (
-        np.array_equal(steps[0], steps[1])
+        np.array_equal(_steps(by_day), _steps(by_month))
         or texts.drop_nulls().head(1).str.contains(r"^\d+\.\d+\.").any()
     ):
         return True
-    # Read the wrong way round, a log leaps by a month at each midnight.
-    leaps = [bool((s > max(2 * float(np.median(s)), 20 * DAY)).any()) for s in steps]
-    if leaps[0] != leaps[1]:
-        return leaps[1]
+    if _leaps(by_day) != _leaps(by_month):
+        return _leaps(by_month)
     row = (by_day != by_month).arg_true()[0]
     raise RollcastError(
         f"{place.of(row)}: {texts[row]!r} may have the day or the month first, and no other row "
         "settles it. Set data.day_first to true or false."
     )
+
+
+def _steps(stamps: pl.Series) -> np.ndarray:
+    return np.diff(np.unique(stamps.drop_nulls().dt.epoch("us")))
+
+
+def _leaps(stamps: pl.Series) -> bool:
+    """Read in the wrong order, a log leaps by a month or a year at each midnight, or is invalid."""
+    steps = _steps(stamps)
+    if not len(steps):
+        return not stamps.count()
+    return bool((steps > max(2 * float(np.median(steps)), 20 * DAY)).any())
 
 
 def _offsets(zones: pl.Series) -> pl.Series:

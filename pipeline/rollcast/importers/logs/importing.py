@@ -76,4 +76,4 @@ def _import(log: Readings, is_test: bool, data: DataSettings) -> Imported:
     )
     rollouts = to_rollouts(recording, path)
     rollouts = replace(rollouts, source={**rollouts.source, "rows": len(log.values)})
-    return Imported(path, rollouts, is_test, is_log=True, start=episodes.start)
+    return Imported(path, rollouts, is_test, is_log=True, span=episodes.span)

@@ -49,12 +49,25 @@ def in_order(log: Readings, seconds: np.ndarray | None, data: DataSettings) -> S
         series, seconds = series[~untimed], seconds[~untimed]
     is_late = (np.diff(series.run) < 0) | (series.continues & (np.diff(seconds) < 0))
     if is_late.any():
-        if (series.continues & (np.diff(seconds) < 0)).any():
-            problem(path, "rows were out of order, and are now sorted by time.")
         order = np.lexsort((seconds, series.run))
+        if len(backs := np.flatnonzero(series.continues & (np.diff(seconds) < 0))):
+            # Sorting a few long runs into each other makes the steps shorter than in either.
+            is_denser = _usual_step(seconds[order]) < 0.75 * _usual_step(seconds)
+            if is_denser and len(backs) <= len(seconds) / 10 and data.repeated_times == "refuse":
+                place = log.table.place(series.line[backs[0] + 1], log.roles.time)
+                raise RollcastError(
+                    f"{place}: the clock starts again. Set data.repeated_times to split if another "
+                    "run begins there, or to first to sort the rows into each other."
+                )
+            problem(path, "rows were out of order, and are now sorted by time.")
         series, seconds = series[order], seconds[order]
     repeats = np.flatnonzero(series.continues & (np.diff(seconds) == 0))
     return _without_repeats(log, series, repeats, data) if len(repeats) else series
+
+
+def _usual_step(seconds: np.ndarray) -> float:
+    steps = np.diff(seconds)
+    return float(np.median(steps[steps > 0])) if (steps > 0).any() else 0.0
 
 
 def _runs(log: Readings, seconds: np.ndarray | None, data: DataSettings) -> np.ndarray:

@@ -8,12 +8,15 @@ import polars as pl
 
 from rollcast.errors import RollcastError
 from rollcast.importers.logs.roles import Roles
-from rollcast.importers.notes import guessed
+from rollcast.importers.notes import guessed, problem
 from rollcast.importers.tables.cells import MISSING, NUMBER, SWITCHES, to_numbers
 from rollcast.importers.tables.table import LINE, Table, key
 from rollcast.settings.data import DataSettings
 
 MAX_LEVELS = 256
+LARGEST_READING = 1e30  # instruments write 9.9e37 for an overload
+# A column should have this many float32 values between its least and its greatest reading.
+FEWEST_STEPS = 1000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -36,6 +39,7 @@ def read_readings(table: Table, roles: Roles, data: DataSettings) -> Readings:
     numeric = {i for i in (*roles.readings, roles.time) if i is not None and is_plain(table, i)}
     numeric -= {roles.readings[position] for position in worded}
     blocks, labels = [], []
+    extremes: dict[str, list[float]] = {name: [] for name in roles.names}
     for frame in table.chunks({*roles.readings, *roles.labels}, numeric):
         columns = []
         for position, (name, index) in enumerate(zip(roles.names, roles.readings, strict=True)):
@@ -44,11 +48,16 @@ def read_readings(table: Table, roles: Roles, data: DataSettings) -> Readings:
                 numbers = pl.zeros(len(frame), eager=True)
             else:
                 numbers = _numbers(table, frame, index, name, data)
+                extremes[name] += [
+                    e for e in (numbers.min(), numbers.max()) if isinstance(e, float)
+                ]
             columns.append(numbers.alias(key(position)))
         blocks.append(_matrix(table, roles, frame, columns))
         labels.append(frame.select(LINE, *{key(index): 0 for index in roles.labels}))
     if not sum(map(len, blocks)):
         raise RollcastError(f"{table.path} holds no rows of readings. Check that it is whole.")
+    for name, found in extremes.items():
+        _note_lost_digits(table, name, found)
     return Readings(
         table=table,
         roles=roles,
@@ -149,13 +158,24 @@ def _matrix(
     if not columns:
         return np.empty((len(frame), 0), np.float32)
     matrix = pl.DataFrame(columns).cast(pl.Float32).to_numpy(order="c", writable=True)
-    if (infinite := np.isinf(matrix)).any():
+    if (infinite := np.abs(matrix) > LARGEST_READING).any():
         row, position = np.argwhere(infinite)[0].tolist()
         raise RollcastError(
             f"{table.place(frame[LINE][row], roles.readings[position])}: {columns[position][row]} "
-            "is not a finite reading. Correct it, or list it in data.missing."
+            "is infinite or an overload. Correct it, or list it in data.missing."
         )
     return matrix
+
+
+def _note_lost_digits(table: Table, name: str, extremes: list[float]) -> None:
+    low, high = min(extremes, default=0.0), max(extremes, default=0.0)
+    step = float(np.spacing(np.float32(max(-low, high))))
+    if 0 < high - low < FEWEST_STEPS * step:
+        problem(
+            table.path,
+            f"{name!r} varies by {high - low:.3g} near {high:.3g}, where readings are kept in "
+            f"steps of {step:.3g}. Subtract a constant from it.",
+        )
 
 
 def _stack(blocks: list[np.ndarray]) -> np.ndarray:

@@ -75,13 +75,14 @@ def resample(
     opens = np.append(True, ~series.continues | is_flagged)
     run = np.cumsum(opens) - 1
     # A row that comes a little early still belongs to the step that it was meant to begin.
-    slot = (seconds - seconds[opens][run] + 0.25 * min(period, step)) // step
+    slot, late = np.divmod(seconds - seconds[opens][run] + 0.25 * min(period, step), step)
     columns = {key(i): pl.Series(v, nan_to_null=True) for i, v in enumerate(series.values.T)}
     combined = []
     for position, name in enumerate(roles.names):
         cells = pl.col(key(position)).drop_nulls()
         if position < len(data.states):
-            combined.append(cells.first())
+            delay = pl.col("late").filter(pl.col(key(position)).is_not_null()).first()
+            combined += [cells.first(), delay.alias(f"late {position}")]
         elif name in data.discrete:
             combined.append(cells.mode().min())
         elif position < roles.reward.start:
@@ -89,11 +90,16 @@ def resample(
         else:
             total = cells.sum() if position < roles.reward.stop else cells.max()
             combined.append(pl.when(cells.len() > 0).then(total))
-    frame = pl.DataFrame({"run": run, "slot": slot, "line": series.line, **columns})
+    frame = pl.DataFrame({"run": run, "slot": slot, "late": late, "line": series.line, **columns})
     frame = frame.group_by("run", "slot", maintain_order=True).agg(pl.first("line"), *combined)
     values = np.empty((len(frame), len(columns)), np.float32)
     for position, name in enumerate(columns):
         values[:, position] = frame[name].to_numpy()
+        if position < len(data.states):
+            # A reading that comes half a step later than usual is nearer to the next step's start.
+            delays = frame[f"late {position}"]
+            is_late = (delays - (delays.quantile(0.5, "lower") or 0) > step / 2).fill_null(False)
+            values[is_late.to_numpy(), position] = np.nan
     seconds = frame["slot"].to_numpy() * step
     return Series(values, seconds, frame["run"].to_numpy(), frame["line"].to_numpy())
 

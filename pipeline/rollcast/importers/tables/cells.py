@@ -36,6 +36,7 @@ CLOCK = r"(\d{1,4}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([AaPp][Mm])?"
 ZONE = r"(Z|[A-Z]{3,4}|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?)"
 STAMP = re.compile(rf"({DATE}|{MONTH_FIRST})((T|,? +|_){CLOCK} ?{ZONE}?)?|{CLOCK}")
 EITHER_MARK = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+HUNDREDS = re.compile(r"[-+]?[1-9]\d\d")
 
 
 def is_value(cell: str) -> bool:
@@ -47,28 +48,32 @@ def is_text(cell: str) -> bool:
     return cell.lower() not in MISSING and not is_value(cell)
 
 
-def guess_decimal(path: Path, cells: Iterable[str], separator: str) -> str | None:
-    votes, doubtful = {",": 0, ".": 0}, ""
-    for cell in cells:
-        mark = "," if cell.rfind(",") > cell.rfind(".") else "."
-        if mark not in cell or not NUMBER.fullmatch(cell):
-            continue
-        if EITHER_MARK.fullmatch(cell):
-            doubtful = cell if mark == "," else doubtful
-        elif cell.count(mark) == 1:
-            votes[mark] += 1
+def guess_decimal(path: Path, columns: Iterable[Collection[str]], separator: str) -> str | None:
+    votes, doubtful, beside_hundreds = {",": 0, ".": 0}, {}, ""
+    for column in columns:
+        has_hundreds = any(HUNDREDS.fullmatch(cell) for cell in column)
+        for cell in column:
+            mark = "," if cell.rfind(",") > cell.rfind(".") else "."
+            if mark not in cell or not NUMBER.fullmatch(cell):
+                continue
+            if EITHER_MARK.fullmatch(cell):
+                doubtful[mark] = cell
+                beside_hundreds = cell if has_hundreds else beside_hundreds
+            elif cell.count(mark) == 1:
+                votes[mark] += 1
     # Spreadsheets separate with semicolons just where the comma is the decimal mark.
-    if votes[","] > votes["."] or (doubtful and not votes["."] and separator == ";"):
-        guessed(path, "numbers have a decimal comma", "decimal")
-        return "comma"
-    if doubtful and not votes["."]:
+    unsettled = beside_hundreds or (doubtful.get(",") if separator != ";" else None)
+    if unsettled and not any(votes.values()):
         raise RollcastError(
-            f"{path}: the comma in {doubtful!r} may mark decimals or thousands. Set data.decimal "
-            "to comma for the first, or to point for the second."
+            f"{path}: the mark in {unsettled!r} may stand for decimals or thousands. Set "
+            "data.decimal to the file's decimal mark, comma or point."
         )
-    if doubtful:
-        guessed(path, f"the comma in {doubtful!r} marks thousands", "decimal")
-    return "point" if votes["."] else None
+    is_comma = votes[","] > votes["."] or ("," in doubtful and not votes["."])
+    if is_comma:
+        guessed(path, "numbers have a decimal comma", "decimal")
+    if grouped := doubtful.get("." if is_comma else ","):
+        guessed(path, f"the mark in {grouped!r} stands for thousands", "decimal")
+    return "comma" if is_comma else "point" if votes["."] else None
 
 
 def to_numbers(

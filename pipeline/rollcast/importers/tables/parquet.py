@@ -35,14 +35,14 @@ def open_parquet(path: Path, data: DataSettings) -> Table:
                 frame = scan.slice(start, rows).select(keys).collect()
             yield frame.with_row_index(LINE, start + 1)
 
-    cells = (cell for part in sample if part.dtype == pl.String for cell in part.drop_nulls())
+    texts = (part.drop_nulls().to_list() for part in sample if part.dtype == pl.String)
     return Table(
         path=path,
         names=tuple(column_names(path, schema.names(), set(range(len(schema))), data)),
         sample=sample,
         chunks=chunks,
         units=tuple("s" if kind == pl.Duration else "" for kind in schema.dtypes()),
-        decimal=data.decimal or guess_decimal(path, cells, ""),
+        decimal=data.decimal or guess_decimal(path, texts, ""),
         line_word="row",
     )
 

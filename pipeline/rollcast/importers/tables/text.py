@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +22,7 @@ from rollcast.settings.data import DataSettings
 
 HEAD_BYTES = 2**18
 SPARE_FIELDS = 4
+GUESSED_CELLS = 20_000
 
 
 def open_text(path: Path, data: DataSettings) -> Table:
@@ -37,8 +38,8 @@ def open_text(path: Path, data: DataSettings) -> Table:
         layout = replace(layout, units=["", *layout.units])
     width = len(written)
     used = {i for row in layout.body for i, cell in enumerate(row.cells) if cell}
-    cells = (cell for row in layout.body for cell in row.cells[:width])
-    decimal = data.decimal or guess_decimal(path, islice(cells, 20_000), separator)
+    sampled = (row.cells[:width] for row in layout.body[: 1 + GUESSED_CELLS // width])
+    decimal = data.decimal or guess_decimal(path, zip_longest(*sampled, fillvalue=""), separator)
     overhang = Overhang(path, layout, width, separator == "," and not data.extra_fields)
     reader = _Reader(path, data.encoding, separator, decimal, layout, overhang)
     return Table(
@@ -74,6 +75,7 @@ class _Reader:
                 self._require_whole(block.rpartition(b"\n")[2].decode(), line + count)
                 block, count = block + b"\n", count + 1
             frame = drop_stray_rows(self.path, self._read(block, line, count, numeric), self.layout)
+            self._look_for_short_rows(frame, block, line)
             yield self.overhang.drop(frame)
             line += count
 
@@ -121,6 +123,26 @@ class _Reader:
         width = max([width, *(len(row.cells) for row in rows)])
         require_width(self.path, width)
         return _frame(rows, width)
+
+    def _look_for_short_rows(self, frame: pl.DataFrame, block: bytes, first_line: int) -> None:
+        """A field that is left out, rather than left empty, moves the later ones to the left."""
+        usual = min(self.overhang.width, self.layout.width)
+        last = frame[key(usual - 1)]
+        if usual - 1 not in self.layout.value_columns or not last.has_nulls():
+            return
+        lines, mark = block.split(b"\n"), self.separator.encode()
+        for line in frame[LINE].filter(last.is_null()):
+            fields = lines[line - first_line].split(None if mark == b" " else mark)
+            if len(fields) >= usual:
+                continue
+            found = f"line {line} has {len(fields)} of the usual {usual} fields"
+            if mark == b" ":
+                raise RollcastError(
+                    f"{self.path}: {found}, and spaces do not show which is missing. Write NaN in "
+                    "its place, or delete the line."
+                )
+            problem(self.path, f"{found}. Check that those left out are the last ones.")
+            return
 
     def _require_whole(self, last: str, line: int) -> None:
         """A last line without an ending is common. With too few fields as well, it is cut off."""

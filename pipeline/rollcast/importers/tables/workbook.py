@@ -25,7 +25,7 @@ def open_workbook(path: Path, data: DataSettings) -> Table:
     start = layout.body[0].line - 1
     pairs = list(zip(texts[start:], numbers[start:], strict=True))
     typed = (text.filter(number.is_null()).drop_nulls()[:SAMPLE_ROWS] for text, number in pairs)
-    decimal = data.decimal or guess_decimal(path, (cell for part in typed for cell in part), "")
+    decimal = data.decimal or guess_decimal(path, (part.to_list() for part in typed), "")
     frame = pl.DataFrame([_in_full(text, number, decimal) for text, number in pairs])
     used = {index for index, column in enumerate(frame) if column.count()}
     frame = drop_stray_rows(path, frame.with_row_index(LINE, start + 1), layout)
