@@ -46,7 +46,7 @@ class Actor(ABC):
     def _rows(self, observation: Any) -> tuple[np.ndarray, bool]:
         spec, names = self.spec, names_of(observation)
         is_vector = [(p.path, len(p.shape), p.classes) for p in spec.parts] in ([], [((), 1, ())])
-        if not is_vector and not set(spec.observed) <= set(names or ()):
+        if spec.images or not (is_vector or set(spec.observed) <= set(names or ())):
             return spec.flatten(observation)[None], True
         rows = as_matrix(observation, spec.observed, "the observation")
         return rows, len(rows) == 1 and (names is not None or np.ndim(observation) < 2)

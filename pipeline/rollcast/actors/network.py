@@ -14,7 +14,10 @@ from rollcast.plugins import kind_of, resolve_kind
 from rollcast.storage.project import find_newest
 from rollcast.storage.tensors import read_state, write_state
 
-ACTORS = {"gaussian": "rollcast.actors.gaussian:GaussianActor"}
+ACTORS = {
+    "gaussian": "rollcast.actors.gaussian:GaussianActor",
+    "latent": "rollcast.actors.latent:LatentActor",
+}
 
 
 class NetworkActor(nn.Module, Actor):

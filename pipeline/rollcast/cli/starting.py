@@ -40,6 +40,8 @@ def plan_project(
     rollouts = split_parts(parts, data, first.collect)
     episodes = max(int((rollouts.step[rollouts.learnable] == 0).sum()), 1)
     defaults = defaults_for_files(rollouts.env_steps + episodes, parts[0].is_log, episodes)
+    if values.get("model", {}).get("kind") == "rssm":  # the rest suit an ensemble
+        defaults = {key: defaults[key] for key in ("history", "collect") if key in defaults}
     values = merge(merge(defaults, {} if recipe else {"env": {"id": None}}), values)
     listed = {"files": [name for name in dict.fromkeys(files) if name not in tests]}
     values = merge(merge({"data": listed}, values), {"data": {"test_files": tests}})

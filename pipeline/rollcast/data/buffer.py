@@ -42,7 +42,7 @@ class RolloutBuffer:
         return {"arrays": self.rollouts.arrays, "dropped": self.dropped}
 
     def load_state_dict(self, state: State) -> None:
-        self.arrays: dict[str, np.ndarray] = {k: v.copy() for k, v in state["arrays"].items()}
+        self.arrays: dict[str, np.ndarray] = {k: np.array(v) for k, v in state["arrays"].items()}
         self.count = len(self.arrays["reward"])
         self.dropped: int = state["dropped"]
         self.env_steps: int = self.rollouts.env_steps

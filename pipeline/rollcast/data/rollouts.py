@@ -11,6 +11,7 @@ from rollcast.data.spec import Spec
 from rollcast.data.splits import Split
 from rollcast.errors import RollcastError
 from rollcast.storage.arrays import read_arrays, write_arrays
+from rollcast.storage.chunked import ChunkedArray
 from rollcast.storage.project import find_newest
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ DTYPES: dict[str, type] = {
     "round": np.int32,
     "split": np.uint8,
 }
+IMAGES = ("image", "next_image")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -45,6 +47,9 @@ class Rollouts:
     step: np.ndarray
     round: np.ndarray
     split: np.ndarray
+    # uint8 [N, H, W, C], if the spec has images. From a store, they are read by chunk.
+    image: np.ndarray | ChunkedArray | None = None
+    next_image: np.ndarray | ChunkedArray | None = None
     # Rows that were trained on and then dropped to stay within `online.max_rows`.
     dropped: int = 0
     # Counts over imported files, which include last rows that start no transition.
@@ -53,6 +58,7 @@ class Rollouts:
     @classmethod
     def of(cls, spec: Spec, arrays: Mapping[str, Any], **rest: Any) -> "Rollouts":
         typed: dict[str, Any] = {k: np.asarray(arrays[k], dtype) for k, dtype in DTYPES.items()}
+        typed |= {name: arrays[name] for name in IMAGES if spec.images}
         return cls(spec=spec, **typed, **rest)
 
     def __len__(self) -> int:
@@ -63,7 +69,7 @@ class Rollouts:
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
-        return {name: getattr(self, name) for name in DTYPES}
+        return {name: getattr(self, name) for name in (*DTYPES, *IMAGES * bool(self.spec.images))}
 
     @property
     def learnable(self) -> np.ndarray:
@@ -98,7 +104,7 @@ class Rollouts:
         }
 
     def to_polars(self) -> "polars.DataFrame":
-        """A row per transition. A name that the data already uses gets `_` added."""
+        """A row per transition, without images. A name that the data already uses gets `_` added."""
         import polars
 
         words = polars.Series([split.name.lower() for split in Split]).gather(self.split)
@@ -137,7 +143,7 @@ def open_rollouts(path: str | Path) -> Rollouts:
     path = Path(path)
     if path.suffix != ".zarr" and not (path / "zarr.json").exists():
         path = find_newest(path, "rollouts.zarr", "collect") / "rollouts.zarr"
-    arrays, attributes = read_arrays(path, "rollouts")
+    arrays, attributes = read_arrays(path, "rollouts", by_chunk=IMAGES)
     for name in ("observation", "action", "reward", "next_observation"):
         require_finite(arrays[name], f"{path}, array {name!r}")
     spec = Spec.from_dict(attributes["spec"])

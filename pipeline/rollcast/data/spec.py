@@ -9,6 +9,8 @@ import numpy as np
 
 from rollcast.errors import RollcastError
 
+SMALLEST_IMAGE = 8
+
 
 @dataclass(frozen=True)
 class Action:
@@ -35,6 +37,29 @@ class Part:
     @property
     def name(self) -> str:
         return "_".join(map(str, ("obs", *self.path)))
+
+    @property
+    def picture_axes(self) -> tuple[int, int]:
+        """As an image, its height and width are the largest two axes in a row. The rest are channels."""
+        first = max(range(len(self.shape) - 1), key=lambda axis: min(self.shape[axis : axis + 2]))
+        return first, first + 1
+
+    @property
+    def looks_like_image(self) -> bool:
+        return (
+            len(self.shape) > 1 and min(self.shape[a] for a in self.picture_axes) >= SMALLEST_IMAGE
+        )
+
+    def picture(self, observation: Any) -> np.ndarray:
+        """[H, W, C]."""
+        values = self.flatten(observation).reshape(self.shape)
+        if not (values == values.clip(0, 255).round()).all():
+            raise RollcastError(
+                f"{self.name} is an image, and holds other than whole numbers from 0 to 255. "
+                "Give it as uint8."
+            )
+        moved = np.moveaxis(values, self.picture_axes, (0, 1))
+        return moved.reshape(*moved.shape[:2], -1)
 
     def columns(self) -> list[str]:
         size = math.prod(self.shape)
@@ -72,6 +97,7 @@ class Spec:
     actions: tuple[Action, ...]
     outside: tuple[str, ...] = ()
     parts: tuple[Part, ...] = ()
+    images: tuple[Part, ...] = ()  # of one height and width; they join by channel
     action_shape: tuple[int, ...] | None = None
     has_reward: bool = True
     period_s: float | None = None
@@ -93,13 +119,36 @@ class Spec:
         """Columns of an encoded action."""
         return sum(len(action.levels) or 1 for action in self.actions)
 
+    @property
+    def encoded_limits(self) -> list[tuple[float, float]]:
+        return [
+            (-1.0, 1.0) if action.levels else (action.low, action.high)
+            for action in self.actions
+            for _ in range(len(action.levels) or 1)
+        ]
+
+    @property
+    def pixels(self) -> int:
+        return sum(math.prod(part.shape) for part in self.images)
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        """[H, W, C], or () without images."""
+        if not self.images:
+            return ()
+        height, width = (self.images[0].shape[axis] for axis in self.images[0].picture_axes)
+        return height, width, self.pixels // (height * width)
+
     def window_size(self, history: int) -> int:
         """Columns of `history` observations with the encoded actions between them."""
         return history * (len(self.observed) + self.action_size) - self.action_size
 
     def flatten(self, observation: Any) -> np.ndarray:
-        """An environment's observation as one float32 row."""
-        return np.concatenate([part.flatten(observation) for part in self.parts])
+        """An environment's observation as one float32 row, with the pixels last."""
+        pieces = [part.flatten(observation) for part in self.parts]
+        if self.images:
+            pieces.append(np.dstack([part.picture(observation) for part in self.images]).ravel())
+        return np.concatenate(pieces)
 
     def encode(self, actions: np.ndarray) -> np.ndarray:
         """[..., A] -> [..., action_size]: the data's units, with discrete columns one-hot."""
@@ -133,13 +182,15 @@ class Spec:
     def from_dict(cls, saved: Mapping[str, Any]) -> "Spec":
         values = _with_tuples(saved)
         values["actions"] = tuple(Action(**_with_tuples(action)) for action in saved["actions"])
-        values["parts"] = tuple(Part(**_with_tuples(part)) for part in saved["parts"])
+        for key in ("parts", "images"):
+            values[key] = tuple(Part(**_with_tuples(part)) for part in saved.get(key, ()))
         return cls(**values)
 
     def require_fit(self, other: "Spec", mine: str, theirs: str) -> None:
         """Refuse unless rows of this spec could be rows of `other`."""
         for what, here, there in (
             ("observation columns", len(self.observed), len(other.observed)),
+            ("pixels", self.pixels, other.pixels),
             ("action columns", len(self.actions), len(other.actions)),
         ):
             if here != there:

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from rollcast.actors.base import Actor
-from rollcast.data.rollouts import DTYPES, Rollouts
+from rollcast.data.rollouts import DTYPES, IMAGES, Rollouts
 from rollcast.data.splits import Split, holdout_split
 from rollcast.envs.copies import EnvFailure, LocalCopy, Outcome, WorkerCopy
 from rollcast.errors import EnvError
 from rollcast.progress import QUIET, Progress, Watcher
 from rollcast.settings.collect import CollectSettings
 from rollcast.settings.env import EnvSettings
+from rollcast.storage.chunked import Spool
 from rollcast.storage.state import State
 
 log = logging.getLogger(__name__)
@@ -86,10 +87,11 @@ class Collector:
         """Take exactly `steps` steps, or play `episodes` whole episodes."""
         self.round = round
         rows: list[tuple[Any, ...]] = []
+        spools = {name: Spool(self.spec.image_shape) for name in IMAGES if self.spec.images}
         end = None if episodes is None else self.next_episode + episodes
         while active := self._begin(None if steps is None else steps - len(rows), end):
             reported = len(rows) // REPORT_EVERY
-            rows += self._step(active, actor, rng)
+            rows += (self._without_pixels(row, spools) for row in self._step(active, actor, rng))
             if steps and len(rows) // REPORT_EVERY > reported:
                 watcher.report(Progress("collecting", len(rows), steps))
         arrays = dict(zip(DTYPES, zip(*rows, strict=True), strict=True))
@@ -99,7 +101,8 @@ class Collector:
             split = np.full(len(rows), Split.TEST)
         else:
             split = holdout_split(clock, holdout.holdout_share, holdout.holdout_block)
-        return Rollouts.of(self.spec, {**arrays, "split": split})
+        images = {name: spool.finish() for name, spool in spools.items()}
+        return Rollouts.of(self.spec, {**arrays, **images, "split": split})
 
     def unfinished(self) -> list[int]:
         return [episode.number for episode in self.episodes if episode]
@@ -124,6 +127,15 @@ class Collector:
                 )
                 episode = None
             self.episodes[index] = episode
+
+    def _without_pixels(self, row: tuple[Any, ...], spools: dict[str, Spool]) -> tuple[Any, ...]:
+        """They go to disk at once, as uint8."""
+        if not spools:
+            return row
+        (before, action, reward, after, *rest), count = row, len(self.spec.observed)
+        for spool, observation in zip(spools.values(), (before, after), strict=True):
+            spool.append(observation[count:])
+        return before[:count].copy(), action, reward, after[:count].copy(), *rest
 
     def _replay(self, copy: LocalCopy | WorkerCopy, episode: Episode) -> bool:
         commands: list[int | np.ndarray] = [self.reset_seed(episode.number), *episode.actions]

@@ -13,9 +13,16 @@ from rollcast.settings.env import EnvSettings
 
 
 def spec_of(env: Env, settings: EnvSettings) -> Spec:
-    parts = tuple(_parts(env.observation_space, ()))
+    leaves = list(_parts(env.observation_space, ()))
+    images = tuple(part for part in leaves if _is_image(part, env.observation_space))
+    parts = tuple(part for part in leaves if part not in images)
+    if len({tuple(part.shape[axis] for axis in part.picture_axes) for part in images}) > 1:
+        raise RollcastError(
+            f"env.id {settings.id!r}: its images differ in height or width. Resize or drop one "
+            "with a wrapper in env.wrappers."
+        )
     states = tuple(column for part in parts for column in part.columns())
-    if not states or len(set(states)) < len(states):
+    if not (states or images) or len(set(states)) < len(states):
         raise RollcastError(
             f"env.id {settings.id!r}: the observation is empty, or two of its keys give one "
             "column name. Rename a key, or add the wrapper FlattenObservation."
@@ -25,9 +32,16 @@ def spec_of(env: Env, settings: EnvSettings) -> Spec:
         states=states,
         actions=_actions(env.action_space, settings),
         parts=parts,
+        images=images,
         action_shape=env.action_space.shape,
         period_s=float(period) if isinstance(period, int | float) else None,
     )
+
+
+def _is_image(part: Part, space: Any) -> bool:
+    for key in part.path:
+        space = space[key]
+    return isinstance(space, spaces.Box) and space.dtype == np.uint8 and part.looks_like_image
 
 
 def _parts(space: spaces.Space[Any], path: tuple[str | int, ...]) -> Iterator[Part]:

@@ -15,6 +15,7 @@ PREDICTOR_COLOURS = {"model": BLUE, "arx": ORANGE, "persistence": GREY}
 RETURN_COLOURS = {"collecting": GREY, "evaluation": BLUE, "predicted": ORANGE, "final": GREEN}
 TRAINING_CURVES = {
     "rollout/holdout_mean": "Model: error",
+    "rssm/loss": "Model: loss",
     "gradient/slope_loss": "Gradient model: slope loss",
     "policy/target_value": "Policy: value",
 }

@@ -7,6 +7,7 @@ import jinja2
 from rollcast.data.splits import Split
 from rollcast.evaluation import figures, plant_figures
 from rollcast.evaluation.drawing import MOST_PANELS
+from rollcast.evaluation.film import film_figure
 from rollcast.evaluation.results import Evaluation
 
 
@@ -29,6 +30,8 @@ def render_report(evaluation: Evaluation) -> str:
             "calibration": plant_figures.calibration_figure(forecasts),
             "responses": plant_figures.responses_figure(model, test, forecasts.horizons[-1]),
         }
+    if model:
+        pictures["film"] = film_figure(model, test)
     if verdict and verdict.takeover:
         pictures["actions"] = plant_figures.actions_figure(verdict.takeover, rollouts.spec)
     return template.render(

@@ -55,7 +55,7 @@ def export_policy(policy: NetworkActor, path: Path) -> None:
 
 def _convert(policy: NetworkActor) -> bytes:
     spec, count = policy.spec, 2 if policy.carry_size else 1
-    examples = torch.zeros(2, len(spec.observed)), torch.zeros(2, policy.carry_size)
+    examples = torch.zeros(2, len(spec.observed) + spec.pixels), torch.zeros(2, policy.carry_size)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
@@ -75,6 +75,7 @@ def _convert(policy: NetworkActor) -> bytes:
     for node in (model.graph, *model.graph.node):
         del node.metadata_props[:]  # stack traces, with this machine's paths
     facts = {"observation": spec.observed, "action": spec.action_names, "period_s": spec.period_s}
+    facts |= {"image": spec.image_shape} if spec.images else {}
     for key, value in facts.items():
         model.metadata_props.add(key=key, value=json.dumps(value))
     return bytes(model.SerializeToString())

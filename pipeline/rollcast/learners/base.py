@@ -22,6 +22,7 @@ LEARNERS = {
     "mbpo": "rollcast.learners.mbpo:Mbpo",
     "steve": "rollcast.learners.steve:Steve",
     "sac": "rollcast.learners.sac:Sac",
+    "dreamer": "rollcast.learners.dreamer:Dreamer",
 }
 
 

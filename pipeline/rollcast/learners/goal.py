@@ -28,6 +28,10 @@ class Goal:
     def has_reward(self) -> bool:
         return self.spec.has_reward or bool(self._reward or self._formula)
 
+    @property
+    def is_given(self) -> bool:
+        return bool(self._reward or self._formula or self._termination)
+
     def reward(
         self, window: Tensor, action: Tensor, next_observation: Tensor, default: Tensor | None
     ) -> Tensor:

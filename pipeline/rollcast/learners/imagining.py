@@ -8,7 +8,8 @@ from torch import Tensor
 from rollcast.errors import RollcastError
 from rollcast.learners.experience import Steps, stack
 from rollcast.learners.imagination import Imagination, Scene
-from rollcast.learners.sac import Readings, Sac
+from rollcast.learners.sac import Sac
+from rollcast.learners.updating import Readings
 from rollcast.models.base import Draw, WorldModel
 from rollcast.settings.policy import ImaginingSettings
 

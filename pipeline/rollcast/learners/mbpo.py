@@ -5,7 +5,7 @@ from torch import Tensor
 
 from rollcast.learners.experience import Steps, concatenate
 from rollcast.learners.imagining import ImaginingSac
-from rollcast.learners.sac import Readings
+from rollcast.learners.updating import Readings
 from rollcast.settings.policy import MbpoSettings
 from rollcast.storage.state import State
 

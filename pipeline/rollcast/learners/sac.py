@@ -10,27 +10,20 @@ from rollcast.actors.gaussian import GaussianActor
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.timeline import Timeline
 from rollcast.data.transitions import Transitions
-from rollcast.learners.base import Learner
 from rollcast.learners.critic import Critic
 from rollcast.learners.experience import Steps, recorded_steps
+from rollcast.learners.updating import ActorCritic, Readings
 from rollcast.models.base import WorldModel
-from rollcast.nets.averages import average, require_finite
 from rollcast.nets.device import generator
-from rollcast.nets.optimizer import Adam, annealed
-from rollcast.progress import Progress
+from rollcast.nets.optimizer import Adam
+from rollcast.progress import Metrics, Progress
 from rollcast.settings.policy import SacSettings
 
-Readings = dict[str, Tensor]
-
-UPDATES_PER_REPORT = 50
 # With standardised inputs, the usual start leaves every unit nearly linear over the data.
 FIRST_LAYER_GAIN = 3.0
-DIVERGENCE_REMEDY = (
-    "Lower its learning rates or policy.reward_scale, and check that the reward is always finite."
-)
 
 
-class Sac(Learner):
+class Sac(ActorCritic):
     """A subclass overrides `prepare` and `update`."""
 
     kept: tuple[str, ...] = ("actor", "critic", "temperature", "optimizers", "reward_scale", "done")
@@ -62,8 +55,6 @@ class Sac(Learner):
             "temperature": Adam(self.temperature.parameters(), own.actor_learning_rate),
         }
         self.reward_scale = self.settings.reward_scale or 0.0
-        self.rate_factor = 1.0
-        self.done = 0
 
     def fit(
         self, rollouts: Rollouts, model: WorldModel | None, updates: int, round: int
@@ -76,22 +67,10 @@ class Sac(Learner):
         self.critic.fit_scaler(self.data.window)
         self.alpha = self.temperature["log"].detach().exp()
         updates = self.prepare(model, rollouts.env_steps, updates)
-        while self.done < updates:
-            rng = generator(self.seed, "policy", round, self.done, device=self.device)
-            readings = []
-            for _ in range(min(UPDATES_PER_REPORT, updates - self.done)):
-                self.rate_factor = annealed(self.done, updates) if self.own.anneal else 1.0
-                readings.append(self.update(rng))
-                self.done += 1
-            metrics = average(readings) | {
-                "temperature": self.alpha.item(),
-                "actor_gradient_norm": self.optimizers["actor"].gradient_norm().item(),
-                "critic_gradient_norm": self.optimizers["critic"].gradient_norm().item(),
-            }
-            require_finite(metrics, f"policy.kind {self.settings.kind!r}", DIVERGENCE_REMEDY)
-            named = {f"policy/{name}": value for name, value in metrics.items()}
-            yield Progress("policy", self.done, updates, named)
-        self.done = 0
+        yield from self.run_updates(updates, round, self.own.anneal)
+
+    def status(self) -> Metrics:
+        return {"temperature": self.alpha.item()} | super().status()
 
     def prepare(self, model: WorldModel | None, env_steps: int, updates: int) -> int:
         """Get ready for a fit, and say how many updates it takes."""

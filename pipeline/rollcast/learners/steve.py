@@ -3,7 +3,7 @@
 import torch
 
 from rollcast.learners.imagining import ImaginingSac
-from rollcast.learners.sac import Readings
+from rollcast.learners.updating import Readings
 from rollcast.maths.returns import expansions, precision_weights
 
 

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rollcast.data.sequences import Batch
 from rollcast.data.spec import Spec
 from rollcast.plugins import kind_of, resolve_kind
 from rollcast.storage.project import find_newest
@@ -16,7 +18,10 @@ from rollcast.storage.tensors import read_state, write_state
 if TYPE_CHECKING:
     from rollcast.models.forecast import Forecast
 
-MODELS = {"ensemble": "rollcast.models.ensemble:EnsembleModel"}
+MODELS = {
+    "ensemble": "rollcast.models.ensemble:EnsembleModel",
+    "rssm": "rollcast.models.rssm.model:RssmModel",
+}
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,10 @@ class WorldModel(nn.Module, ABC):
         from rollcast.models.forecast import forecast_rows
 
         return forecast_rows(self, past, future)
+
+    def film(self, batch: Batch, context: int) -> np.ndarray | None:
+        """uint8 [T, B, H, W, C]: the first `context` images as seen, and the rest as imagined."""
+        return None
 
     def save(self, folder: str | Path) -> None:
         """Write `model.json` and `model.safetensors`."""

@@ -19,6 +19,7 @@ from rollcast.storage.tensors import write_state
 TRAINERS = {
     "ensemble": "rollcast.models.ensemble_trainer:EnsembleTrainer",
     "ddppo": "rollcast.models.ensemble_trainer:EnsembleTrainer",
+    "rssm": "rollcast.models.rssm.training:RssmTrainer",
 }
 
 

@@ -1,5 +1,7 @@
 """Standardisation that travels with the weights."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -31,6 +33,12 @@ class Scaler(nn.Module):
 
     def restore(self, standardised: Tensor) -> Tensor:
         return torch.addcmul(self.mean, standardised, self.deviation)
+
+    def set_range(self, limits: Sequence[tuple[float, float]]) -> None:
+        """Map each column's limits to -1 and 1."""
+        low, high = torch.tensor(limits, dtype=torch.float64).view(-1, 2).T
+        self.mean.copy_((low + high) / 2)
+        self.deviation.copy_(torch.where(high > low, (high - low) / 2, 1e-12))
 
     @torch.no_grad()
     def fit_inputs(self, rows: Tensor, *readers: BatchedMlp) -> None:

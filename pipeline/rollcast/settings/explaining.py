@@ -42,7 +42,9 @@ def _noun(kind: Any) -> str:
     if get_origin(kind) is tuple:
         item, rest = get_args(kind)
         count = "a list in [ ]" if rest is Ellipsis else "a list of two"
-        return f"{count}, each {NOUNS.get(item, 'a name or {name, kwargs}')}"
+        is_choice = get_origin(item) is Literal
+        each = _noun(item) if is_choice else NOUNS.get(item, "a name or {name, kwargs}")
+        return f"{count}, each {each}"
     if get_origin(kind) is dict and get_args(kind)[1] is not Any:
         return f"a mapping in {{ }} that gives each column {_noun(get_args(kind)[1])}"
     return NOUNS.get(kind, "a mapping of keys to values")

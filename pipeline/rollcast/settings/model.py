@@ -1,5 +1,5 @@
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from rollcast.settings.fields import Section, setting
 
@@ -37,8 +37,34 @@ class DdppoSettings(Section):
 
 
 @dataclass(frozen=True, kw_only=True)
+class RssmSettings(Section):
+    latent: Literal["categorical", "gaussian"] = setting(
+        "categorical", "the kind of the latent state", shown=True
+    )
+    groups: int = setting(16, "latent variables", shown=True, ge=1, le=1024)
+    classes: int = setting(8, "values of each categorical one", shown=True, ge=2, le=1024)
+    memory: int = setting(64, "size of the recurrent state", shown=True, ge=1, le=16_384)
+    width: int = setting(64, "units per hidden layer", shown=True, ge=1, le=8192)
+    layers: int = setting(2, "hidden layers of the encoder and of each head", ge=1, le=32)
+    depth: int = setting(8, "channels of the first convolution", ge=1, le=512)
+    sequences: int = setting(16, "sequences per update, in place of model.batch", shown=True, ge=1)
+    length: int = setting(16, "rows per sequence", shown=True, ge=2, le=10_000)
+    unimix: float = setting(0.01, "share of a categorical that is uniform", ge=0, lt=1)
+    free_bits: float = setting(1.0, "nats of KL that cost nothing", ge=0)
+    observation_weight: float = setting(1.0, "weight of the reconstruction", gt=0)
+    dynamics_weight: float = setting(0.5, "weight of the KL that moves the prior", ge=0)
+    representation_weight: float = setting(0.1, "weight of the KL that moves the posterior", ge=0)
+    standardise: bool = setting(True, "scale vectors by the first data's mean and deviation")
+    symlog: bool = setting(True, "then compress them")
+    continue_head: bool = setting(True, "learn terminations")
+    detached_heads: tuple[Literal["observation", "reward", "continue"], ...] = setting(
+        (), "heads that have no say in the state"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelSettings(Section):
-    kind: str = setting("ddppo", "ddppo, ensemble, none or module:Class", shown=True)
+    kind: str = setting("ddppo", "ddppo, ensemble, rssm, none or module:Class", shown=True)
     updates: int = setting(1500, "the most gradient steps per network", shown=True, ge=1)
     batch: int = setting(64, "rows per member and update", ge=1)
     learning_rate: float = setting(5e-3, "Adam's step size", shown=True, gt=0)
@@ -51,6 +77,7 @@ class ModelSettings(Section):
     judge: bool | None = setting(None, "train a second model for the verdict; null: for files")
     ensemble: EnsembleSettings = setting(EnsembleSettings(), "also sizes ddppo's two ensembles")
     ddppo: DdppoSettings = setting(DdppoSettings(), "the gradient ensemble")
+    rssm: RssmSettings = setting(RssmSettings(), "DreamerV3's recurrent model")
     custom: dict[str, Any] = setting({}, "free settings for a module:Class kind")
 
     @property

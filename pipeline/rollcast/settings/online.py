@@ -9,6 +9,9 @@ class OnlineSettings(Section):
     steps_per_round: int = setting(200, "environment steps per round", shown=True, ge=1)
     model_updates: int = setting(200, "the most gradient steps per network and fit", ge=1)
     policy_updates: int = setting(100, "policy updates per fit", ge=1)
+    train_ratio: float | None = setting(
+        None, "rows that the model replays per environment step; replaces both counts", gt=0
+    )
     model_every: int = setting(1, "fit the model every nth round", ge=1)
     gradient_every: int | None = setting(
         None, "the same for ddppo's gradient ensemble; null follows model_every", ge=1

@@ -7,14 +7,16 @@ from rollcast.settings.fields import REFERENCE
 from rollcast.settings.params import Settings
 
 ENSEMBLES = ("ddppo", "ensemble")
-MODELS = (*ENSEMBLES, "none")
+MODELS = (*ENSEMBLES, "rssm", "none")
 MODELS_FOR = {
     "svg": ENSEMBLES,
     "mbpo": ENSEMBLES,
     "steve": ENSEMBLES,
     "sac": MODELS,
+    "dreamer": ("rssm",),
     "none": MODELS,
 }
+FOR_ANY_SPACE = ("dreamer", "none")  # the others need vectors and continuous actions
 
 
 def check_pairings(settings: Settings) -> None:
@@ -35,7 +37,11 @@ def check_pairings(settings: Settings) -> None:
         )
     if settings.policy.max_change and settings.history < 2:
         raise RollcastError("policy.max_change needs the last action in view. Raise history to 2.")
+    for key in ("penalty", "cloning", "max_change"):
+        if settings.policy.kind == "dreamer" and getattr(settings.policy, key):
+            raise RollcastError(f"policy.{key} does not work with dreamer. Remove it, or use svg.")
     uses_blocks = settings.collect.holdout_share and not settings.model.ensemble.loss_steps
+    uses_blocks = uses_blocks and settings.model.kind != "rssm"
     if uses_blocks and settings.history > settings.collect.holdout_block:
         raise RollcastError(
             f"history is {settings.history}, so no window fits in a holdout block. "
@@ -50,7 +56,7 @@ def _check_kinds(model: str, policy: str) -> None:
     if model in MODELS and model not in MODELS_FOR.get(policy, MODELS):
         policies = [kind for kind, models in MODELS_FOR.items() if model in models]
         raise RollcastError(
-            f"policy.kind {policy!r} learns inside a model, and model.kind is {model!r}. "
+            f"policy.kind {policy!r} cannot learn inside model.kind {model!r}. "
             f"Set model.kind to {' or '.join(MODELS_FOR[policy])}, "
             f"or policy.kind to {' or '.join(policies)}."
         )
@@ -60,8 +66,19 @@ def check_actions(settings: Settings, is_discrete: bool, has_recorded_reward: bo
     """The part of the check that must wait until the data is known."""
     kind = settings.policy.kind
     has_reward = has_recorded_reward or settings.reward.is_given
-    if is_discrete and has_reward and kind != "none" and kind in MODELS_FOR:
+    if is_discrete and has_reward and kind in MODELS_FOR and kind not in FOR_ANY_SPACE:
         raise RollcastError(
             f"policy.kind {kind!r} needs continuous actions, and these are discrete. "
-            "Set policy.kind to none for a model alone."
+            "Set it to dreamer with model.kind rssm, or to none for a model alone."
+        )
+
+
+def check_images(settings: Settings, has_images: bool) -> None:
+    model, policy = settings.model.kind, settings.policy.kind
+    if has_images and (
+        model in ENSEMBLES or (policy in MODELS_FOR and policy not in FOR_ANY_SPACE)
+    ):
+        raise RollcastError(
+            f"the observation holds an image, which {model} with {policy} cannot read. Use "
+            "model.kind rssm with policy.kind dreamer, or add FlattenObservation to env.wrappers."
         )

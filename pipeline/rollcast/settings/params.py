@@ -31,3 +31,11 @@ class Settings(Section):
     bonus: BonusSettings = setting(BonusSettings(), "a reward for exploring")
     online: OnlineSettings = setting(OnlineSettings(), "collect and train again")
     evaluate: EvaluateSettings = setting(EvaluateSettings(), "scores and the report")
+
+    def updates_per_round(self, count: int) -> int:
+        """`count`, unless a train ratio sets it."""
+        if self.online.train_ratio is None:
+            return count
+        model, replayed = self.model, self.online.train_ratio * self.online.steps_per_round
+        rows = model.rssm.sequences * model.rssm.length if model.kind == "rssm" else model.batch
+        return max(round(replayed / rows), 1)

@@ -59,14 +59,43 @@ class MbpoSettings(ImaginingSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class DreamerSettings(Section):
+    horizon: int = setting(15, "imagined steps per rollout", shown=True, ge=1, le=1000)
+    starts: int = setting(64, "rollouts per update", shown=True, ge=1)
+    context: int = setting(16, "rows of the sequences that the starts come from", ge=1, le=10_000)
+    width: int = setting(64, "units per hidden layer of actor and critic", ge=1, le=8192)
+    layers: int = setting(2, "hidden layers", ge=1, le=32)
+    actor_learning_rate: float = setting(1e-3, "Adam's step size for the actor", gt=0)
+    critic_learning_rate: float = setting(3e-3, "Adam's step size for the critic", gt=0)
+    anneal: bool = setting(False, "lower both step sizes to zero over the last half of each fit")
+    clip: float | None = setting(100.0, "largest gradient norm of either", gt=0)
+    trace: float = setting(0.95, "lambda of the returns", ge=0, le=1)
+    gradient: Literal["dynamics", "reinforce"] | None = setting(
+        None, "null is reinforce for a discrete action, else dynamics"
+    )
+    sample: bool = setting(True, "draw imagined latents instead of taking their modes")
+    unimix: float = setting(0.01, "share of a discrete choice that is uniform", ge=0, lt=1)
+    entropy_weight: float = setting(3e-4, "weight of the actor's entropy", ge=0)
+    state_entropy_weight: float = setting(0.0, "weight of the latent state's entropy", ge=0)
+    scale_returns: bool = setting(True, "divide advantages by the returns' spread, if above 1")
+    slow_critic: bool = setting(True, "pull the critic towards a slow copy of itself")
+    slow_rate: float = setting(0.02, "how fast that copy follows", gt=0, le=1)
+    slow_every: int = setting(1, "updates between its moves", ge=1)
+    value_decay: float = setting(0.0, "weight of the value itself in the critic's loss", ge=0)
+
+
+@dataclass(frozen=True, kw_only=True)
 class PolicySettings(Section):
-    kind: str = setting("svg", "svg, mbpo, steve, sac, none or module:Class", shown=True)
+    kind: str = setting("svg", "svg, mbpo, steve, sac, dreamer, none or module:Class", shown=True)
     updates: int | None = setting(
-        None, "updates of the first pass; null is 500 for svg, else 5,000", shown=True, ge=0
+        None,
+        "updates of the first pass; null: svg 500, dreamer 1,500, else 5,000",
+        shown=True,
+        ge=0,
     )
     gamma: float = setting(0.95, "discount per step", shown=True, ge=0, lt=1)
     reward_scale: float | None = setting(
-        None, "factor on rewards; null makes their root mean square 1", gt=0
+        None, "factor on rewards; null makes their root mean square 1, except for dreamer", gt=0
     )
     penalty: float = setting(0.0, "scaled reward lost per unit of model uncertainty", ge=0)
     uncertainty: Literal["spread", "disagreement"] = setting(
@@ -90,6 +119,7 @@ class PolicySettings(Section):
         "value expansion, weighted by the members' agreement",
     )
     sac: SacSettings = setting(SacSettings(), "soft actor-critic, with no use for a model")
+    dreamer: DreamerSettings = setting(DreamerSettings(), "actor and critic in rssm's imagination")
     custom: dict[str, Any] = setting({}, "free settings for a module:Class kind")
 
     def __post_init__(self) -> None:
@@ -101,4 +131,4 @@ class PolicySettings(Section):
     def first_updates(self) -> int:
         if self.updates is not None:
             return self.updates
-        return 500 if self.kind == "svg" else 5000
+        return {"svg": 500, "dreamer": 1500}.get(self.kind, 5000)

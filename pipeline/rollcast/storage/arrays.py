@@ -1,16 +1,19 @@
 """Named arrays as a Zarr group that plain `zarr` reads, with a checksum for each."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rollcast.errors import RollcastError, describe
+from rollcast.storage.chunked import ChunkedArray
 from rollcast.storage.files import check_stamp, damaged, publishing, stamp
 
 CHUNK_BYTES = 2**22
+IMAGE_CHUNK_BYTES = 2**18  # smaller, since a batch reads a few rows from each of many
+CHUNKS_AT_ONCE = 32
 
 
 def write_arrays(
@@ -26,17 +29,23 @@ def write_arrays(
         group = zarr.create_group(draft, attributes=stamp(name, {**attributes, "crc32": checksums}))
         for key, array in arrays.items():
             row = [max(size, 1) for size in array.shape[1:]]
-            rows = min(len(array), CHUNK_BYTES // (array.itemsize * int(np.prod(row))))
-            group.create_array(
+            size = IMAGE_CHUNK_BYTES if len(row) > 1 else CHUNK_BYTES
+            rows = min(len(array), size // (array.dtype.itemsize * int(np.prod(row))))
+            stored = group.create_array(
                 key,
-                data=array,
+                shape=array.shape,
+                dtype=array.dtype,
                 chunks=(max(rows, 1), *row),
                 compressors=codec,
                 config={"write_empty_chunks": True},
             )
+            for piece in _pieces(len(array), max(rows, 1) * CHUNKS_AT_ONCE):
+                stored[piece] = array[piece]
 
 
-def read_arrays(path: Path, name: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def read_arrays(
+    path: Path, name: str, by_chunk: Collection[str] = ()
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arrays and attributes of the store at `path`, or of `<path>/<name>.zarr`."""
     import zarr
 
@@ -49,10 +58,11 @@ def read_arrays(path: Path, name: str) -> tuple[dict[str, np.ndarray], dict[str,
         group = zarr.open_group(path, mode="r")
         attributes: dict[str, Any] = dict(group.attrs)
         check_stamp(name, attributes, path)
-        arrays = {}
+        arrays: dict[str, Any] = {}
         for key, checksum in attributes["crc32"].items():
             place = f"array {key!r}"
-            arrays[key] = np.asarray(zarr.open_array(path / key, mode="r")[...])
+            stored = zarr.open_array(path / key, mode="r")
+            arrays[key] = ChunkedArray(stored) if key in by_chunk else np.asarray(stored[...])
             # Zarr reads a lost chunk as fill values, which must never pass for data.
             if _checksum(arrays[key]) != checksum:
                 raise damaged(path, f"{place} has a lost or changed chunk")
@@ -63,10 +73,14 @@ def read_arrays(path: Path, name: str) -> tuple[dict[str, np.ndarray], dict[str,
     return arrays, attributes
 
 
-def _checksum(array: np.ndarray) -> int:
+def _pieces(count: int, rows: int) -> Iterator[slice]:
+    return (slice(start, start + rows) for start in range(0, count, rows))
+
+
+def _checksum(array: np.ndarray | ChunkedArray) -> int:
     # In pieces, since an imported array may be a strided view of gigabytes.
     rows, checksum = max(CHUNK_BYTES // max(array[:1].nbytes, 1), 1), 0
-    for start in range(0, len(array), rows):
-        piece = np.ascontiguousarray(array[start : start + rows])
+    for some in _pieces(len(array), rows):
+        piece = np.ascontiguousarray(array[some])
         checksum = zlib.crc32(piece.reshape(-1).view(np.uint8).data, checksum)
     return checksum

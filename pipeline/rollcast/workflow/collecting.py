@@ -14,7 +14,7 @@ from rollcast.envs.copies import LocalCopy
 from rollcast.errors import RollcastError
 from rollcast.progress import QUIET, Progress, Watcher
 from rollcast.seeds import derive, training_episode_seed
-from rollcast.settings.pairings import check_actions
+from rollcast.settings.pairings import check_actions, check_images
 from rollcast.settings.params import Settings
 
 
@@ -24,6 +24,7 @@ def collect(settings: Settings, watcher: Watcher = QUIET) -> Rollouts:
         rollouts = _import(settings)
     else:
         with open_collector(settings) as collector:
+            check_images(settings, bool(collector.spec.images))
             actor, explore = _first_actor(settings, collector.spec)
             steps = settings.collect.steps
             rollouts = collect_round(

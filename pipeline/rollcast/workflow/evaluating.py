@@ -54,10 +54,12 @@ def evaluate(
             given_returns = np.bincount(
                 episodes.episode[played.rows], goal_rewards(goal, played, history)
             )
-    if model and policy and len(played.rows):
+    # Windows hold no images, so a model that needs them is shown by a film strip instead.
+    is_scored = not rollouts.spec.images
+    if model and policy and is_scored and len(played.rows):
         model_returns = imagined_returns(model, policy, goal, played, settings.evaluate)
     trained, scored = Timeline(rollouts, rollouts.learnable), test if len(test.rows) else played
-    if model:
+    if model and is_scored:
         forecasts = score_forecasts(model, trained, scored, settings.evaluate, settings.seed)
         if forecasts is None:
             log.warning("The test part is too short to score forecasts. Raise data.test_share.")

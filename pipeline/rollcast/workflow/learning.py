@@ -9,7 +9,7 @@ from rollcast.models.base import WorldModel
 from rollcast.nets.device import prepare
 from rollcast.plugins import resolve_kind
 from rollcast.progress import QUIET, Watcher
-from rollcast.settings.pairings import check_actions
+from rollcast.settings.pairings import check_actions, check_images
 from rollcast.settings.params import Settings
 
 
@@ -24,7 +24,8 @@ def fit_policy(
 ) -> Learner:
     """Train a policy, or go on with `learner`. The result has `.actor` and `.save()`."""
     learner = learner or new_learner(settings, rollouts.spec)
-    updates = settings.online.policy_updates if round else settings.policy.first_updates
+    later = settings.updates_per_round(settings.online.policy_updates)
+    updates = later if round else settings.policy.first_updates
     watcher.follow(learner.fit(rollouts, model, updates, round), learner)
     return learner
 
@@ -33,11 +34,10 @@ def new_learner(settings: Settings, spec: Spec) -> Learner:
     goal = Goal(settings.reward, spec)
     if not spec.actions:
         raise NothingToDo("The data has no actions, so there is no policy to learn.")
-    if not goal.has_reward and spec.is_discrete:
-        raise NothingToDo("The data has no reward and discrete actions, so it gets no policy.")
     if not goal.has_reward:
         raise NothingToDo("The data has no reward. Give one under `reward` to get a policy.")
     check_actions(settings, spec.is_discrete, spec.has_reward)
+    check_images(settings, bool(spec.images))
     kind = resolve_kind(settings.policy.kind, LEARNERS, Learner, "policy.kind")
     device = prepare(settings.compute)
     learner: Learner = kind(settings.policy, goal, spec, settings.history, settings.seed, device)

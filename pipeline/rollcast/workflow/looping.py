@@ -170,7 +170,7 @@ class Loop(Stateful):
         )
         episodes = play(settings.env, trial, learner.actor, round=self.round)
         score = metrics["online/evaluation_return"] = float(episodes.returns().mean())
-        if self.trainer:
+        if self.trainer and not episodes.spec.images:
             test, model = Timeline(episodes, episodes.split == Split.TEST), self.trainer.model()
             predicted = imagined_returns(model, learner.actor, learner.goal, test, trial)
             metrics["online/model_return"] = float(predicted.mean())

@@ -8,6 +8,7 @@ from rollcast.models.training import TRAINERS, ModelTrainer
 from rollcast.nets.device import prepare
 from rollcast.plugins import resolve_kind
 from rollcast.progress import QUIET, Watcher
+from rollcast.settings.pairings import check_images
 from rollcast.settings.params import Settings
 
 
@@ -25,12 +26,14 @@ def fit_model(
     if trainer is None and neighbors is None and settings.model.needs_neighbors:
         raise RollcastError("model.kind 'ddppo' needs neighbors. Get them from find_neighbors().")
     trainer = trainer or new_trainer(settings, rollouts.spec)
-    updates = settings.online.model_updates if round else settings.model.updates
+    later = settings.updates_per_round(settings.online.model_updates)
+    updates = later if round else settings.model.updates
     watcher.follow(trainer.fit(rollouts, neighbors, updates, round, slopes_only), trainer)
     return trainer
 
 
 def new_trainer(settings: Settings, spec: Spec) -> ModelTrainer:
+    check_images(settings, bool(spec.images))
     kind = resolve_kind(settings.model.kind, TRAINERS, ModelTrainer, "model.kind")
     device = prepare(settings.compute)
     trainer: ModelTrainer = kind(settings.model, spec, settings.history, settings.seed, device)

@@ -54,7 +54,7 @@ def judge_policy(
     most_steps: int,
 ) -> Verdict:
     if judge is None:
-        return Verdict("cannot tell", ["There is no judge. It needs a model, and model.judge."])
+        return Verdict("cannot tell", ["There is no judge. It needs an ensemble, and model.judge."])
     if forecasts is None or not len(test.rows):
         return Verdict(
             "cannot tell", ["The test part is too short. Record more, or raise data.test_share."]

@@ -1,0 +1,64 @@
+"""Dreamer's actor. It brings its own copy of the encoder and the recurrent core."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rollcast.actors.network import NetworkActor
+from rollcast.data.spec import Spec
+from rollcast.maths.latents import Categorical, Noise, UnitNormal
+from rollcast.nets.normed import normed_mlp
+from rollcast.nets.rssm import Rssm, Sizes
+from rollcast.nets.scaler import Scaler
+
+
+class LatentActor(NetworkActor):
+    """The carry is the core's state, then the last action as the core takes it."""
+
+    levels: Tensor
+
+    def __init__(
+        self, spec: Spec, *, sizes: dict[str, Any], width: int, layers: int, unimix: float
+    ) -> None:
+        super().__init__(spec, sizes=sizes, width=width, layers=layers, unimix=unimix)
+        self.core = Rssm(Sizes(**sizes)).requires_grad_(False)
+        self.carry_size = self.core.size + spec.action_size
+        self.choice: Categorical | UnitNormal = (
+            Categorical(1, spec.action_size, unimix)
+            if spec.is_discrete
+            else UnitNormal(spec.action_size)
+        )
+        self.head = normed_mlp(self.core.size, width, layers, self.choice.raw_size)
+        self.limits = Scaler(spec.action_size)
+        self.limits.set_range(spec.encoded_limits)
+        self.register_buffer("levels", torch.tensor(spec.actions[0].levels).float()[:, None])
+
+    def encode(self, drawn: Tensor) -> Tensor:
+        """A draw as an encoded action in the data's units. The bound lets the gradient through."""
+        if self.spec.is_discrete:
+            return drawn
+        return self.limits.restore(drawn / drawn.detach().abs().clamp(min=1))
+
+    def forward(
+        self, observation: Tensor, carry: Tensor, rng: np.random.Generator | None = None
+    ) -> tuple[Tensor, Tensor]:
+        core, noise = self.core, _noise_from(rng)
+        states, outside, pixels = core.prepare(observation)
+        state, last = carry[:, : core.size], carry[:, core.size :]
+        state, _ = core.see(state, last, outside, core.embed(states, pixels), noise)
+        action = self.encode(self.choice.draw(self.head(state), noise))
+        carry = torch.cat([state, core.actions(action)], dim=1)
+        return action @ self.levels if self.spec.is_discrete else action, carry
+
+    def plausible_observations(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        noise = torch.from_numpy(super().plausible_observations(count, rng)).to(self.device)
+        pixels = rng.integers(256, size=(count, self.spec.pixels))
+        return np.hstack([self.core.readings.restore(noise).cpu(), pixels], dtype=np.float32)
+
+
+def _noise_from(rng: np.random.Generator | None) -> Noise:
+    if rng is None:
+        return None
+    return lambda like: torch.as_tensor(rng.random(tuple(like.shape), np.float32)).to(like)

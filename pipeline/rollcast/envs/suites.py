@@ -1,0 +1,58 @@
+"""Factories for suites that are extras: MiniGrid from pixels, and DeepMind Control from states."""
+
+import os
+from importlib import import_module
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from rollcast.envs.making import Env
+from rollcast.errors import RollcastError, install_advice
+
+
+def minigrid(task: str, tile_size: int = 8) -> Env:
+    """The whole grid as an RGB image, and nothing else."""
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    wrappers = _require("minigrid.wrappers", "minigrid")
+    env: Env = wrappers.ImgObsWrapper(wrappers.RGBImgObsWrapper(gymnasium.make(task), tile_size))
+    return env
+
+
+class Dmc(Env):
+    """A step holds its action for `repeat` frames, and sums their rewards."""
+
+    def __init__(self, domain: str, task: str, repeat: int = 2) -> None:
+        os.environ.setdefault("MUJOCO_GL", "disable")  # nothing is rendered
+        self.inner = _require("dm_control.suite", "dmc").load(domain, task)
+        self.repeat, self.dt = repeat, repeat * self.inner.control_timestep()
+        limits, parts = self.inner.action_spec(), self.inner.observation_spec().items()
+        self.action_space = spaces.Box(limits.minimum, limits.maximum, limits.shape, np.float64)
+        self.observation_space = spaces.Dict(
+            {name: spaces.Box(-np.inf, np.inf, part.shape, np.float64) for name, part in parts}
+        )
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.inner.task.random.seed(self.np_random.integers(2**32))
+        return dict(self.inner.reset().observation), {}
+
+    def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        reward = 0.0
+        for _ in range(self.repeat):
+            frame = self.inner.step(action)
+            reward += frame.reward
+            if frame.last():
+                break
+        terminated = frame.last() and frame.discount == 0
+        return dict(frame.observation), reward, terminated, frame.last() and not terminated, {}
+
+
+def _require(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise RollcastError(f"env.id needs {error.name}. {install_advice(extra)}") from None

@@ -1,0 +1,147 @@
+"""What the recurrent model minimises, and its fit on sequences."""
+
+import logging
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import asdict, fields, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from rollcast.data.neighbors import Neighbors
+from rollcast.data.rollouts import Rollouts
+from rollcast.data.sequences import Batch, Sequences
+from rollcast.data.spec import Spec
+from rollcast.data.splits import Split
+from rollcast.data.timeline import Timeline
+from rollcast.maths.latents import Noise, noise_from
+from rollcast.maths.symlog import two_hot_loss
+from rollcast.models.rssm.model import RssmModel
+from rollcast.models.training import ModelTrainer
+from rollcast.nets.device import generator
+from rollcast.nets.normed import start_weights
+from rollcast.nets.rssm import Sizes
+from rollcast.nets.trainer import Trainer
+from rollcast.progress import Progress
+from rollcast.seeds import derive
+from rollcast.settings.model import ModelSettings, RssmSettings
+
+log = logging.getLogger(__name__)
+
+SCORED_SEQUENCES = 32
+
+
+def model_loss(
+    model: RssmModel, batch: Batch, settings: RssmSettings, noise: Noise
+) -> tuple[Tensor, dict[str, Tensor]]:
+    core = model.core
+    state, posterior = core.observe(batch.row, batch.action, batch.is_first, noise)
+    prior, (states, _, pixels) = core.prior_of(state), core.prepare(batch.row)
+
+    def features(head: str) -> Tensor:
+        return state.detach() if head in settings.detached_heads else state
+
+    losses = {}
+    if model.vector_head:
+        losses["vector"] = (model.vector_head(features("observation")) - states).square().sum(-1)
+    if model.image_head:
+        losses["image"] = (model.image_head(features("observation")) - pixels).square().sum(-1)
+    if model.reward_head:
+        # No step leads to a fresh start, so nothing there could tell its reward.
+        missed = two_hot_loss(model.reward_head(features("reward")[1:]), batch.reward[1:])
+        losses["reward"] = missed * ~batch.is_first[1:]
+    if model.continue_head:
+        logits = model.continue_head(features("continue"))[..., 0]
+        losses["continue"] = binary_cross_entropy_with_logits(logits, batch.goes_on)
+    kl = core.latent.kl(posterior.detach(), prior)
+    losses["dynamics"] = kl.clamp(min=settings.free_bits)
+    losses["representation"] = core.latent.kl(posterior, prior.detach()).clamp(
+        min=settings.free_bits
+    )
+    weights = {
+        "vector": settings.observation_weight,
+        "image": settings.observation_weight,
+        "dynamics": settings.dynamics_weight,
+        "representation": settings.representation_weight,
+    }
+    total = torch.stack([weights.get(name, 1.0) * loss.mean() for name, loss in losses.items()])
+    readings = {f"{name}_loss": loss for name, loss in losses.items()} | {"kl": kl}
+    readings["prior_entropy"] = core.latent.entropy(prior.detach())
+    readings["posterior_entropy"] = core.latent.entropy(posterior.detach())
+    return total.sum(), {name: value.detach().mean() for name, value in readings.items()}
+
+
+class SequenceTask:
+    def __init__(
+        self, trainer: "RssmTrainer", train: Sequences, holdout: Sequences, seed: int
+    ) -> None:
+        self.owner, self.train, self.seed = trainer, train, seed
+        self.settings = trainer.settings.rssm
+        self.sources = (len(train),)
+        starts = np.linspace(0, len(holdout), SCORED_SEQUENCES, endpoint=False).astype(int)
+        self.scored = holdout.batch(holdout.places(starts, self.settings.length))
+
+    def loss(self, *batches: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        places = self.train.places(batches[0][0].cpu().numpy(), self.settings.length)
+        return self._loss(self.train.batch(places), self.owner.trainer.done)
+
+    def score(self) -> Tensor:
+        return self._loss(self.scored, "score")[0][None]
+
+    def _loss(self, batch: Batch, stream: int | str) -> tuple[Tensor, dict[str, Tensor]]:
+        noise = noise_from(generator(self.seed, "latents", stream, device=self.owner.device))
+        return model_loss(self.owner.net, batch, self.settings, noise)
+
+
+class RssmTrainer(ModelTrainer):
+    kept = ("trainer",)
+
+    def __init__(
+        self, settings: ModelSettings, spec: Spec, history: int, seed: int, device: torch.device
+    ) -> None:
+        super().__init__(settings, spec, history, seed, device)
+        own = settings.rssm
+        sizes = {f.name: asdict(own)[f.name] for f in fields(Sizes) if hasattr(own, f.name)}
+        sizes |= {"states": len(spec.states), "outside": len(spec.outside)}
+        sizes |= {"image": list(spec.image_shape), "actions": spec.action_size}
+        self.net = net = RssmModel(spec, history, sizes=sizes, has_continue=own.continue_head)
+        start_weights(net, generator(seed, "model"), net.reward_head)
+        net.core.actions.set_range(spec.encoded_limits)
+        self.trainer = Trainer("rssm", net.to(device), 1, replace(settings, batch=own.sequences))
+
+    def fit(
+        self,
+        rollouts: Rollouts,
+        neighbors: Neighbors | None,
+        updates: int,
+        round: int,
+        slopes_only: bool = False,
+    ) -> Iterator[Progress]:
+        timelines = [Timeline(rollouts, rollouts.split == s) for s in (Split.TRAIN, Split.HOLDOUT)]
+        timelines[0].require_positions(1, least=2)
+        train, holdout = (Sequences(timeline, self.device) for timeline in timelines)
+        scaler = self.net.core.readings
+        if round == 0:
+            self._warn_of_flat_images()
+        # Only once, since every head has learned to speak in these units.
+        if self.settings.rssm.standardise and self.spec.observed and not scaler.is_fitted:
+            scaler.fit_inputs(torch.from_numpy(rollouts.observation[timelines[0].rows]))
+        seed = derive(self.seed, "model", round)
+        task = SequenceTask(self, train, holdout if len(holdout) else train, seed)
+        # A round is too short for early stopping, and going back would undo what it has learned.
+        stop = None if round == 0 and len(holdout) else updates
+        yield from self.trainer.fit(task, updates, seed, stop)
+
+    def model(self) -> RssmModel:
+        return deepcopy(self.net).requires_grad_(False)
+
+    def _warn_of_flat_images(self) -> None:
+        for part in self.spec.parts:
+            if part.looks_like_image:
+                log.warning(
+                    "%s has the shape of an image but is not uint8, so it is read as a vector. "
+                    "Scale it to 0 to 255 and convert it with a wrapper.",
+                    part.name,
+                )
