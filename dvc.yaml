@@ -13,8 +13,12 @@ stages:
       - pipeline/rollcast/envs
       - pipeline/rollcast/importers
       - pipeline/rollcast/maths/gaussian.py
+      - pipeline/rollcast/maths/latents.py
       - pipeline/rollcast/maths/standardising.py
+      - pipeline/rollcast/maths/symlog.py
       - pipeline/rollcast/nets/mlp.py
+      - pipeline/rollcast/nets/normed.py
+      - pipeline/rollcast/nets/rssm.py
       - pipeline/rollcast/nets/scaler.py
       - pipeline/rollcast/plugins.py
       - pipeline/rollcast/seeds.py
@@ -59,7 +63,9 @@ stages:
       - stages/model.py
       - pipeline/rollcast/data
       - pipeline/rollcast/maths/gaussian.py
+      - pipeline/rollcast/maths/latents.py
       - pipeline/rollcast/maths/standardising.py
+      - pipeline/rollcast/maths/symlog.py
       - pipeline/rollcast/models
       - pipeline/rollcast/nets
       - pipeline/rollcast/plugins.py
@@ -173,7 +179,9 @@ stages:
       - pipeline/rollcast/learners/goal.py
       - pipeline/rollcast/learners/imagination.py
       - pipeline/rollcast/maths/gaussian.py
+      - pipeline/rollcast/maths/latents.py
       - pipeline/rollcast/maths/standardising.py
+      - pipeline/rollcast/maths/symlog.py
       - pipeline/rollcast/models
       - pipeline/rollcast/nets
       - pipeline/rollcast/plugins.py

@@ -32,6 +32,17 @@ TINY = {
     "online.evaluate_episodes": 2,
     "evaluate.episodes": 3,
 }
+DREAMER = {
+    "model.kind": "rssm",
+    "policy.kind": "dreamer",
+    "collect.holdout_share": 0,
+    **{f"model.rssm.{key}": 4 for key in ("groups", "classes", "depth", "sequences")},
+    **{f"model.rssm.{key}": 16 for key in ("memory", "width")},
+    "model.rssm.length": 6,
+    "policy.dreamer.starts": 8,
+    "policy.dreamer.width": 16,
+    "policy.dreamer.horizon": 4,
+}
 
 
 def settings(changes=None):

@@ -85,3 +85,28 @@ class Drift(gym.Env):
         self.state = self.state + 0.5 * action
         error = abs(self.state[0] - 1000)
         return self.state.astype(np.float32), -error, error > 4, False, {}
+
+
+class Camera(gym.Env):
+    """A dot that the action moves along a row of pixels, beside a vector if asked."""
+
+    action_space = spaces.Discrete(2, start=3)
+
+    def __init__(self, shape=(8, 10, 3), dtype="uint8", bright=255, with_vector=False):
+        self.image = spaces.Box(0, 255, tuple(shape), np.dtype(dtype))
+        self.bright, self.with_vector = bright, with_vector
+        both = spaces.Dict({"camera": self.image, "place": spaces.Box(0, 9, (1,))})
+        self.observation_space = both if with_vector else self.image
+
+    def reset(self, *, seed=None, options=None):
+        self.place, self.time = seed % 8, 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.place, self.time = (self.place + 2 * action - 7) % 8, self.time + 1
+        return self.observe(), float(self.place == 0), False, self.time == 5, {}
+
+    def observe(self):
+        image = np.zeros(self.image.shape)
+        image.flat[self.place] = self.bright
+        return {"camera": image, "place": [self.place]} if self.with_vector else image

@@ -40,7 +40,9 @@ def train(device, kind, folder):
 @pytest.mark.parametrize("device", DEVICES)
 def test_training_agrees_with_the_cpus(device, kind, tmp_path, monkeypatch):
     # Each device has its own random numbers, so both sides draw theirs on the CPU.
-    monkeypatch.setattr("rollcast.learners.sac.generator", lambda *names, **_: generator(*names))
+    monkeypatch.setattr(
+        "rollcast.learners.updating.generator", lambda *names, **_: generator(*names)
+    )
     forecast, actions = train(device, kind, tmp_path / "device")
     cpu_forecast, cpu_actions = train("cpu", kind, tmp_path / "cpu")
     torch.testing.assert_close(forecast, cpu_forecast, atol=2e-3, rtol=0)

@@ -52,6 +52,11 @@ class LatentActor(NetworkActor):
         carry = torch.cat([state, core.actions(action)], dim=1)
         return action @ self.levels if self.spec.is_discrete else action, carry
 
+    def in_model(self, observation: Tensor, carry: Tensor, state: Any) -> tuple[Tensor, Tensor]:
+        """It reads the model's state as in its dreams. Decoding and encoding it would blur it."""
+        drawn = self.choice.draw(self.head(state.flatten(0, -2)), None)
+        return self.encode(drawn), carry
+
     def plausible_observations(self, count: int, rng: np.random.Generator) -> np.ndarray:
         noise = torch.from_numpy(super().plausible_observations(count, rng)).to(self.device)
         pixels = rng.integers(256, size=(count, self.spec.pixels))

@@ -38,6 +38,10 @@ class NetworkActor(nn.Module, Actor):
     ) -> tuple[Tensor, Tensor]:
         """`Actor.step` on tensors."""
 
+    def in_model(self, observation: Tensor, carry: Tensor, state: Any) -> tuple[Tensor, Tensor]:
+        """The best action, encoded, inside a model whose own carry is `state`."""
+        return self.forward(observation, carry)
+
     def carry_within(self, window: Tensor) -> Tensor:
         """The carry with which to take over a recorded episode at the end of `window` [B, F]."""
         return window.new_zeros(len(window), self.carry_size)

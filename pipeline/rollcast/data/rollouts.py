@@ -104,7 +104,7 @@ class Rollouts:
         }
 
     def to_polars(self) -> "polars.DataFrame":
-        """A row per transition, without images. A name that the data already uses gets `_` added."""
+        """A row per transition, without images. A name that the data has too gets `_` added."""
         import polars
 
         words = polars.Series([split.name.lower() for split in Split]).gather(self.split)

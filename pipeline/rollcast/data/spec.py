@@ -40,7 +40,7 @@ class Part:
 
     @property
     def picture_axes(self) -> tuple[int, int]:
-        """As an image, its height and width are the largest two axes in a row. The rest are channels."""
+        """An image's height and width: the largest two axes in a row. The rest are channels."""
         first = max(range(len(self.shape) - 1), key=lambda axis: min(self.shape[axis : axis + 2]))
         return first, first + 1
 

@@ -50,7 +50,8 @@ def imagine(
     carry = actor.carry_within(scene.window.flatten(0, 1))
     steps, alive = [], [torch.ones(shape, device=rows.device)]
     for _ in range(length):
-        action, carry = actor(newest(scene.window, observed).flatten(0, 1), carry)
+        observation = newest(scene.window, observed).flatten(0, 1)
+        action, carry = actor.in_model(observation, carry, scene.carry)
         scene, step, _ = imagination.step(scene, action.unflatten(0, shape), draw)
         steps.append(step)
         alive.append(alive[-1] * (step.terminated < 0.5))

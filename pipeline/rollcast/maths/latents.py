@@ -47,6 +47,9 @@ class Categorical:
         hot = (chosen == torch.arange(self.classes, device=raw.device)).to(raw.dtype)
         return (hot + (shares - fixed) if shares.requires_grad else hot).flatten(-2)
 
+    def mean(self, raw: Tensor) -> Tensor:
+        return self.probabilities(raw).flatten(-2)
+
     def log_prob(self, raw: Tensor, value: Tensor) -> Tensor:
         return (self.probabilities(raw).log().flatten(-2) * value).sum(dim=-1)
 
@@ -76,6 +79,9 @@ class Normal:
         if noise is None:
             return mean
         return torch.addcmul(mean, std, torch.special.ndtri(noise(mean).clamp(1e-7, 1 - 1e-7)))
+
+    def mean(self, raw: Tensor) -> Tensor:
+        return self.moments(raw)[0]
 
     def log_prob(self, raw: Tensor, value: Tensor) -> Tensor:
         mean, std = self.moments(raw)

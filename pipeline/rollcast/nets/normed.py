@@ -33,12 +33,14 @@ class NormedGru(nn.Module):
         super().__init__()
         self.gates = nn.Linear(inputs + size, 3 * size, bias=False)
         self.norm = nn.LayerNorm(3 * size)
+        # Units start by remembering for 2 to 150 steps. With one short span for all, what was
+        # seen ten steps ago has faded before any gradient can say that it matters.
+        self.norm.bias.data[-size:] = torch.linspace(0, -5, size)
 
     def forward(self, inputs: Tensor, memory: Tensor) -> Tensor:
         gates = self.norm(self.gates(torch.cat([inputs, memory], dim=-1)))
         reset, candidate, update = gates.chunk(3, dim=-1)
-        # The offset leans towards remembering.
-        return torch.lerp(memory, (reset.sigmoid() * candidate).tanh(), (update - 1).sigmoid())
+        return torch.lerp(memory, (reset.sigmoid() * candidate).tanh(), update.sigmoid())
 
 
 class ChannelNorm(nn.LayerNorm):

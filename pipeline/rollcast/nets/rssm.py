@@ -1,4 +1,4 @@
-"""The recurrent state-space core. Training, imagining and acting all step through this one class."""
+"""The recurrent state-space core. Training, imagining and acting all step through it."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -95,6 +95,11 @@ class Rssm(nn.Module):
         """The same step without the row."""
         memory = self._remember(state, action, outside)
         return torch.cat([memory, self.latent.draw(self.prior(memory), noise)], dim=-1)
+
+    def expect(self, state: Tensor, action: Tensor, outside: Tensor) -> Tensor:
+        """With the latent's mean. A run of modes drifts, since near ties always fall one way."""
+        memory = self._remember(state, action, outside)
+        return torch.cat([memory, self.latent.mean(self.prior(memory))], dim=-1)
 
     def observe(
         self, rows: Tensor, actions: Tensor, is_first: Tensor, noise: Noise

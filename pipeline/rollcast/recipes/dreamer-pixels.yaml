@@ -5,4 +5,4 @@ env:
 collect: {steps: 5000, holdout_share: 0}
 model: {kind: rssm, updates: 1000, learning_rate: 3.0e-3}
 policy: {kind: dreamer, updates: 300, gamma: 0.95}
-online: {rounds: 10, steps_per_round: 500, train_ratio: 64}
+online: {rounds: 4, steps_per_round: 500, train_ratio: 64}

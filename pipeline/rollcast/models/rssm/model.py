@@ -47,8 +47,8 @@ class RssmModel(WorldModel):
         self, carry: Tensor, action: Tensor, outside: Tensor, draw: Draw
     ) -> tuple[Tensor, Prediction]:
         core, outside = self.core, outside.expand(*carry.shape[:-1], -1)
-        noise = noise_from(draw.rng) if draw.sample else None
-        state = core.imagine(carry, core.actions(action), core.prepare_outside(outside), noise)
+        inputs = carry, core.actions(action), core.prepare_outside(outside)
+        state = core.imagine(*inputs, noise_from(draw.rng)) if draw.sample else core.expect(*inputs)
         observation = torch.cat([self.states(state), outside], dim=-1)
         return state, Prediction(observation, self.reward(state), self.termination(state))
 
