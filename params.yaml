@@ -22,7 +22,7 @@ neighbors:                  # the index for ddppo's slopes
   k: 3                      # neighbours per row
 
 model:                      # the world model
-  kind: ddppo               # ddppo, ensemble, none or module:Class
+  kind: ddppo               # ddppo, ensemble, rssm, none or module:Class
   updates: 1500             # the most gradient steps per network
   learning_rate: 0.005      # Adam's step size
   ensemble:                 # also sizes ddppo's two ensembles
@@ -39,8 +39,8 @@ reward:                     # what the policy aims for
   termination: null         # module:function; null learns the recorded
 
 policy:                     # the learner
-  kind: svg                 # svg, mbpo, steve, sac, none or module:Class
-  updates: null             # updates of the first pass; null is 500 for svg, else 5,000
+  kind: svg                 # svg, mbpo, steve, sac, dreamer, none or module:Class
+  updates: null             # updates of the first pass; null: svg 500, dreamer 1,500, else 5,000
   gamma: 0.95               # discount per step
   svg:                      # value gradients through the model
     horizon: 10             # imagined steps per rollout

@@ -8,7 +8,7 @@ from rollcast.actors.network import load_policy
 from rollcast.models.base import load_model
 from rollcast.nets.device import generator
 from rollcast.settings.compute import ComputeSettings
-from rollcast.settings.model import ModelSettings
+from rollcast.settings.model import ModelSettings, RssmSettings
 from rollcast.settings.params import Settings
 from rollcast.settings.policy import PolicySettings
 from rollcast.workflow.indexing import find_neighbors
@@ -21,9 +21,13 @@ DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_GPU)]
 
 
 def train(device, kind, folder):
+    # Gaussian latents, since rounding could tip a categorical one to another class.
+    recurrent = (
+        {"kind": "rssm", "rssm": RssmSettings(latent="gaussian")} if kind == "dreamer" else {}
+    )
     settings = Settings(
         compute=ComputeSettings(device=device),
-        model=ModelSettings(updates=30, learning_rate=1e-3),
+        model=ModelSettings(updates=30, learning_rate=1e-3, **recurrent),
         policy=PolicySettings(kind=kind, updates=3),
     )
     rollouts = linear_rollouts()
@@ -36,13 +40,12 @@ def train(device, kind, folder):
     return forecast, load_policy(folder).act(rollouts.observation[:50])[0]
 
 
-@pytest.mark.parametrize("kind", ["svg", "mbpo", "steve", "sac"])
+@pytest.mark.parametrize("kind", ["svg", "mbpo", "steve", "sac", "dreamer"])
 @pytest.mark.parametrize("device", DEVICES)
 def test_training_agrees_with_the_cpus(device, kind, tmp_path, monkeypatch):
     # Each device has its own random numbers, so both sides draw theirs on the CPU.
-    monkeypatch.setattr(
-        "rollcast.learners.updating.generator", lambda *names, **_: generator(*names)
-    )
+    for module in ("learners.updating", "models.rssm.training"):
+        monkeypatch.setattr(f"rollcast.{module}.generator", lambda *names, **_: generator(*names))
     forecast, actions = train(device, kind, tmp_path / "device")
     cpu_forecast, cpu_actions = train("cpu", kind, tmp_path / "cpu")
     torch.testing.assert_close(forecast, cpu_forecast, atol=2e-3, rtol=0)

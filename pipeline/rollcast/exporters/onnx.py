@@ -74,7 +74,8 @@ def _convert(policy: NetworkActor) -> bytes:
     model = program.model_proto
     for node in (model.graph, *model.graph.node):
         del node.metadata_props[:]  # stack traces, with this machine's paths
-    facts = {"observation": spec.observed, "action": spec.action_names, "period_s": spec.period_s}
+    facts: dict[str, object] = {"observation": spec.observed, "action": spec.action_names}
+    facts["period_s"] = spec.period_s
     facts |= {"image": spec.image_shape} if spec.images else {}
     for key, value in facts.items():
         model.metadata_props.add(key=key, value=json.dumps(value))

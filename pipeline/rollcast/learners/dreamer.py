@@ -40,6 +40,7 @@ class Dreamer(ActorCritic):
         "done",
     )
     actor: LatentActor
+    percentiles: Tensor
 
     def build(self) -> None:
         """The networks wait for the model, whose sizes this stage's settings do not hold."""
