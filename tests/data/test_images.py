@@ -1,6 +1,7 @@
 import tracemalloc
 from dataclasses import replace
 
+import h5py
 import numpy as np
 import pytest
 import zarr
@@ -33,6 +34,8 @@ def test_images_of_any_layout_stay_uint8_and_reach_the_report(tmp_path, shape, s
     model = rollcast.fit_model(settings, rollouts).model()
     policy = rollcast.fit_policy(settings, rollouts, model).actor
     assert policy.act(np.zeros(shape, np.uint8))[0] in (3, 4)
+    with pytest.raises(rollcast.RollcastError, match="has shape"):
+        policy.act(np.zeros(shape[::-1], np.uint8))
     rollcast.evaluate(settings, rollouts, model, policy).save(tmp_path)
     assert "Real frames above imagined ones" in (tmp_path / "report.html").read_text()
 
@@ -72,3 +75,25 @@ def test_a_store_is_read_by_chunk_and_a_lost_one_is_noticed(tmp_path, monkeypatc
     (tmp_path / "rollouts.zarr/image/c/7/0/0/0").unlink()
     with pytest.raises(rollcast.RollcastError, match="'image' has a lost or changed chunk"):
         rollcast.open_rollouts(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["a.npz", "main_data.hdf5"])
+def test_images_in_files_stay_images_and_fit_their_environment(tmp_path, name):
+    frames = np.random.default_rng(0).integers(256, size=(7, 3, 8, 10), dtype=np.uint8)
+    steps = {"actions": np.array([3, 4] * 3), "rewards": np.ones(6)}
+    np.savez(tmp_path / "a.npz", observations=frames[:-1], next_observations=frames[1:], **steps)
+    with h5py.File(tmp_path / "main_data.hdf5", "w") as file:
+        for key, array in (steps | {"observations": frames, "terminations": np.zeros(6)}).items():
+            file[f"episode_0/{key}"] = array
+    rollouts = rollcast.collect(camera({"data.files": [str(tmp_path / name)]}, shape=[3, 8, 10]))
+    assert rollouts.observation.shape == (6, 0) and rollouts.image.dtype == np.uint8
+    assert (rollouts.next_image == frames[1:].transpose(0, 2, 3, 1)).all()
+
+
+def test_a_given_reward_needs_neither_states_nor_a_continue_head():
+    settings = camera({"reward.expression": "action", "model.rssm.continue_head": False})
+    rollouts = rollcast.collect(settings)
+    learner = rollcast.fit_policy(
+        settings, rollouts, rollcast.fit_model(settings, rollouts).model()
+    )
+    assert 0 < learner.percentiles[0] < learner.percentiles[1]

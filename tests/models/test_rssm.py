@@ -110,3 +110,9 @@ def test_it_remembers_a_cue_for_ten_steps():
     batch = tape.batch(tape.places(12 * np.arange(100), 12))
     state = model.core.observe(batch.row, batch.action, batch.is_first, None)[0][-1]
     assert ((model.reward(state) > 0.5).numpy() == cue).all()
+
+
+def test_an_action_that_never_moved_keeps_its_own_units():
+    log = linear_log(count=50, spec=spec_for().with_limits([5.0], [5.0]))
+    core = rollcast.fit_model(tiny(NO_ENV | {"model.updates": 1}), log).model().core
+    assert core.actions(torch.tensor([5.5])) == 0.5

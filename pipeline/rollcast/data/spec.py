@@ -3,6 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -53,13 +55,19 @@ class Part:
     def picture(self, observation: Any) -> np.ndarray:
         """[H, W, C]."""
         values = self.flatten(observation).reshape(self.shape)
+        if (given := np.shape(reduce(getitem, self.path, observation))) != self.shape:
+            raise RollcastError(f"{self.name} has shape {given}. Give it as {self.shape}.")
         if not (values == values.clip(0, 255).round()).all():
             raise RollcastError(
                 f"{self.name} is an image, and holds other than whole numbers from 0 to 255. "
                 "Give it as uint8."
             )
-        moved = np.moveaxis(values, self.picture_axes, (0, 1))
-        return moved.reshape(*moved.shape[:2], -1)
+        return self.pictures(values[None])[0]
+
+    def pictures(self, values: np.ndarray) -> np.ndarray:
+        """[N, *shape] -> [N, H, W, C]."""
+        moved = np.moveaxis(values, [axis + 1 for axis in self.picture_axes], (1, 2))
+        return moved.reshape(*moved.shape[:3], -1)
 
     def columns(self) -> list[str]:
         size = math.prod(self.shape)
@@ -190,7 +198,7 @@ class Spec:
         """Refuse unless rows of this spec could be rows of `other`."""
         for what, here, there in (
             ("observation columns", len(self.observed), len(other.observed)),
-            ("pixels", self.pixels, other.pixels),
+            ("as the shape of its images", self.image_shape, other.image_shape),
             ("action columns", len(self.actions), len(other.actions)),
         ):
             if here != there:

@@ -42,6 +42,8 @@ class ModelEnv(gymnasium.Env[np.ndarray, Any]):
         sample: bool,
     ) -> None:
         self.plant = spec = model.spec
+        if spec.images:
+            raise RollcastError("a model that sees images cannot serve as an environment.")
         self.action_space = _action_space(spec)
         largest = np.finfo(np.float32).max
         self.observation_space = spaces.Box(-largest, largest, (len(spec.observed),), np.float32)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rollcast.data.rollouts import Rollouts, require_finite
-from rollcast.data.spec import Action, Spec, numbered
+from rollcast.data.rollouts import IMAGES, Rollouts, require_finite
+from rollcast.data.spec import Action, Part, Spec, numbered
 from rollcast.errors import RollcastError
 from rollcast.importers.notes import problem
 
@@ -17,7 +17,7 @@ class Recording:
     """N rows as a file holds them. A row's action and reward lead to the next row."""
 
     spec: Spec
-    observation: np.ndarray  # [N, O]
+    observation: np.ndarray  # [N, O + pixels]
     action: np.ndarray  # [N, A]
     reward: np.ndarray  # [N]
     terminated: np.ndarray  # [N]
@@ -72,6 +72,11 @@ def to_rollouts(recording: Recording, path: Path) -> Rollouts:
         "round": np.zeros(len(rows), np.int32),
         "split": np.zeros(len(rows), np.uint8),
     }
+    spec, count = recording.spec, len(recording.spec.observed)
+    for name, image in zip(("observation", "next_observation"), IMAGES, strict=True):
+        if spec.images:
+            arrays[image] = arrays[name][:, count:].astype(np.uint8).reshape(-1, *spec.image_shape)
+            arrays[name] = arrays[name][:, :count].copy()
     total = float(recording.reward.sum(dtype=np.float64))
     mean_return = total / len(first_rows) if recording.spec.has_reward else None
     return Rollouts.of(recording.spec, arrays, source=source | {"mean_return": mean_return})
@@ -124,6 +129,12 @@ def unnamed_spec(observation: np.ndarray, action: np.ndarray, is_discrete: bool)
     return Spec(states=numbered("obs", observation.shape[1]), actions=tuple(actions))
 
 
+def image_in(values: np.ndarray, path: tuple[str | int, ...] = ()) -> Part | None:
+    """The image of which `values` holds one for each row, if it does."""
+    part = Part(path, values.shape[1:])
+    return part if values.dtype == np.uint8 and part.looks_like_image else None
+
+
 def as_rows(values: np.ndarray, place: str) -> np.ndarray:
     """Any array of numbers as finite float32 [N, D]."""
     if values.dtype.kind not in "biuf" or not values.ndim or not values.size:
@@ -144,4 +155,4 @@ def _take(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def _columns(spec: Spec) -> object:
-    return spec.observed, spec.action_names, spec.is_discrete, spec.has_reward
+    return spec.observed, spec.image_shape, spec.action_names, spec.is_discrete, spec.has_reward

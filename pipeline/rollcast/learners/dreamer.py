@@ -52,6 +52,8 @@ class Dreamer(ActorCritic):
                 "policy.kind 'dreamer' needs continuous actions, or a single discrete one. "
                 "Combine the columns, or make all but one outside inputs."
             )
+        if self.spec.is_discrete and self.settings.action_low:
+            raise RollcastError("policy.action_low cannot narrow a discrete action. Remove it.")
         automatic = "reinforce" if self.spec.is_discrete else "dynamics"
         self.follows_dynamics = (self.own.gradient or automatic) == "dynamics"
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from rollcast.data.spec import Spec
@@ -46,7 +45,9 @@ class Goal:
     def termination(self, next_observation: Tensor, default: Tensor | None) -> Tensor:
         if self._termination:
             return self._termination(next_observation)
-        return torch.zeros_like(next_observation[..., 0]) if default is None else default
+        return (
+            next_observation.new_zeros(next_observation.shape[:-1]) if default is None else default
+        )
 
 
 @dataclass(frozen=True)

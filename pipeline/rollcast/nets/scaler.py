@@ -38,7 +38,7 @@ class Scaler(nn.Module):
         """Map each column's limits to -1 and 1."""
         low, high = torch.tensor(limits, dtype=torch.float64).view(-1, 2).T
         self.mean.copy_((low + high) / 2)
-        self.deviation.copy_(torch.where(high > low, (high - low) / 2, 1e-12))
+        self.deviation.copy_((high - low) / 2)
 
     @torch.no_grad()
     def fit_inputs(self, rows: Tensor, *readers: BatchedMlp) -> None:

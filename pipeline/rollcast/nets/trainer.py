@@ -66,6 +66,7 @@ class Trainer(Stateful):
             with torch.no_grad():
                 score = task.score().cpu()
             metrics |= {
+                "gradient_norm": self.optimizer.gradient_norm().item(),
                 "holdout_mean": score.mean().item(),
                 "holdout_best": score.min().item(),
                 "holdout_median": score.median().item(),

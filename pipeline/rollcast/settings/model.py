@@ -54,7 +54,7 @@ class RssmSettings(Section):
     observation_weight: float = setting(1.0, "weight of the reconstruction", gt=0)
     dynamics_weight: float = setting(0.5, "weight of the KL that moves the prior", ge=0)
     representation_weight: float = setting(0.1, "weight of the KL that moves the posterior", ge=0)
-    standardise: bool = setting(True, "scale vectors by the first data's mean and deviation")
+    standardise: bool = setting(True, "scale vectors by the data's mean and deviation")
     symlog: bool = setting(True, "then compress them")
     continue_head: bool = setting(True, "learn terminations")
     detached_heads: tuple[Literal["observation", "reward", "continue"], ...] = setting(

@@ -40,6 +40,8 @@ def check_pairings(settings: Settings) -> None:
     for key in ("penalty", "cloning", "max_change"):
         if settings.policy.kind == "dreamer" and getattr(settings.policy, key):
             raise RollcastError(f"policy.{key} does not work with dreamer. Remove it, or use svg.")
+    if settings.model.kind == "rssm" and settings.model.judge:
+        raise RollcastError("model.judge needs an ensemble. Remove it, or change model.kind.")
     uses_blocks = settings.collect.holdout_share and not settings.model.ensemble.loss_steps
     uses_blocks = uses_blocks and settings.model.kind != "rssm"
     if uses_blocks and settings.history > settings.collect.holdout_block:
@@ -80,5 +82,6 @@ def check_images(settings: Settings, has_images: bool) -> None:
     ):
         raise RollcastError(
             f"the observation holds an image, which {model} with {policy} cannot read. Use "
-            "model.kind rssm with policy.kind dreamer, or add FlattenObservation to env.wrappers."
+            "model.kind rssm with policy.kind dreamer, or give an environment the wrapper "
+            "FlattenObservation."
         )

@@ -32,10 +32,10 @@ class Settings(Section):
     online: OnlineSettings = setting(OnlineSettings(), "collect and train again")
     evaluate: EvaluateSettings = setting(EvaluateSettings(), "scores and the report")
 
-    def updates_per_round(self, count: int) -> int:
-        """`count`, unless a train ratio sets it."""
+    def updates_per_fit(self, count: int, every: int) -> int:
+        """For a fit in `every` rounds: `count`, unless a train ratio sets it."""
         if self.online.train_ratio is None:
             return count
         model, replayed = self.model, self.online.train_ratio * self.online.steps_per_round
         rows = model.rssm.sequences * model.rssm.length if model.kind == "rssm" else model.batch
-        return max(round(replayed / rows), 1)
+        return max(round(every * replayed / rows), 1)

@@ -76,7 +76,7 @@ class DreamerSettings(Section):
     sample: bool = setting(True, "draw imagined latents instead of taking their modes")
     unimix: float = setting(0.01, "share of a discrete choice that is uniform", ge=0, lt=1)
     entropy_weight: float = setting(3e-4, "weight of the actor's entropy", ge=0)
-    state_entropy_weight: float = setting(0.0, "weight of the latent state's entropy", ge=0)
+    state_entropy_weight: float = setting(0.0, "weight of the latent's entropy; for dynamics", ge=0)
     scale_returns: bool = setting(True, "divide advantages by the returns' spread, if above 1")
     slow_critic: bool = setting(True, "pull the critic towards a slow copy of itself")
     slow_rate: float = setting(0.02, "how fast that copy follows", gt=0, le=1)

@@ -22,6 +22,7 @@ def collect(settings: Settings, watcher: Watcher = QUIET) -> Rollouts:
     """The first rollouts: imported from `data.files`, or else taken in the environment."""
     if settings.data.files:
         rollouts = _import(settings)
+        check_images(settings, bool(rollouts.spec.images))
     else:
         with open_collector(settings) as collector:
             check_images(settings, bool(collector.spec.images))
@@ -93,4 +94,5 @@ def _import(settings: Settings) -> Rollouts:
         actions.append(replace(mine, levels=()) if keeps_own else replace(theirs, name=mine.name))
     # The files keep their column names, and the policy learns to speak to the environment.
     spec = replace(spec, actions=tuple(actions), parts=env.parts, action_shape=env.action_shape)
-    return replace(rollouts, spec=replace(spec, period_s=spec.period_s or env.period_s))
+    spec = replace(spec, images=env.images, period_s=spec.period_s or env.period_s)
+    return replace(rollouts, spec=spec)

@@ -24,7 +24,7 @@ def fit_policy(
 ) -> Learner:
     """Train a policy, or go on with `learner`. The result has `.actor` and `.save()`."""
     learner = learner or new_learner(settings, rollouts.spec)
-    later = settings.updates_per_round(settings.online.policy_updates)
+    later = settings.updates_per_fit(settings.online.policy_updates, settings.online.policy_every)
     updates = later if round else settings.policy.first_updates
     watcher.follow(learner.fit(rollouts, model, updates, round), learner)
     return learner

@@ -26,7 +26,7 @@ def fit_model(
     if trainer is None and neighbors is None and settings.model.needs_neighbors:
         raise RollcastError("model.kind 'ddppo' needs neighbors. Get them from find_neighbors().")
     trainer = trainer or new_trainer(settings, rollouts.spec)
-    later = settings.updates_per_round(settings.online.model_updates)
+    later = settings.updates_per_fit(settings.online.model_updates, settings.online.model_every)
     updates = later if round else settings.model.updates
     watcher.follow(trainer.fit(rollouts, neighbors, updates, round, slopes_only), trainer)
     return trainer

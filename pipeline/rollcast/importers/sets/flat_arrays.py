@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rollcast.errors import RollcastError
-from rollcast.importers.episodes import Recording, as_rows, unnamed_spec
+from rollcast.importers.episodes import Recording, as_rows, image_in, unnamed_spec
 from rollcast.importers.notes import guessed
 from rollcast.importers.sets.boundaries import find_ends
 
@@ -39,6 +39,10 @@ def read_flat_arrays(arrays: Mapping[str, Any], path: Path, done_means: str | No
     raw = {role: np.asarray(arrays[key]) for role, key in keys.items()}
     shapes = {role: array.shape for role, array in raw.items()}
     length = _unstack(raw)
+    image = image_in(raw["observation"])
+    for role in ("observation", "next_observation"):
+        if image and role in raw and raw[role].shape[1:] == image.shape:
+            raw[role] = image.pictures(raw[role])
     rows = {role: as_rows(raw[role], f"{path}, array {key!r}") for role, key in keys.items()}
     count, width = len(rows["action"]), rows["observation"].shape[1]
     ends = find_ends(arrays, count, path)
@@ -64,6 +68,7 @@ def read_flat_arrays(arrays: Mapping[str, Any], path: Path, done_means: str | No
         raise _misfit(path, keys["observation"], shapes["observation"], count)
     is_discrete = raw["action"].dtype.kind != "f" or bool(np.all(arrays.get("discrete_action", 0)))
     spec = unnamed_spec(observation, rows["action"], is_discrete)
+    spec = replace(spec, states=(), images=(image,)) if image else spec
     return Recording(
         spec=replace(spec, has_reward="reward" in rows),
         observation=observation,

@@ -11,7 +11,7 @@ import numpy as np
 
 from rollcast.data.spec import Action, Part, Spec, numbered
 from rollcast.errors import RollcastError, describe
-from rollcast.importers.episodes import Recording, as_rows, recorded_action
+from rollcast.importers.episodes import Recording, as_rows, image_in, recorded_action
 from rollcast.importers.formats import MINARI_METADATA, SPEC_KEY
 from rollcast.importers.notes import problem
 
@@ -34,9 +34,9 @@ def read_minari(file: h5py.File, path: Path) -> Recording:
         return as_rows(joined(name, lengths)[0][2], f"{path}, {name}")[:, 0]
 
     reward, terminated = column("rewards"), column("terminations") != 0
-    states, observations = _observations(joined("observations", lengths + 1), path)
+    states, images, observations = _observations(joined("observations", lengths + 1), path)
     actions, action = _actions(joined("actions", lengths), count, path)
-    spec = Spec(states=states, actions=actions)
+    spec = Spec(states=states, actions=actions, images=images)
     if SPEC_KEY in metadata:
         spec = Spec.from_dict(json.loads(metadata[SPEC_KEY]))
         spec.require_fit(Spec(states=states, actions=actions), f"{path}'s metadata", "its data")
@@ -88,9 +88,14 @@ def _leaves(
     yield at, space, np.concatenate([node[()] for node in nodes])
 
 
-def _observations(leaves: list[Leaf], path: Path) -> tuple[tuple[str, ...], np.ndarray]:
-    names, blocks = [], []
+def _observations(
+    leaves: list[Leaf], path: Path
+) -> tuple[tuple[str, ...], tuple[Part, ...], np.ndarray]:
+    names, blocks, pictures = [], [], {}
     for at, space, values in leaves:
+        if image := image_in(values, at):
+            pictures[image] = image.pictures(values)
+            continue
         part = Part(at, values.shape[1:])
         block = as_rows(values, f"{path}, {part.name}")
         if levels := _levels(space):
@@ -98,7 +103,12 @@ def _observations(leaves: list[Leaf], path: Path) -> tuple[tuple[str, ...], np.n
             block = np.hstack([block[:, [i]] == list(each) for i, each in enumerate(levels)])
         names += part.columns()
         blocks.append(block)
-    return tuple(names), np.concatenate(blocks, axis=1, dtype=np.float32)
+    if len({picture.shape[:3] for picture in pictures.values()}) > 1:
+        raise RollcastError(f"{path}: its images differ in height or width. Resize or drop one.")
+    if pictures:
+        joined = np.concatenate(list(pictures.values()), axis=-1)
+        blocks.append(joined.reshape(len(joined), -1))
+    return tuple(names), tuple(pictures), np.concatenate(blocks, axis=1, dtype=np.float32)
 
 
 def _actions(leaves: list[Leaf], count: int, path: Path) -> tuple[tuple[Action, ...], np.ndarray]:

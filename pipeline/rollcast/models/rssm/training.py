@@ -108,7 +108,9 @@ class RssmTrainer(ModelTrainer):
         sizes |= {"image": list(spec.image_shape), "actions": spec.action_size}
         self.net = net = RssmModel(spec, history, sizes=sizes, has_continue=own.continue_head)
         start_weights(net, generator(seed, "model"), net.reward_head)
-        net.core.actions.set_range(spec.encoded_limits)
+        # An action that has never moved keeps its own units, as a constant reading does.
+        limits = [(a - (a == b), b + (a == b)) for a, b in spec.encoded_limits]
+        net.core.actions.set_range(limits)
         self.trainer = Trainer("rssm", net.to(device), 1, replace(settings, batch=own.sequences))
 
     def fit(
@@ -122,12 +124,12 @@ class RssmTrainer(ModelTrainer):
         timelines = [Timeline(rollouts, rollouts.split == s) for s in (Split.TRAIN, Split.HOLDOUT)]
         timelines[0].require_positions(1, least=2)
         train, holdout = (Sequences(timeline, self.device) for timeline in timelines)
-        scaler = self.net.core.readings
         if round == 0:
             self._warn_of_flat_images()
-        # Only once, since every head has learned to speak in these units.
-        if self.settings.rssm.standardise and self.spec.observed and not scaler.is_fitted:
-            scaler.fit_inputs(torch.from_numpy(rollouts.observation[timelines[0].rows]))
+        # In every fit: by the first, random rows, symlog would blur all that a good policy reaches.
+        if self.settings.rssm.standardise and self.spec.observed:
+            readings = torch.from_numpy(rollouts.observation[timelines[0].rows])
+            self.net.core.readings.fit_inputs(readings)
         seed = derive(self.seed, "model", round)
         task = SequenceTask(self, train, holdout if len(holdout) else train, seed)
         # A round is too short for early stopping, and going back would undo what it has learned.
