@@ -1,6 +1,13 @@
 # DreamerV3, small: CartPole, with a discrete action and REINFORCE
 env: {id: CartPole-v1}
 collect: {steps: 2000, holdout_share: 0}
-model: {kind: rssm, updates: 400, learning_rate: 3.0e-3, rssm: {free_bits: 0.1, observation_weight: 5}}
-policy: {kind: dreamer, updates: 200, gamma: 0.995, dreamer: {anneal: true}}
-online: {rounds: 36, steps_per_round: 500, train_ratio: 38}
+model: {kind: rssm, updates: 400, learning_rate: 3.0e-3}
+policy: {kind: dreamer, updates: 200, gamma: 0.99, dreamer: {entropy_weight: 0.005}}
+online:
+  rounds: 36
+  steps_per_round: 500
+  train_ratio: 50
+  # The return swings from round to round, as the cart's drift comes and goes.
+  evaluate_every: 1
+  evaluate_episodes: 20
+  target_return: 490
