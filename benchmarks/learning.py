@@ -70,7 +70,7 @@ def run(recipe: str, seed: int, arguments: argparse.Namespace) -> str:
 def describe(recipe: str, seed: int, project: Path, seconds: float) -> str:
     metrics = json.loads((project / "out/evaluate/metrics.json").read_text())
     curve = Curves.load(project / "out/online").series("online/evaluation_return")
-    cells = [recipe, seed, f"{metrics['return_mean']:.1f}", f"{metrics['env_steps']:,}"]
+    cells = [recipe, seed, f"{metrics['return_mean']:.4g}", f"{metrics['env_steps']:,}"]
     cells += [f"{seconds:.0f}", ", ".join(f"{steps}: {value:.0f}" for steps, value in curve)]
     return f"| {' | '.join(map(str, cells))} |"
 

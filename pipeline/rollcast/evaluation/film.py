@@ -12,7 +12,7 @@ from rollcast.models.base import WorldModel
 
 FRAMES = 12
 CONTEXT = 2
-EPISODES = 2
+MARGINS = ((0, 0), (1, 1), (1, 1), (0, 0))
 
 
 def film_figure(model: WorldModel, test: Timeline) -> str | None:
@@ -21,13 +21,15 @@ def film_figure(model: WorldModel, test: Timeline) -> str | None:
     tape, panels = Sequences(test, model.device), {}
     firsts = np.flatnonzero(tape.is_first)
     lengths = np.diff(firsts, append=len(tape))
-    for number, run in enumerate(np.argsort(-lengths, kind="stable")[:EPISODES], start=1):
+    order = lengths.argsort(kind="stable")
+    for title, run in ("The longest episode", order[-1]), ("A usual one", order[len(order) // 2]):
         batch = tape.batch(tape.places(firsts[[run]], min(lengths[run], FRAMES)))
         if (imagined := model.film(batch, CONTEXT)) is None:
             return None
         real = batch.row[..., -model.spec.pixels :].cpu().numpy().reshape(imagined.shape)
-        strip = np.vstack([np.hstack(list(frames[:, 0])) for frames in (real, imagined)])
-        panels[f"Episode {number}"] = partial(_draw, strip.astype(np.uint8))
+        framed = (np.pad(film[:, 0], MARGINS, constant_values=255) for film in (real, imagined))
+        strip = np.vstack([np.hstack(list(frames)) for frames in framed])
+        panels[title] = partial(_draw, strip.astype(np.uint8))
     return figure(panels, columns=1)
 
 
