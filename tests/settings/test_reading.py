@@ -114,7 +114,10 @@ def test_only_the_learners_that_imagine_need_a_model():
             return False
 
     refused = {(m, p) for m in MODELS for p in MODELS_FOR if not is_allowed(m, p)}
-    assert refused == {("none", "svg"), ("none", "mbpo"), ("none", "steve")}
+    expected = {
+        (model, policy) for model in ("none", "rssm") for policy in ("svg", "mbpo", "steve")
+    }
+    assert refused == expected | {(model, "dreamer") for model in ("none", "ensemble", "ddppo")}
 
 
 def test_the_horizon_grows_linearly_then_stops():

@@ -80,7 +80,7 @@ def run(
 
     tools.enter_project()
     rollcast.load_settings()
-    if PIN_FILE in Path("dvc.yaml").read_text("utf-8"):
+    if f"- {PIN_FILE}" in Path("dvc.yaml").read_text("utf-8"):
         (write_pin if repin else check_pin)(Path())
     if status := tools.run_openly(*tools.DVC, "repro"):
         raise typer.Exit(status)
