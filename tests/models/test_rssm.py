@@ -86,7 +86,7 @@ def test_it_forecasts_a_log_near_a_thousand_with_outside_inputs(latent, tmp_path
     spec = spec_for(states=1, outside=("weather",), has_reward=False)
     split = 2 * (np.arange(600) >= 450)
     log = rollouts_of(rows[:-1], actions[:-1, None], rows[1:], spec, split=split)
-    changes = {"history": 3, "model.updates": 200, "model.epoch_updates": 100}
+    changes = {"history": 3, "model.updates": 400, "model.epoch_updates": 100}
     changes |= {"model.rssm.free_bits": 0, "model.rssm.observation_weight": 10}
     settings = tiny(NO_ENV | changes | {"model.rssm.latent": latent, "model.rssm.sequences": 16})
     rollcast.fit_model(settings, log).save(tmp_path)
@@ -116,3 +116,9 @@ def test_an_action_that_never_moved_keeps_its_own_units():
     log = linear_log(count=50, spec=spec_for().with_limits([5.0], [5.0]))
     core = rollcast.fit_model(tiny(NO_ENV | {"model.updates": 1}), log).model().core
     assert core.actions(torch.tensor([5.5])) == 0.5
+
+
+def test_the_encoder_tells_sizes_apart(untrained):
+    states = torch.tensor([[0.5, 0.5], [1.0, 1.0]])
+    small, large = untrained[0].core.embed(states, states[:, :0])
+    assert (small - large).norm() > 0.05 * large.norm()

@@ -47,7 +47,7 @@ class Rssm(nn.Module):
         self.readings = Scaler(sizes.states + sizes.outside)
         self.actions = Scaler(sizes.actions)
         self.vector_encoder = (
-            normed_mlp(sizes.states, width, sizes.layers) if sizes.states else None
+            normed_mlp(sizes.states + 1, width, sizes.layers) if sizes.states else None
         )
         self.image_encoder = ImageEncoder(sizes.image, sizes.depth) if sizes.image else None
         embedded = width * bool(sizes.states) + (
@@ -80,6 +80,8 @@ class Rssm(nn.Module):
         return readings[..., : self.sizes.states]
 
     def embed(self, states: Tensor, pixels: Tensor) -> Tensor:
+        # Without a constant beside them, LayerNorm would lose the states' size.
+        states = nn.functional.pad(states, (0, 1), value=1.0)
         coders = (self.vector_encoder, states), (self.image_encoder, pixels)
         return self.evidence(torch.cat([code(part) for code, part in coders if code], dim=-1))
 
