@@ -17,6 +17,7 @@ from rollcast.storage.tensors import read_state, write_state
 ACTORS = {
     "gaussian": "rollcast.actors.gaussian:GaussianActor",
     "latent": "rollcast.actors.latent:LatentActor",
+    "ppo": "rollcast.actors.ppo:PpoActor",
 }
 
 

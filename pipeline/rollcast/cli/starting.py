@@ -9,7 +9,7 @@ from rollcast.importers.formats import MINARI_FILE, MINARI_METADATA, files_in
 from rollcast.recipes import defaults_for_files, read_recipe
 from rollcast.settings.data import DataSettings
 from rollcast.settings.expression import find_column
-from rollcast.settings.pairings import check_actions, check_images
+from rollcast.settings.pairings import check_spaces
 from rollcast.settings.params import Settings
 from rollcast.settings.reading import check_settings
 from rollcast.settings.trees import Tree, merge
@@ -48,8 +48,7 @@ def plan_project(
     settings, spec = check_settings(values, "--set"), rollouts.spec
     for column in settings.reward.columns:
         find_column(column, spec.observed, spec.action_names)
-    check_actions(settings, spec.is_discrete, spec.has_reward)
-    check_images(settings, bool(spec.images))
+    check_spaces(settings, spec)
     return settings, copies
 
 

@@ -61,6 +61,13 @@ class Rollouts:
         typed |= {name: arrays[name] for name in IMAGES if spec.images}
         return cls(spec=spec, **typed, **rest)
 
+    @classmethod
+    def empty(cls, spec: Spec) -> "Rollouts":
+        shapes: dict[str, tuple[int, ...]] = {"action": (len(spec.actions),)}
+        shapes |= dict.fromkeys(("observation", "next_observation"), (len(spec.observed),))
+        arrays = {name: np.zeros((0, *shapes.get(name, ()))) for name in DTYPES}
+        return cls.of(spec, arrays | dict.fromkeys(IMAGES, np.zeros((0, *spec.image_shape), "u1")))
+
     def __len__(self) -> int:
         return len(self.reward)
 
@@ -79,6 +86,20 @@ class Rollouts:
     @property
     def env_steps(self) -> int:
         return self.dropped + int(self.learnable.sum())
+
+    def newest_round_size(self) -> int:
+        """How many rows that training may see came with the last round."""
+        first = np.searchsorted(self.round, self.round[-1]) if len(self) else 0
+        return int((self.split[first:] <= Split.HOLDOUT).sum())
+
+    def newest(self, count: int) -> "Rollouts":
+        """The last `count` rows that training may see, and any others among them."""
+        if count >= len(self):
+            return self
+        first = len(self) - count
+        if (self.split[first:] > Split.HOLDOUT).any():
+            first = np.flatnonzero(self.learnable)[-count:][0]
+        return Rollouts.of(self.spec, {name: array[first:] for name, array in self.arrays.items()})
 
     def returns(self) -> np.ndarray:
         """The summed reward of each episode, in the order of their numbers."""
@@ -99,7 +120,9 @@ class Rollouts:
             "transitions": len(self),
             "terminated": int(self.terminated.sum()),
             "truncated": int((self.truncated & ~self.terminated).sum()),
-            "mean_return": float(self.returns().mean()) if self.spec.has_reward else None,
+            "mean_return": float(self.returns().mean())
+            if self.spec.has_reward and episodes
+            else None,
             **self.source,
         }
 

@@ -71,7 +71,7 @@ class Collector:
 
     def continue_after(self, rollouts: Rollouts) -> None:
         """Number episodes and holdout blocks on from those of `rollouts`."""
-        self.next_episode = int(rollouts.episode.max()) + 1
+        self.next_episode = int(rollouts.episode.max(initial=-1)) + 1
         self.clocks = [len(rollouts)] * len(self.copies)
 
     def run(
@@ -85,6 +85,8 @@ class Collector:
         watcher: Watcher = QUIET,
     ) -> Rollouts:
         """Take exactly `steps` steps, or play `episodes` whole episodes."""
+        if steps == 0:
+            return Rollouts.empty(self.spec)
         self.round = round
         rows: list[tuple[Any, ...]] = []
         spools = {name: Spool(self.spec.image_shape) for name in IMAGES if self.spec.images}

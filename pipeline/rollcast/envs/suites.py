@@ -1,4 +1,4 @@
-"""Factories for suites that are extras: MiniGrid from pixels, and DeepMind Control from states."""
+"""Factories for suites that are extras: MiniGrid, Atari and DeepMind Control."""
 
 import os
 from importlib import import_module
@@ -18,6 +18,38 @@ def minigrid(task: str, tile_size: int = 8) -> Env:
     wrappers = _require("minigrid.wrappers", "minigrid")
     env: Env = wrappers.ImgObsWrapper(wrappers.RGBImgObsWrapper(gymnasium.make(task), tile_size))
     return env
+
+
+class MinigridPose(gymnasium.ObservationWrapper[Any, Any, Any]):
+    """Where the agent stands and faces, and whether it carries something. For fixed layouts."""
+
+    def __init__(self, task: str) -> None:
+        os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+        _require("minigrid", "minigrid")
+        # The agent's own view is thrown away, so the smallest one will do.
+        super().__init__(gymnasium.make(task, agent_view_size=3, disable_env_checker=True))
+        self.world: Any = self.env.unwrapped
+        self.observation_space = spaces.Dict(
+            x=spaces.Box(0, self.world.width, ()),
+            y=spaces.Box(0, self.world.height, ()),
+            facing=spaces.Discrete(4),
+            carrying=spaces.Box(0, 1, ()),
+        )
+
+    def observation(self, observation: Any) -> dict[str, Any]:
+        world = self.world
+        x, y = world.agent_pos
+        return {"x": x, "y": y, "facing": world.agent_dir, "carrying": world.carrying is not None}
+
+
+def atari(game: str) -> Env:
+    """RND's preprocessing: sticky actions, four frames a step, and four grey 84 x 84 pictures."""
+    gymnasium.register_envs(_require("ale_py", "atari"))
+    _require("cv2", "atari")
+    arguments = {"frameskip": 1, "repeat_action_probability": 0.25}
+    env = gymnasium.make(f"ALE/{game}-v5", max_num_frames_per_episode=18_000, **arguments)
+    env = gymnasium.wrappers.AtariPreprocessing(env, noop_max=0)
+    return gymnasium.wrappers.FrameStackObservation(env, 4)
 
 
 class Dmc(Env):

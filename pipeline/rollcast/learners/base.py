@@ -1,18 +1,24 @@
 """What trains a policy, and the kinds there are."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
+from rollcast.actors.base import Actor
 from rollcast.actors.network import NetworkActor
+from rollcast.bonuses.base import Bonus, Sources
+from rollcast.bonuses.visits import Visits
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
 from rollcast.errors import RollcastError
 from rollcast.learners.goal import Goal
 from rollcast.models.base import WorldModel
-from rollcast.progress import Progress
+from rollcast.nets.averages import require_finite
+from rollcast.progress import Metrics, Progress
 from rollcast.settings.policy import PolicySettings
 from rollcast.storage.state import Stateful
 from rollcast.storage.tensors import write_state
@@ -23,7 +29,11 @@ LEARNERS = {
     "steve": "rollcast.learners.steve:Steve",
     "sac": "rollcast.learners.sac:Sac",
     "dreamer": "rollcast.learners.dreamer:Dreamer",
+    "ppo": "rollcast.learners.ppo.learner:Ppo",
 }
+DIVERGENCE_REMEDY = (
+    "Lower its learning rates or policy.reward_scale, and check that the reward is always finite."
+)
 
 
 class Learner(Stateful, ABC):
@@ -32,6 +42,7 @@ class Learner(Stateful, ABC):
     actor: NetworkActor
     # Whether it differentiates through the model, and so has a use for DDPPO's second ensemble.
     uses_slopes = False
+    done = 0  # updates of the fit that is under way
 
     def __init__(
         self,
@@ -41,6 +52,7 @@ class Learner(Stateful, ABC):
         history: int,
         seed: int,
         device: torch.device,
+        bonus: Bonus | None = None,
     ) -> None:
         self.settings = settings
         self.goal = goal
@@ -48,6 +60,8 @@ class Learner(Stateful, ABC):
         self.history = history
         self.seed = seed
         self.device = device
+        self.bonus = bonus
+        self.reward_scale = settings.reward_scale or 0.0
         self.build()
 
     @abstractmethod
@@ -59,6 +73,38 @@ class Learner(Stateful, ABC):
         self, rollouts: Rollouts, model: WorldModel | None, updates: int, round: int
     ) -> Iterator[Progress]:
         """Train on. The state at any report must resume to the same end."""
+
+    def explorer(self) -> Actor:
+        """What collects the next round."""
+        return self.actor
+
+    def receive(self, fresh: Rollouts) -> None:
+        """What the explorer has just collected. The next fit's rollouts hold it too."""
+
+    def fix_reward_scale(self, reward: Tensor) -> float:
+        """The first data decides, since the values that are learned stay in these units."""
+        if not self.reward_scale:
+            size = reward.double().square().mean().sqrt().item()
+            self.reward_scale = 1 / size if 0 < size < math.inf else 1.0
+        return self.reward_scale
+
+    def visits(self, bonus: Bonus, rollouts: Rollouts, model: WorldModel | None) -> Visits:
+        """Make `bonus` ready to score windows, and give the ones that it may learn from."""
+        row_size = self.spec.window_size(self.history) + self.spec.pixels
+        bonus.attach(Sources(self.actor, model, row_size))
+        newest = rollouts.newest(bonus.wanted_rows(rollouts.newest_round_size()))
+        return Visits.of(newest, self.history, self.device)
+
+    def teach_bonus(self, bonus: Bonus, visits: Visits, round: int) -> None:
+        if self.done == 0:  # a resumed fit has done so
+            bonus.see(visits)
+            bonus.fit(visits, round)
+
+    def report(self, metrics: Metrics, done: int, updates: int) -> Progress:
+        named = {f"policy/{name}": value for name, value in metrics.items()}
+        of_bonus = self.bonus.metrics() if self.bonus else {}
+        require_finite(metrics | of_bonus, f"policy.kind {self.settings.kind!r}", DIVERGENCE_REMEDY)
+        return Progress("policy", done, updates, named | of_bonus)
 
     def limited_spec(self) -> Spec:
         """The spec with the policy's own action limits."""

@@ -1,13 +1,14 @@
 """DreamerV3's actor and critic, which learn only from dreams."""
 
 from collections.abc import Iterator
-from copy import deepcopy
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from rollcast.actors.latent import LatentActor
+from rollcast.bonuses.base import Bonus, Sources
+from rollcast.bonuses.visits import Visits
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.timeline import Timeline
 from rollcast.errors import RollcastError
@@ -18,6 +19,7 @@ from rollcast.maths.returns import lambda_returns, reach
 from rollcast.maths.symlog import BINS, two_hot_loss, two_hot_mean
 from rollcast.models.base import WorldModel
 from rollcast.models.rssm.model import RssmModel
+from rollcast.nets.copies import follow, frozen_copy
 from rollcast.nets.device import generator
 from rollcast.nets.normed import normed_mlp, start_weights
 from rollcast.nets.optimizer import Adam
@@ -26,6 +28,7 @@ from rollcast.storage.state import State
 
 PERCENTILES = (0.05, 0.95)
 PERCENTILE_RATE = 0.01
+MOST_VISITS = 8192
 
 
 class Dreamer(ActorCritic):
@@ -37,6 +40,7 @@ class Dreamer(ActorCritic):
         "percentiles",
         "optimizers",
         "updates",
+        "bonus",
         "done",
     )
     actor: LatentActor
@@ -73,6 +77,8 @@ class Dreamer(ActorCritic):
         timeline = Timeline(rollouts, rollouts.learnable)
         timeline.require_positions(1)
         self.dreaming = Dreaming(model.to(self.device), timeline, self.goal, self.history)
+        if self.bonus:
+            self.teach_bonus(self.bonus, self._latent_visits(self.bonus, rollouts, round), round)
         yield from self.run_updates(updates, round, self.own.anneal)
 
     def begin_stretch(self, updates: int, rng: torch.Generator) -> None:
@@ -88,7 +94,10 @@ class Dreamer(ActorCritic):
                 self.actor, starts, own.horizon, noise_from(rng), own.sample
             )
             value = two_hot_mean(self.critic(dream.state))
-            returns, weight = self.returns(dream, value, starts.goes_on)
+            reward = (self.settings.reward_scale or 1.0) * dream.reward
+            if self.bonus:
+                reward = self.bonus.relabel(reward, self.bonus.score(dream.state[1:], rng)).reward
+            returns, weight = self.returns(dream._replace(reward=reward), value, starts.goes_on)
             advantage = (returns - value[:-1]) / self._return_scale(returns.detach())
         readings = self._train_actor(dream, advantage, weight)
         readings |= self._train_critic(dream.state[:-1].detach(), returns.detach(), weight)
@@ -104,9 +113,21 @@ class Dreamer(ActorCritic):
     def returns(self, dream: Dream, value: Tensor, goes_on: Tensor) -> tuple[Tensor, Tensor]:
         """R_t, and the discounted chance w_t of getting to step t; both [H, N]."""
         discount = self.settings.gamma * dream.goes_on
-        reward = (self.settings.reward_scale or 1.0) * dream.reward
-        returns = lambda_returns(reward, value[1:], discount, self.own.trace)
+        returns = lambda_returns(dream.reward, value[1:], discount, self.own.trace)
         return returns, goes_on * reach(discount.detach())
+
+    def _latent_visits(self, bonus: Bonus, rollouts: Rollouts, round: int) -> Visits:
+        """States of the newest rows, as today's model sees them."""
+        model = self.dreaming.model
+        bonus.attach(Sources(self.actor, model, model.core.size, is_latent=True))
+        newest = rollouts.newest(bonus.wanted_rows(rollouts.newest_round_size()))
+        recent = Dreaming(model, Timeline(newest, newest.learnable), self.goal, self.history)
+        rng, count = (
+            generator(self.seed, "visits", round, device=self.device),
+            min(len(newest), MOST_VISITS),
+        )
+        states = recent.starts(count, self.own.context, rng).state
+        return Visits(count, count, states.__getitem__)
 
     def _return_scale(self, returns: Tensor) -> Tensor | float:
         found = returns.quantile(returns.new_tensor(PERCENTILES))
@@ -136,9 +157,7 @@ class Dreamer(ActorCritic):
         loss = (weight * loss).mean()
         self.optimizers["critic"].minimise(loss, self.rate_factor)
         if own.slow_critic and self.updates % own.slow_every == 0:
-            pairs = zip(self.slow_critic.parameters(), self.critic.parameters(), strict=True)
-            for follower, leader in pairs:
-                follower.lerp_(leader.detach(), own.slow_rate)
+            follow(self.slow_critic, self.critic, own.slow_rate)
         return {"critic_loss": loss.detach(), "target_value": returns.mean()}
 
     def _make_networks(self, sizes: dict[str, Any]) -> None:
@@ -151,7 +170,7 @@ class Dreamer(ActorCritic):
         for head in (self.actor.head, self.critic):
             start_weights(head, rng, head)
         self.actor.to(self.device)
-        self.slow_critic = deepcopy(self.critic.to(self.device)).requires_grad_(False)
+        self.slow_critic = frozen_copy(self.critic.to(self.device))
         self.percentiles = torch.zeros(2, device=self.device)
         self.optimizers = {
             "actor": Adam(self.actor.head.parameters(), own.actor_learning_rate, own.clip),

@@ -52,6 +52,7 @@ class ImaginingSac(Sac):
             penalties.append(penalty)
             choices.append(self.actor.sample(scene.window, rng))
         taken = stack(steps)
+        taken = taken._replace(reward=self.reward(taken, rng))
         actions, log_probs = (torch.stack(part) for part in zip(*choices, strict=True))
         arrivals = slice(0 if real_first_step else 1, None)
         next_value = self.value(taken.next_window, actions[arrivals], log_probs[arrivals])

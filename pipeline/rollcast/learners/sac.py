@@ -26,7 +26,15 @@ FIRST_LAYER_GAIN = 3.0
 class Sac(ActorCritic):
     """A subclass overrides `prepare` and `update`."""
 
-    kept: tuple[str, ...] = ("actor", "critic", "temperature", "optimizers", "reward_scale", "done")
+    kept: tuple[str, ...] = (
+        "actor",
+        "critic",
+        "temperature",
+        "optimizers",
+        "reward_scale",
+        "bonus",
+        "done",
+    )
     actor: GaussianActor
     own: SacSettings
 
@@ -54,7 +62,6 @@ class Sac(ActorCritic):
             ),
             "temperature": Adam(self.temperature.parameters(), own.actor_learning_rate),
         }
-        self.reward_scale = self.settings.reward_scale or 0.0
 
     def fit(
         self, rollouts: Rollouts, model: WorldModel | None, updates: int, round: int
@@ -62,10 +69,13 @@ class Sac(ActorCritic):
         timeline = Timeline(rollouts, rollouts.learnable)
         timeline.require_positions(self.history)
         self.data = Transitions.of(timeline, self.history, self.device)
-        self.recorded = self._scaled(recorded_steps(self.data, self.goal))
+        steps = recorded_steps(self.data, self.goal)
+        self.recorded = steps._replace(reward=self.fix_reward_scale(steps.reward) * steps.reward)
         self.actor.inputs.fit_inputs(self.data.window, self.actor.mlp)
         self.critic.fit_scaler(self.data.window)
         self.alpha = self.temperature["log"].detach().exp()
+        if self.bonus:
+            self.teach_bonus(self.bonus, self.visits(self.bonus, rollouts, model), round)
         updates = self.prepare(model, rollouts.env_steps, updates)
         yield from self.run_updates(updates, round, self.own.anneal)
 
@@ -91,10 +101,16 @@ class Sac(ActorCritic):
         """V = min Qbar - alpha log pi, for an action that the policy drew."""
         return self.critic(window, action, slow=True).amin(dim=0) - self.alpha * log_prob
 
+    def reward(self, steps: Steps, rng: torch.Generator) -> Tensor:
+        """With today's bonus. No buffer holds one, since it would go stale."""
+        if self.bonus is None:
+            return steps.reward
+        return self.bonus.relabel(steps.reward, self.bonus.score(steps.next_window, rng)).reward
+
     @torch.no_grad()
     def target(self, batch: Steps, rng: torch.Generator) -> Tensor:
         value = self.value(batch.next_window, *self.actor.sample(batch.next_window, rng))
-        return batch.reward + self.settings.gamma * (1 - batch.terminated) * value
+        return self.reward(batch, rng) + self.settings.gamma * (1 - batch.terminated) * value
 
     def train_critic(
         self, window: Tensor, action: Tensor, target: Tensor, weight: Tensor | float = 1.0
@@ -126,10 +142,3 @@ class Sac(ActorCritic):
         action = self.actor.squash(self.actor.distribution(batch.window)[0], batch.window)
         half_range = self.critic.inputs.deviation[-len(self.spec.actions) :]
         return ((action - batch.action) / half_range).square().mean()
-
-    def _scaled(self, steps: Steps) -> Steps:
-        # Fixed by the first data, since the critic's values are in these units.
-        if not self.reward_scale:
-            size = steps.reward.double().square().mean().sqrt().item()
-            self.reward_scale = 1 / size if 0 < size < math.inf else 1.0
-        return steps._replace(reward=self.reward_scale * steps.reward)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rollcast.learners.base import Learner
-from rollcast.nets.averages import average, require_finite
+from rollcast.nets.averages import average
 from rollcast.nets.device import generator
 from rollcast.nets.optimizer import Adam, annealed
 from rollcast.progress import Metrics, Progress
@@ -15,15 +15,11 @@ from rollcast.progress import Metrics, Progress
 Readings = dict[str, Tensor]
 
 UPDATES_PER_REPORT = 50
-DIVERGENCE_REMEDY = (
-    "Lower its learning rates or policy.reward_scale, and check that the reward is always finite."
-)
 
 
 class ActorCritic(Learner):
     optimizers: dict[str, Adam]
     rate_factor = 1.0
-    done = 0
 
     @abstractmethod
     def update(self, rng: torch.Generator) -> Readings: ...
@@ -44,8 +40,7 @@ class ActorCritic(Learner):
                 self.rate_factor = annealed(self.done, updates) if anneal else 1.0
                 readings.append(self.update(rng))
                 self.done += 1
-            metrics = average(readings) | self.status()
-            require_finite(metrics, f"policy.kind {self.settings.kind!r}", DIVERGENCE_REMEDY)
-            named = {f"policy/{name}": value for name, value in metrics.items()}
-            yield Progress("policy", self.done, updates, named)
+                if self.bonus:
+                    self.bonus.after_update()
+            yield self.report(average(readings) | self.status(), self.done, updates)
         self.done = 0

@@ -21,12 +21,15 @@ def likelihood_loss(squared_error: Tensor, log_variance: Tensor) -> Tensor:
     return per_value.mean() * len(per_value)
 
 
+def tanh_log_slope(raw: Tensor) -> Tensor:
+    # Float32 tanh rounds to 1 for large inputs, so log(1 - tanh^2) would be -inf at saturation.
+    return 2.0 * (math.log(2.0) - torch.logaddexp(raw, -raw))
+
+
 def squashed_log_prob(raw: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
     """Log-density of `tanh(raw)`, where `raw = mean + exp(log_std) * noise`. [..., A] -> [...]."""
-    # Float32 tanh rounds to 1 for large inputs, so log(1 - tanh^2) would be -inf at saturation.
-    log_slope = 2.0 * (math.log(2.0) - torch.logaddexp(raw, -raw))
     log_normal = -0.5 * (noise.square() + math.log(2.0 * math.pi)) - log_std
-    return (log_normal - log_slope).sum(dim=-1)
+    return (log_normal - tanh_log_slope(raw)).sum(dim=-1)
 
 
 def noise_like(like: Tensor, rng: torch.Generator) -> Tensor:

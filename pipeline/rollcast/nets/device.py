@@ -1,7 +1,9 @@
 """Where tensors live, and random streams for them."""
 
+import os
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -35,3 +37,13 @@ def _thread_pools() -> Any:
 
 def generator(seed: int, *names: str | int, device: torch.device | str = "cpu") -> torch.Generator:
     return torch.Generator(device).manual_seed(derive(seed, *names))
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError, IndexError):  # only Linux says
+        free = 1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return free

@@ -1,10 +1,13 @@
-"""Adam with gradient clipping, for every network in the project."""
+"""Optimisers with gradient clipping, for every network in the project.
 
+They are written out here because the `torch.optim` classes take seconds to import.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from rollcast.storage.state import State
 
@@ -14,53 +17,97 @@ def annealed(done: int, updates: int) -> float:
     return min(1.0, 2 * (1 - done / updates))
 
 
-class Adam:
-    """Calls torch's fused kernel directly: the `torch.optim` classes take seconds to import."""
+class Optimizer(ABC):
+    """Weight decay is added to the gradient."""
+
+    moments: tuple[str, ...] = ()  # what it remembers of each parameter
 
     def __init__(
-        self, parameters: Iterable[Tensor], learning_rate: float, clip: float | None = None
+        self,
+        parameters: Iterable[Tensor],
+        learning_rate: float,
+        clip: float | None = None,
+        weight_decay: float = 0.0,
     ) -> None:
         self.parameters = list(parameters)
-        self.learning_rate = learning_rate
-        self.clip = clip
-        self.means = [torch.zeros_like(parameter) for parameter in self.parameters]
-        self.squares = [torch.zeros_like(parameter) for parameter in self.parameters]
-        self.steps = [torch.zeros((), device=parameter.device) for parameter in self.parameters]
+        self.learning_rate, self.clip, self.weight_decay = learning_rate, clip, weight_decay
+        self.state = {name: list(map(torch.zeros_like, self.parameters)) for name in self.moments}
+        self.state["steps"] = [torch.zeros((), device=p.device) for p in self.parameters]
         self.gradients: list[Tensor] = []
+        self._norm: Tensor | None = None
 
     def minimise(self, loss: Tensor, rate_factor: float = 1.0) -> None:
         """One step on this optimiser's parameters. No other weight gets a gradient."""
-        self.gradients = [g.contiguous() for g in torch.autograd.grad(loss, self.parameters)]
-        gradients = self.gradients
+        self.follow(torch.autograd.grad(loss, self.parameters), rate_factor)
+
+    @torch.no_grad()
+    def follow(self, gradients: Iterable[Tensor], rate_factor: float = 1.0) -> None:
+        self.gradients, self._norm = [gradient.contiguous() for gradient in gradients], None
+        clipped = self.gradients
         if self.clip is not None:
             shrink = (self.clip / (self.gradient_norm() + 1e-6)).clamp(max=1.0)
-            gradients = [gradient * shrink for gradient in gradients]
-        with torch.no_grad():
-            adam(
-                self.parameters,
-                gradients,
-                self.means,
-                self.squares,
-                [],
-                self.steps,
-                fused=True,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=0.999,
-                lr=self.learning_rate * rate_factor,
-                weight_decay=0.0,
-                eps=1e-8,
-                maximize=False,
-            )
+            clipped = list(torch._foreach_mul(clipped, shrink))
+        self._step(clipped, self.learning_rate * rate_factor)
 
     def gradient_norm(self) -> Tensor:
         """Of the last step, before clipping."""
-        return torch.nn.utils.get_total_norm(self.gradients)
+        if self._norm is None:
+            self._norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(self.gradients)))
+        return self._norm
 
     def state_dict(self) -> State:
-        return {"means": self.means, "squares": self.squares, "steps": self.steps}
+        return dict(self.state)
 
     def load_state_dict(self, state: State) -> None:
-        for name, tensors in self.state_dict().items():
+        for name, tensors in self.state.items():
             for tensor, saved in zip(tensors, state[name], strict=True):
                 tensor.copy_(saved)
+
+    @abstractmethod
+    def _step(self, gradients: list[Tensor], rate: float) -> None: ...
+
+    def _decayed(self, gradient: Tensor, parameter: Tensor) -> Tensor:
+        return gradient.add(parameter, alpha=self.weight_decay) if self.weight_decay else gradient
+
+
+class Adam(Optimizer):
+    moments = ("means", "squares")
+
+    def _step(self, gradients: list[Tensor], rate: float) -> None:
+        torch._foreach_add_(self.state["steps"], 1)
+        torch._fused_adam_(
+            self.parameters,
+            gradients,
+            self.state["means"],
+            self.state["squares"],
+            [],
+            self.state["steps"],
+            lr=rate,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=self.weight_decay,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
+
+
+class RmsProp(Optimizer):
+    moments = ("squares",)
+
+    def _step(self, gradients: list[Tensor], rate: float) -> None:
+        for weight, raw, square in zip(
+            self.parameters, gradients, self.state["squares"], strict=True
+        ):
+            gradient = self._decayed(raw, weight)
+            square.mul_(0.99).addcmul_(gradient, gradient, value=0.01)
+            weight.addcdiv_(gradient, square.sqrt().add_(1e-8), value=-rate)
+
+
+class Sgd(Optimizer):
+    def _step(self, gradients: list[Tensor], rate: float) -> None:
+        for weight, gradient in zip(self.parameters, gradients, strict=True):
+            weight.sub_(self._decayed(gradient, weight), alpha=rate)
+
+
+OPTIMIZERS: dict[str, type[Optimizer]] = {"adam": Adam, "rmsprop": RmsProp, "sgd": Sgd}

@@ -14,8 +14,16 @@ class EvaluateSettings(Section):
     max_steps: int = setting(10_000, "cuts episodes that have no time limit", ge=1)
     forecast_starts: int = setting(2500, "the most rows that forecasts start from", ge=1)
     verdict_steps: int = setting(100, "the longest stretch that the policy takes over", ge=1)
+    map_states: tuple[str, ...] = setting((), "two states for a heat map of visits")
+    cell_sizes: tuple[float, ...] = setting(
+        (), "per state, the width that counts as one visited state; else a twentieth of its range"
+    )
 
     def __post_init__(self) -> None:
+        if len(self.map_states) not in (0, 2):
+            raise ValueError(f"map_states is {list(self.map_states)}; name two states, or none.")
+        if any(size <= 0 for size in self.cell_sizes):
+            raise ValueError(f"cell_sizes is {list(self.cell_sizes)}; give numbers above 0.")
         if not self.horizons or not all(1 <= horizon <= 10_000 for horizon in self.horizons):
             raise ValueError(
                 f"horizons is {list(self.horizons)}; list at least one, each from 1 to 10,000."

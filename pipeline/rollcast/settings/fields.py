@@ -31,3 +31,8 @@ def require_bounds(low: tuple[float, ...], high: tuple[float, ...]) -> None:
             f"action_low is {list(low)} and action_high is {list(high)}. "
             "Give both one number per action, each low below its high."
         )
+
+
+def require_sizes(key: str, sizes: tuple[int, ...], least: int = 1) -> None:
+    if len(sizes) < least or not all(1 <= size <= 8192 for size in sizes):
+        raise ValueError(f"{key} is {list(sizes)}; list at least {least}, each from 1 to 8,192.")

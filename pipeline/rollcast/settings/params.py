@@ -32,6 +32,11 @@ class Settings(Section):
     online: OnlineSettings = setting(OnlineSettings(), "collect and train again")
     evaluate: EvaluateSettings = setting(EvaluateSettings(), "scores and the report")
 
+    @property
+    def is_on_policy(self) -> bool:
+        """Whether the policy learns from each round's own steps, and from nothing else."""
+        return self.policy.kind == "ppo" and self.model.kind == "none"
+
     def updates_per_fit(self, count: int, every: int) -> int:
         """For a fit in `every` rounds: `count`, unless a train ratio sets it."""
         if self.online.train_ratio is None:

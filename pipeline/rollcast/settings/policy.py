@@ -2,6 +2,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from rollcast.settings.fields import Section, require_bounds, setting
+from rollcast.settings.ppo import PpoSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,16 +87,20 @@ class DreamerSettings(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class PolicySettings(Section):
-    kind: str = setting("svg", "svg, mbpo, steve, sac, dreamer, none or module:Class", shown=True)
+    kind: str = setting(
+        "svg", "svg, mbpo, steve, sac, dreamer, ppo, none or module:Class", shown=True
+    )
     updates: int | None = setting(
         None,
-        "updates of the first pass; null: svg 500, dreamer 1,500, else 5,000",
+        "updates of the first pass; null: ppo 100, svg 500, dreamer 1,500, else 5,000",
         shown=True,
         ge=0,
     )
     gamma: float = setting(0.95, "discount per step", shown=True, ge=0, lt=1)
     reward_scale: float | None = setting(
-        None, "factor on rewards; null makes their root mean square 1, except for dreamer", gt=0
+        None,
+        "factor on rewards; null makes their root mean square 1, or is 1 for dreamer and real ppo",
+        gt=0,
     )
     penalty: float = setting(0.0, "scaled reward lost per unit of model uncertainty", ge=0)
     uncertainty: Literal["spread", "disagreement"] = setting(
@@ -120,6 +125,7 @@ class PolicySettings(Section):
     )
     sac: SacSettings = setting(SacSettings(), "soft actor-critic, with no use for a model")
     dreamer: DreamerSettings = setting(DreamerSettings(), "actor and critic in rssm's imagination")
+    ppo: PpoSettings = setting(PpoSettings(), "on real rollouts, or with a model on imagined ones")
     custom: dict[str, Any] = setting({}, "free settings for a module:Class kind")
 
     def __post_init__(self) -> None:
@@ -131,4 +137,4 @@ class PolicySettings(Section):
     def first_updates(self) -> int:
         if self.updates is not None:
             return self.updates
-        return {"svg": 500, "dreamer": 1500}.get(self.kind, 5000)
+        return {"ppo": 100, "svg": 500, "dreamer": 1500}.get(self.kind, 5000)

@@ -14,7 +14,7 @@ from rollcast.envs.copies import LocalCopy
 from rollcast.errors import RollcastError
 from rollcast.progress import QUIET, Progress, Watcher
 from rollcast.seeds import derive, training_episode_seed
-from rollcast.settings.pairings import check_actions, check_images
+from rollcast.settings.pairings import check_spaces
 from rollcast.settings.params import Settings
 
 
@@ -22,16 +22,15 @@ def collect(settings: Settings, watcher: Watcher = QUIET) -> Rollouts:
     """The first rollouts: imported from `data.files`, or else taken in the environment."""
     if settings.data.files:
         rollouts = _import(settings)
-        check_images(settings, bool(rollouts.spec.images))
+        check_spaces(settings, rollouts.spec)
     else:
         with open_collector(settings) as collector:
-            check_images(settings, bool(collector.spec.images))
+            check_spaces(settings, collector.spec)
             actor, explore = _first_actor(settings, collector.spec)
             steps = settings.collect.steps
             rollouts = collect_round(
                 settings, collector, actor, steps, 0, explore, watcher
             ).closed()
-    check_actions(settings, rollouts.spec.is_discrete, rollouts.spec.has_reward)
     counts = {k: float(v) for k, v in rollouts.summary().items() if v is not None}
     watcher.report(Progress("rollouts", len(rollouts), len(rollouts), counts))
     return rollouts

@@ -1,5 +1,6 @@
 """The policy step."""
 
+from rollcast.bonuses.base import new_bonus
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
 from rollcast.errors import NothingToDo
@@ -9,7 +10,7 @@ from rollcast.models.base import WorldModel
 from rollcast.nets.device import prepare
 from rollcast.plugins import resolve_kind
 from rollcast.progress import QUIET, Watcher
-from rollcast.settings.pairings import check_actions, check_images
+from rollcast.settings.pairings import check_spaces
 from rollcast.settings.params import Settings
 
 
@@ -36,9 +37,11 @@ def new_learner(settings: Settings, spec: Spec) -> Learner:
         raise NothingToDo("The data has no actions, so there is no policy to learn.")
     if not goal.has_reward:
         raise NothingToDo("The data has no reward. Give one under `reward` to get a policy.")
-    check_actions(settings, spec.is_discrete, spec.has_reward)
-    check_images(settings, bool(spec.images))
+    check_spaces(settings, spec)
     kind = resolve_kind(settings.policy.kind, LEARNERS, Learner, "policy.kind")
     device = prepare(settings.compute)
-    learner: Learner = kind(settings.policy, goal, spec, settings.history, settings.seed, device)
+    bonus = new_bonus(settings.bonus, spec, settings.seed, device, settings.policy.kind == "ppo")
+    learner: Learner = kind(
+        settings.policy, goal, spec, settings.history, settings.seed, device, bonus
+    )
     return learner

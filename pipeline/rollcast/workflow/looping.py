@@ -114,8 +114,10 @@ class Loop(Stateful):
     def _play_round(self, round: int, notes: "_Notes") -> None:
         settings, online, learner = self.settings, self.settings.online, self.learner
         with notes.timing("collect"):
-            actor = learner.actor if learner else RandomActor(self.buffer.first.spec)
+            actor = learner.explorer() if learner else RandomActor(self.buffer.first.spec)
             fresh = collect_round(settings, self.collector, actor, online.steps_per_round, round)
+        if learner:
+            learner.receive(fresh)
         self.collector_state = self.collector.state_dict()
         self.buffer.append(fresh, self.collector.unfinished())
         notes.metrics |= {"online/round": round, **self._finished_returns(fresh)}

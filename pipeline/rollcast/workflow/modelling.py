@@ -8,7 +8,7 @@ from rollcast.models.training import TRAINERS, ModelTrainer
 from rollcast.nets.device import prepare
 from rollcast.plugins import resolve_kind
 from rollcast.progress import QUIET, Watcher
-from rollcast.settings.pairings import check_images
+from rollcast.settings.pairings import check_spaces
 from rollcast.settings.params import Settings
 
 
@@ -33,7 +33,7 @@ def fit_model(
 
 
 def new_trainer(settings: Settings, spec: Spec) -> ModelTrainer:
-    check_images(settings, bool(spec.images))
+    check_spaces(settings, spec)
     kind = resolve_kind(settings.model.kind, TRAINERS, ModelTrainer, "model.kind")
     device = prepare(settings.compute)
     trainer: ModelTrainer = kind(settings.model, spec, settings.history, settings.seed, device)

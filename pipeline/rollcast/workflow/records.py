@@ -86,7 +86,7 @@ class Declaration:
         env, reward = own.get("env", {}), own.get("reward", {})
         names = [env.get("id"), reward.get("function"), reward.get("termination")]
         names += [w if isinstance(w, str) else w["name"] for w in env.get("wrappers", ())]
-        names += [own.get(section, {}).get("kind") for section in ("model", "policy")]
+        names += [own.get(section, {}).get("kind") for section in ("model", "policy", "bonus")]
         modules = [name.partition(":")[0] for name in names if name and ":" in name]
         paths = [f"{m.replace('.', '/')}.py" for m in modules if m.split(".")[0] != "rollcast"]
         if self.record.stage == "collect":

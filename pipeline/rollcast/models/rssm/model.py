@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from rollcast.data.sequences import Batch
 from rollcast.data.spec import Spec
+from rollcast.data.transitions import newest
 from rollcast.errors import RollcastError
 from rollcast.maths.latents import noise_from
 from rollcast.maths.symlog import BINS, two_hot_mean
@@ -51,6 +52,13 @@ class RssmModel(WorldModel):
         state = core.imagine(*inputs, noise_from(draw.rng)) if draw.sample else core.expect(*inputs)
         observation = torch.cat([self.states(state), outside], dim=-1)
         return state, Prediction(observation, self.reward(state), self.termination(state))
+
+    def embed(self, rows: Tensor) -> Tensor:
+        """The encoder's view of the newest observation in a window."""
+        states, _, pixels = self.core.prepare(
+            newest(rows, len(self.spec.observed) + self.spec.pixels)
+        )
+        return self.core.embed(states, pixels)
 
     def states(self, state: Tensor) -> Tensor:
         return self.core.restore(self.vector_head(state)) if self.vector_head else state[..., :0]

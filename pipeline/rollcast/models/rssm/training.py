@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator
-from copy import deepcopy
 from dataclasses import asdict, fields, replace
 
 import numpy as np
@@ -20,6 +19,7 @@ from rollcast.maths.latents import Noise, noise_from
 from rollcast.maths.symlog import two_hot_loss
 from rollcast.models.rssm.model import RssmModel
 from rollcast.models.training import ModelTrainer
+from rollcast.nets.copies import frozen_copy
 from rollcast.nets.device import generator
 from rollcast.nets.normed import start_weights
 from rollcast.nets.rssm import Sizes
@@ -137,7 +137,7 @@ class RssmTrainer(ModelTrainer):
         yield from self.trainer.fit(task, updates, seed, stop)
 
     def model(self) -> RssmModel:
-        return deepcopy(self.net).requires_grad_(False)
+        return frozen_copy(self.net)
 
     def _warn_of_flat_images(self) -> None:
         for part in self.spec.parts:

@@ -1,0 +1,79 @@
+"""The range, the rate and the levels that an action must keep to."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from rollcast.data.spec import Spec
+
+
+class Limits(nn.Module):
+    """Actions are [..., A] in the data's units. All of it follows from the spec, so none is saved."""
+
+    low: Tensor
+    high: Tensor
+    max_change: Tensor | None
+    decoder: Tensor  # [action_size, A]: an encoded action times this is the action
+    is_level: Tensor  # [action_size]
+
+    def __init__(self, spec: Spec, max_change: Sequence[float | None] = ()) -> None:
+        super().__init__()
+        self.spec = spec
+        changes = [math.inf if change is None else float(change) for change in max_change]
+        columns = [torch.tensor(a.levels or (1.0,)).float()[:, None] for a in spec.actions]
+        buffers = {
+            "low": torch.tensor([float(action.low) for action in spec.actions]),
+            "high": torch.tensor([float(action.high) for action in spec.actions]),
+            "max_change": torch.tensor(changes) if changes else None,
+            "decoder": torch.block_diag(*columns),
+            "is_level": torch.tensor(
+                [bool(a.levels) for a in spec.actions for _ in a.levels or [0]]
+            ),
+        }
+        for name, buffer in buffers.items():
+            self.register_buffer(name, buffer, persistent=False)
+        self.owners = [i for i, action in enumerate(spec.actions) for _ in action.levels or [0]]
+        # Where each discrete action's levels are among the encoded columns.
+        self.places = {
+            index: slice(self.owners.index(index), self.owners.index(index) + len(action.levels))
+            for index, action in enumerate(spec.actions)
+            if action.levels
+        }
+
+    def levels(self, index: int) -> Tensor:
+        return self.decoder[self.places[index], index]
+
+    def bounds(self, window: Tensor) -> tuple[Tensor, Tensor]:
+        """The lowest and the highest action that may follow `window`."""
+        if self.max_change is None:
+            return self.low, self.high
+        observed = len(self.spec.observed)
+        last = window[..., -observed - len(self.decoder) : -observed]
+        last = last @ self.decoder if self.places else last
+        # The range wins over the rate when the last action lay outside it.
+        low, high = ((last + sign * self.max_change).clamp(self.low, self.high) for sign in (-1, 1))
+        return low, high
+
+    def admit(self, action: Tensor, window: Tensor) -> Tensor:
+        """The nearest action that is allowed."""
+        low, high = self.bounds(window)
+        action = torch.minimum(torch.maximum(action, low), high)
+        if not self.places:
+            return action
+        columns = list(action.split(1, dim=-1))
+        for index in self.places:
+            levels = self.levels(index)
+            is_barred = (levels < low[..., index, None]) | (levels > high[..., index, None])
+            distance = (levels - columns[index]).abs()
+            distance = distance + is_barred * (distance.amax(dim=-1, keepdim=True) + 1)
+            columns[index] = levels[distance.argmin(dim=-1, keepdim=True)]
+        return torch.cat(columns, dim=-1)
+
+    def encode(self, action: Tensor) -> Tensor:
+        """`Spec.encode` on tensors."""
+        if not self.places:
+            return action
+        spread = action[..., self.owners]
+        return torch.where(self.is_level, (spread == self.decoder.sum(dim=1)).to(action), spread)

@@ -1,0 +1,142 @@
+"""What every bonus offers, and how it joins a reward."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rollcast.bonuses.visits import Visits
+from rollcast.data.spec import Spec
+from rollcast.nets.running import RunningScaler
+from rollcast.plugins import resolve_kind
+from rollcast.progress import Metrics
+from rollcast.settings.bonus import BonusSettings
+from rollcast.storage.state import State, Stateful
+
+BONUSES = {
+    "rnd": "rollcast.bonuses.rnd:Rnd",
+    "acb": "rollcast.bonuses.acb:Acb",
+    "noise": "rollcast.bonuses.noise:Noise",
+}
+
+
+class Relabelled(NamedTuple):
+    reward: Tensor
+    bonus: Tensor | None = None  # in mode `new`, which keeps it apart
+
+
+class Sources(NamedTuple):
+    """What a bonus may read rows through."""
+
+    policy: nn.Module
+    model: nn.Module | None
+    row_size: int
+    is_latent: bool = False  # the rows are a model's states already
+
+
+class Bonus(Stateful, ABC):
+    """It scores where a transition arrives: a window, then the pixels, in the data's units."""
+
+    kept: tuple[str, ...] = ("spread", "running_return", "readings")
+
+    def __init__(
+        self, settings: BonusSettings, spec: Spec, seed: int, device: torch.device, on_ppo: bool
+    ) -> None:
+        self.settings, self.spec, self.seed, self.device = settings, spec, seed, device
+        self.mode = settings.mode or ("new" if on_ppo else "add")
+        self.scaling = settings.scaling or ("return" if on_ppo else "min_max")
+        usual_weight = 0.01 if self.mode == "add" else 1.0
+        self.weight = usual_weight if settings.weight is None else settings.weight
+        self.spread = RunningScaler(1).to(device)
+        self.running_return = torch.zeros(())
+        self.readings: dict[str, Tensor] = {}
+        self._sources: Sources | None = None
+        self._waiting: State | None = None
+
+    @abstractmethod
+    def score(self, rows: Tensor, rng: torch.Generator) -> Tensor:
+        """[..., row_size] -> the unscaled bonus [...]."""
+
+    def wanted_rows(self, fresh: int) -> int:
+        """How many of the newest rows it learns from."""
+        return fresh
+
+    def build(self, sources: Sources) -> None:
+        """Make the networks."""
+
+    def see(self, visits: Visits) -> None:
+        """Take note of a collection's rows before they are scored."""
+
+    def fit(self, visits: Visits, round: int) -> None:
+        """Learn from them, so that they score lower from now on."""
+
+    def after_update(self) -> None:
+        """The learner has taken a step."""
+
+    @property
+    def sources(self) -> Sources:
+        assert self._sources is not None
+        return self._sources
+
+    def attach(self, sources: Sources) -> None:
+        """Before each fit. The networks wait for this, since a model's sizes are not yet known."""
+        is_new, self._sources = self._sources is None, sources
+        if is_new:
+            self.build(sources)
+        if self._waiting is not None:
+            self.load_state_dict(self._waiting)
+
+    def state_dict(self) -> State:
+        return super().state_dict() if self._sources else self._waiting or {}
+
+    def load_state_dict(self, state: State) -> None:
+        self._waiting = None if self._sources or not state else state
+        if self._sources and state:
+            super().load_state_dict(state)
+
+    def relabel(self, reward: Tensor, raw: Tensor) -> Relabelled:
+        """New tensors of the same shape. `return` scaling needs [time, copies]."""
+        bonus, reward = self._scaled(raw), reward / self.settings.reward_max
+        if self.mode == "add":
+            reward = self.settings.task_weight * reward + self.weight * bonus
+        elif self.mode == "assign":
+            reward = self.weight * bonus
+        for name, values in {"raw": raw, "scaled": bonus, "reward": reward}.items():
+            self.readings[f"{name}_values"] = values.detach()
+        return Relabelled(reward, bonus if self.mode == "new" else None)
+
+    def metrics(self) -> Metrics:
+        """Of the last batch and the last fit."""
+        found = {}
+        for name, values in self.readings.items():
+            if name.endswith("_values"):
+                figures = *torch.std_mean(values, correction=0), *values.aminmax()
+                names = (name.replace("values", s) for s in ("std", "mean", "min", "max"))
+                found |= dict(zip(names, figures, strict=True))
+            else:
+                found[name] = values
+        return {f"bonus/{name}": value.item() for name, value in found.items()}
+
+    def _scaled(self, raw: Tensor) -> Tensor:
+        fixed = raw.detach()
+        if self.scaling == "min_max":
+            low, high = fixed.aminmax()
+            return (raw - low) / (high - low + 1e-6)
+        if self.scaling == "return":
+            total, totals = self.running_return.to(raw.device), []
+            for step in fixed:
+                totals.append(total := self.settings.gamma * total + step)
+            self.running_return, fixed = total, torch.stack(totals)
+        self.spread.observe(fixed[..., None])
+        return raw / self.spread.deviation[0]
+
+
+def new_bonus(
+    settings: BonusSettings, spec: Spec, seed: int, device: torch.device, on_ppo: bool
+) -> Bonus | None:
+    if settings.kind == "none":
+        return None
+    kind = resolve_kind(settings.kind, BONUSES, Bonus, "bonus.kind")
+    bonus: Bonus = kind(settings, spec, seed, device, on_ppo)
+    return bonus

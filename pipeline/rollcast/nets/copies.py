@@ -1,0 +1,23 @@
+"""Frozen copies of a network that follow it."""
+
+from copy import deepcopy
+from typing import TypeVar
+
+import torch
+from torch import nn
+
+Net = TypeVar("Net", bound=nn.Module)
+
+
+def frozen_copy(net: Net) -> Net:
+    return deepcopy(net).requires_grad_(False)
+
+
+@torch.no_grad()
+def follow(copy: nn.Module, leader: nn.Module, rate: float) -> None:
+    """Move every weight, bias and statistic of `copy` a share of the way."""
+    for mine, theirs in zip(copy.state_dict().values(), leader.state_dict().values(), strict=True):
+        if rate < 1 and mine.is_floating_point():
+            mine.lerp_(theirs, rate)
+        else:
+            mine.copy_(theirs)
