@@ -12,6 +12,7 @@ stages:
       - pipeline/rollcast/data
       - pipeline/rollcast/envs
       - pipeline/rollcast/importers
+      - pipeline/rollcast/maths/choices.py
       - pipeline/rollcast/maths/gaussian.py
       - pipeline/rollcast/maths/latents.py
       - pipeline/rollcast/maths/standardising.py
@@ -19,7 +20,9 @@ stages:
       - pipeline/rollcast/nets/mlp.py
       - pipeline/rollcast/nets/normed.py
       - pipeline/rollcast/nets/rssm.py
+      - pipeline/rollcast/nets/running.py
       - pipeline/rollcast/nets/scaler.py
+      - pipeline/rollcast/nets/trunk.py
       - pipeline/rollcast/plugins.py
       - pipeline/rollcast/seeds.py
       - pipeline/rollcast/settings/collect.py
@@ -91,6 +94,7 @@ stages:
       - custom/policy.py
       - stages/policy.py
       - pipeline/rollcast/actors
+      - pipeline/rollcast/bonuses
       - pipeline/rollcast/data
       - pipeline/rollcast/learners
       - pipeline/rollcast/maths
@@ -103,6 +107,7 @@ stages:
       - pipeline/rollcast/settings/expression.py
       - pipeline/rollcast/settings/params.py
       - pipeline/rollcast/settings/policy.py
+      - pipeline/rollcast/settings/ppo.py
       - pipeline/rollcast/settings/reward.py
       - pipeline/rollcast/storage
       - pipeline/rollcast/workflow/idle.py
@@ -124,6 +129,7 @@ stages:
       - custom/policy.py
       - stages/online.py
       - pipeline/rollcast/actors
+      - pipeline/rollcast/bonuses
       - pipeline/rollcast/data
       - pipeline/rollcast/envs
       - pipeline/rollcast/evaluation/episodes.py
@@ -146,6 +152,7 @@ stages:
       - pipeline/rollcast/settings/online.py
       - pipeline/rollcast/settings/params.py
       - pipeline/rollcast/settings/policy.py
+      - pipeline/rollcast/settings/ppo.py
       - pipeline/rollcast/settings/reward.py
       - pipeline/rollcast/storage
       - pipeline/rollcast/workflow/collecting.py
@@ -178,6 +185,7 @@ stages:
       - pipeline/rollcast/learners/formula.py
       - pipeline/rollcast/learners/goal.py
       - pipeline/rollcast/learners/imagination.py
+      - pipeline/rollcast/maths/choices.py
       - pipeline/rollcast/maths/gaussian.py
       - pipeline/rollcast/maths/latents.py
       - pipeline/rollcast/maths/standardising.py

@@ -39,15 +39,15 @@ reward:                     # what the policy aims for
   termination: null         # module:function; null learns the recorded
 
 policy:                     # the learner
-  kind: svg                 # svg, mbpo, steve, sac, dreamer, none or module:Class
-  updates: null             # updates of the first pass; null: svg 500, dreamer 1,500, else 5,000
+  kind: svg                 # svg, mbpo, steve, sac, dreamer, ppo, none or module:Class
+  updates: null             # updates of the first pass; null: ppo 100, svg 500, dreamer 1,500, else 5,000
   gamma: 0.95               # discount per step
   svg:                      # value gradients through the model
     horizon: 10             # imagined steps per rollout
     starts: 64              # rollouts per update
 
 bonus:                      # a reward for exploring
-  kind: none                # none
+  kind: none                # none, rnd, acb, noise or module:Class
 
 online:                     # collect and train again
   rounds: 0                 # rounds after the first pass; 0 stays offline

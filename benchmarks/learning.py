@@ -71,7 +71,8 @@ def describe(recipe: str, seed: int, project: Path, seconds: float) -> str:
     metrics = json.loads((project / "out/evaluate/metrics.json").read_text())
     curve = Curves.load(project / "out/online").series("online/evaluation_return")
     cells = [recipe, seed, f"{metrics['return_mean']:.4g}", f"{metrics['env_steps']:,}"]
-    cells += [f"{seconds:.0f}", ", ".join(f"{steps}: {value:.0f}" for steps, value in curve)]
+    cells += [metrics.get("states_visited", ""), f"{seconds:.0f}"]
+    cells += [", ".join(f"{steps}: {value:.0f}" for steps, value in curve)]
     return f"| {' | '.join(map(str, cells))} |"
 
 
@@ -86,7 +87,11 @@ def main() -> None:
     parser.add_argument("--into", type=Path, default=Path(__file__).parent / "runs")
     arguments = parser.parse_args()
     arguments.into.mkdir(parents=True, exist_ok=True)
-    print("| Recipe | Seed | Return | Steps | Seconds | Return by steps |\n" + "|---" * 6 + "|")
+    print(
+        "| Recipe | Seed | Return | Steps | States | Seconds | Return by steps |\n"
+        + "|---" * 7
+        + "|"
+    )
     for recipe in arguments.recipes:
         for seed in arguments.seeds:
             print(run(recipe, seed, arguments), flush=True)

@@ -6,10 +6,16 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 
-# DI-engine's own pins clash with torch's, so its dependencies are listed by hand.
+# DI-engine's and mbrl-lib's own pins do not work today, so their dependencies are listed by hand.
 INSTALLS = {
+    "sb3": ["stable-baselines3==2.9.2 gymnasium==1.4.0"],
+    "sheeprl": ["torch==2.13.0 sheeprl==0.8.4"],
+    "mbrl": [
+        "--no-deps mbrl==0.2.0",
+        "numpy==1.26.4 gymnasium==0.26.3 hydra-core==1.3.2 omegaconf==2.3.0 termcolor tqdm "
+        "matplotlib imageio",
+    ],
     "di_engine": [
-        "torch==2.13.0",
         "--no-deps DI-engine==0.5.3 DI-treetensor==0.5.0 DI-toolkit==0.3.0",
         "numpy==1.26.4 scipy==1.17.1 setuptools==80.10.2 gym==0.25.1 gymnasium==1.4.0 yapf==0.29.0 "
         "treevalue==1.5.0 hbutils==0.14.2 flask==2.0.3 werkzeug==2.0.3 rich easydict pyyaml "
@@ -26,8 +32,8 @@ def install(peer: str) -> Path:
     if not (folder / "installed").exists():
         print(f"Installing {peer} into {folder}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        for packages in INSTALLS[peer]:
-            pip = [python, "-m", "pip", "install", "--quiet", "--no-warn-conflicts"]
+        for packages in ("torch==2.13.0", *INSTALLS[peer]):
+            pip = [python, "-m", "pip", "install", "--quiet", "--no-warn-conflicts", "--no-compile"]
             subprocess.run([*pip, *packages.split()], check=True, stdout=sys.stderr)
         (folder / "installed").touch()
     return python

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import rollcast
 from rollcast.cli.tools import DVC, environment
 from rollcast.settings.reading import check_settings, read_yaml
 from rollcast.settings.trees import flatten, nest
@@ -44,6 +45,18 @@ DREAMER = {
     "policy.dreamer.horizon": 4,
 }
 
+PPO = {
+    "model.kind": "none",
+    "policy.kind": "ppo",
+    "collect.steps": 0,
+    "env.copies": 2,
+    "online.rounds": 2,
+    "online.steps_per_round": 40,
+    "policy.ppo.hidden": [8],
+    "policy.ppo.epochs": 2,
+    "policy.ppo.batch": 16,
+}
+
 
 def settings(changes=None):
     return check_settings(nest(changes or {}))
@@ -51,6 +64,23 @@ def settings(changes=None):
 
 def tiny(changes=None):
     return settings(TINY | (changes or {}))
+
+
+def learn(settings, folder):
+    """Every step up to the last round, through the files that the stages would write."""
+    rollouts, model = rollcast.collect(settings), None
+    if settings.model.kind != "none":
+        trainer = rollcast.fit_model(
+            settings, rollouts, rollcast.find_neighbors(settings, rollouts)
+        )
+        trainer.save(folder)
+        model = rollcast.load_model(folder)
+    if settings.policy.kind != "none":
+        rollcast.fit_policy(settings, rollouts, model).save(folder)
+    folders = (
+        folder if part.kind != "none" else None for part in (settings.model, settings.policy)
+    )
+    return rollcast.learn_online(settings, rollouts, *folders)
 
 
 def files_in(folder):

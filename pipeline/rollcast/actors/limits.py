@@ -10,7 +10,7 @@ from rollcast.data.spec import Spec
 
 
 class Limits(nn.Module):
-    """Actions are [..., A] in the data's units. All of it follows from the spec, so none is saved."""
+    """Actions are [..., A] in the data's units. It all follows from the spec, so none is saved."""
 
     low: Tensor
     high: Tensor

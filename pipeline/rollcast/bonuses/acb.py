@@ -130,7 +130,7 @@ class Acb(Bonus):
 
     def _require_memory(self, size: int) -> None:
         own, free = self.own, free_bytes(self.device)
-        # The three sets of weights, the gradient and the optimiser's, and a checkpoint's two copies.
+        # The weights and moments, a checkpoint's two copies of them, and the gradient's two.
         held = 3 + len(OPTIMIZERS[own.optimizer].moments)
         values = (3 * held + 2) * own.heads * self.features
         needed = 4 * (values + 3 * own.batch * self.features + 4 * self.rows_at_once * size)

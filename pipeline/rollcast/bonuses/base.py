@@ -108,7 +108,7 @@ class Bonus(Stateful, ABC):
 
     def metrics(self) -> Metrics:
         """Of the last batch and the last fit."""
-        found = {}
+        found: dict[str, Tensor] = {}
         for name, values in self.readings.items():
             if name.endswith("_values"):
                 figures = *torch.std_mean(values, correction=0), *values.aminmax()

@@ -51,13 +51,15 @@ class Rnd(Bonus):
         self.image = list(self.spec.image_shape)
         if self.image and own.channels:
             self.image[2] = min(own.channels, self.image[2])
-        observation = len(self.spec.observed), self.image
-        latent = self._latent_size(sources.row_size), ()
         hidden = own.hidden[:-1] if self.input == "observation_latent" else own.hidden
-        self.target = Reader(*(latent if self.input == "latent" else observation), hidden, own.clip)
-        self.predictor = Reader(
-            *(observation if self.input == "observation" else latent), hidden, own.clip
-        )
+
+        def reader(of_latents: bool) -> Reader:
+            if of_latents:
+                return Reader(self._latent_size(sources.row_size), (), hidden, own.clip)
+            return Reader(len(self.spec.observed), self.image, hidden, own.clip)
+
+        self.target = reader(self.input == "latent")
+        self.predictor = reader(self.input != "observation")
         for name, net in (("target", self.target), ("predictor", self.predictor)):
             start_orthogonal(net, generator(self.seed, "bonus", name))
             net.to(self.device)

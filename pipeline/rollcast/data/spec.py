@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from operator import getitem
 from typing import Any
 
@@ -110,7 +110,7 @@ class Spec:
     has_reward: bool = True
     period_s: float | None = None
 
-    @property
+    @cached_property
     def observed(self) -> tuple[str, ...]:
         return self.states + self.outside
 
@@ -118,11 +118,11 @@ class Spec:
     def action_names(self) -> tuple[str, ...]:
         return tuple(action.name for action in self.actions)
 
-    @property
+    @cached_property
     def is_discrete(self) -> bool:
         return any(action.levels for action in self.actions)
 
-    @property
+    @cached_property
     def action_size(self) -> int:
         """Columns of an encoded action."""
         return sum(len(action.levels) or 1 for action in self.actions)
@@ -151,8 +151,16 @@ class Spec:
         """Columns of `history` observations with the encoded actions between them."""
         return history * (len(self.observed) + self.action_size) - self.action_size
 
+    @cached_property
+    def _plain_shape(self) -> tuple[int, ...] | None:
+        """Of an observation that is a row already, as most are."""
+        row = Part((), (len(self.observed),))
+        return row.shape if self.parts == (row,) and not self.images else None
+
     def flatten(self, observation: Any) -> np.ndarray:
         """An environment's observation as one float32 row, with the pixels last."""
+        if self._plain_shape and getattr(observation, "shape", None) == self._plain_shape:
+            return np.array(observation, np.float32)
         pieces = [part.flatten(observation) for part in self.parts]
         if self.images:
             pieces.append(np.dstack([part.picture(observation) for part in self.images]).ravel())

@@ -93,7 +93,8 @@ class Collector:
         end = None if episodes is None else self.next_episode + episodes
         while active := self._begin(None if steps is None else steps - len(rows), end):
             reported = len(rows) // REPORT_EVERY
-            rows += (self._without_pixels(row, spools) for row in self._step(active, actor, rng))
+            taken = self._step(active, actor, rng)
+            rows += [self._without_pixels(row, spools) for row in taken] if spools else taken
             if steps and len(rows) // REPORT_EVERY > reported:
                 watcher.report(Progress("collecting", len(rows), steps))
         arrays = dict(zip(DTYPES, zip(*rows, strict=True), strict=True))
@@ -132,8 +133,6 @@ class Collector:
 
     def _without_pixels(self, row: tuple[Any, ...], spools: dict[str, Spool]) -> tuple[Any, ...]:
         """They go to disk at once, as uint8."""
-        if not spools:
-            return row
         (before, action, reward, after, *rest), count = row, len(self.spec.observed)
         for spool, observation in zip(spools.values(), (before, after), strict=True):
             spool.append(observation[count:])
@@ -150,6 +149,8 @@ class Collector:
 
     def _begin(self, steps_left: int | None, end: int | None) -> dict[int, Episode]:
         """Choose the copies that step next, starting episodes where they need one."""
+        if all(self.episodes) and (steps_left is None or steps_left >= len(self.copies)):
+            return dict(enumerate(filter(None, self.episodes)))
         # Those that are furthest behind go first, for when too few steps are left for all.
         chosen = sorted(sorted(range(len(self.copies)), key=self.clocks.__getitem__)[:steps_left])
         idle = [index for index in chosen if self.episodes[index] is None]
@@ -167,8 +168,8 @@ class Collector:
     ) -> list[tuple[Any, ...]]:
         fresh = np.zeros(actor.carry_size, np.float32)
         actions, carries = actor.step(
-            np.stack([episode.observation for episode in active.values()]),
-            np.stack([e.carry if len(e.carry) == len(fresh) else fresh for e in active.values()]),
+            np.array([episode.observation for episode in active.values()]),
+            np.array([e.carry if len(e.carry) == len(fresh) else fresh for e in active.values()]),
             rng,
         )
         for index, action in zip(active, actions, strict=True):

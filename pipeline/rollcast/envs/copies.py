@@ -1,5 +1,6 @@
 """One copy of the environment, in this process or in a worker, speaking flat float32 rows."""
 
+import math
 import multiprocessing
 import signal
 from contextlib import suppress
@@ -13,6 +14,8 @@ from rollcast.envs.making import make_env
 from rollcast.envs.spaces import spec_of
 from rollcast.errors import RollcastError, describe
 from rollcast.settings.env import EnvSettings
+
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 class Outcome(NamedTuple):
@@ -32,6 +35,8 @@ class LocalCopy:
     def __init__(self, settings: EnvSettings) -> None:
         self.env = make_env(settings)
         self.spec = spec_of(self.env, settings)
+        self.observed = len(self.spec.observed)
+        self.box = self.env.action_space if isinstance(self.env.action_space, spaces.Box) else None
         self.command: int | np.ndarray = 0
 
     def send(self, command: int | np.ndarray) -> None:
@@ -42,28 +47,31 @@ class LocalCopy:
             if isinstance(self.command, int):
                 outcome = Outcome(self.spec.flatten(self.env.reset(seed=self.command)[0]))
             else:
-                observation, reward, terminated, truncated, _ = self.env.step(self._action())
-                row, ends = self.spec.flatten(observation), (bool(terminated), bool(truncated))
-                outcome = Outcome(row, np.asarray(reward, np.float32).item(), *ends)
+                seen, reward, terminated, truncated, _ = self.env.step(self._action(self.command))
+                if type(reward) is not float or abs(reward) > LARGEST_FLOAT32:
+                    reward = np.asarray(reward, np.float32).item()
+                outcome = Outcome(
+                    self.spec.flatten(seen), reward, bool(terminated), bool(truncated)
+                )
         except Exception as error:
             raise EnvFailure(f"raised {describe(error)}") from error
-        if not np.isfinite(outcome.observation).all():
-            column = np.flatnonzero(~np.isfinite(outcome.observation))[0]
-            value = outcome.observation[column]
-            raise EnvFailure(f"returned {_number(value)} for {self.spec.states[column]}")
-        if not np.isfinite(outcome.reward):
+        readings = outcome.observation[: self.observed].tolist()
+        if not math.isfinite(sum(readings, outcome.reward)):
+            for name, value in zip(self.spec.states, readings, strict=True):
+                if not math.isfinite(value):
+                    raise EnvFailure(f"returned {_number(value)} for {name}")
             raise EnvFailure(f"returned {_number(outcome.reward)} as its reward")
         return outcome
 
     def close(self) -> None:
         self.env.close()
 
-    def _action(self) -> Any:
-        action, space = self.spec.native_action(np.asarray(self.command)), self.env.action_space
-        if isinstance(space, spaces.Box):
-            # Float32 may round a float64 limit outwards.
-            return np.minimum(np.maximum(action.astype(space.dtype), space.low), space.high)
-        return action
+    def _action(self, row: np.ndarray) -> Any:
+        action, box = self.spec.native_action(row), self.box
+        if box is None:
+            return action
+        # Float32 may round a float64 limit outwards.
+        return np.minimum(np.maximum(action, box.low, dtype=box.dtype), box.high)
 
 
 class WorkerCopy:

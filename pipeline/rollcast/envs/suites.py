@@ -28,10 +28,11 @@ class MinigridPose(gymnasium.ObservationWrapper[Any, Any, Any]):
         _require("minigrid", "minigrid")
         # The agent's own view is thrown away, so the smallest one will do.
         super().__init__(gymnasium.make(task, agent_view_size=3, disable_env_checker=True))
-        self.world: Any = self.env.unwrapped
+        world: Any = self.env.unwrapped
+        self.world = world
         self.observation_space = spaces.Dict(
-            x=spaces.Box(0, self.world.width, ()),
-            y=spaces.Box(0, self.world.height, ()),
+            x=spaces.Box(0, world.width, ()),
+            y=spaces.Box(0, world.height, ()),
             facing=spaces.Discrete(4),
             carrying=spaces.Box(0, 1, ()),
         )
@@ -46,7 +47,7 @@ def atari(game: str) -> Env:
     """RND's preprocessing: sticky actions, four frames a step, and four grey 84 x 84 pictures."""
     gymnasium.register_envs(_require("ale_py", "atari"))
     _require("cv2", "atari")
-    arguments = {"frameskip": 1, "repeat_action_probability": 0.25}
+    arguments: dict[str, Any] = {"frameskip": 1, "repeat_action_probability": 0.25}
     env = gymnasium.make(f"ALE/{game}-v5", max_num_frames_per_episode=18_000, **arguments)
     env = gymnasium.wrappers.AtariPreprocessing(env, noop_max=0)
     return gymnasium.wrappers.FrameStackObservation(env, 4)

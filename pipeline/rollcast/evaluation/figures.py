@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from rollcast.evaluation.drawing import BLUE, GREEN, GREY, ORANGE, Panel, figure
 from rollcast.evaluation.forecasts import ForecastScores
 from rollcast.evaluation.results import Evaluation
+from rollcast.evaluation.visits import Coverage
 from rollcast.storage.tables import Curves
 
 PREDICTOR_COLOURS = {"model": BLUE, "arx": ORANGE, "persistence": GREY}
@@ -50,6 +51,34 @@ def rounds_figure(evaluation: Evaluation) -> str | None:
         axes.set(xlabel="environment steps", ylabel="return")
 
     return figure({"Return by round": draw}) if len(rows) > 1 else None
+
+
+def visits_figure(coverage: Coverage, env_steps: int) -> str:
+    def over_time(axes: Axes) -> None:
+        steps = np.linspace(0, env_steps, 200)
+        axes.plot(steps, np.searchsorted(coverage.first_visits, steps, "right"), color=BLUE)
+        axes.set(xlabel="environment steps", ylabel="distinct states")
+
+    def heat_map(axes: Axes) -> None:
+        x, y = coverage.map_points.T
+        counts, *edges = np.histogram2d(x, y, bins=[_bins(x), _bins(y)])
+        extent = edges[0][0], edges[0][-1], edges[1][0], edges[1][-1]
+        image = axes.imshow(
+            counts.T, norm="log", origin="lower", extent=extent, aspect="auto", interpolation="none"
+        )
+        axes.figure.colorbar(image, label="visits")
+        axes.set(xlabel=coverage.map_names[0], ylabel=coverage.map_names[1])
+        axes.grid(False)
+
+    panels: dict[str, Panel] = {"States visited": over_time}
+    return figure(panels | {"Where": heat_map} if coverage.map_names else panels)
+
+
+def _bins(values: np.ndarray) -> np.ndarray:
+    """A bin for each whole number, if the values are a few of those."""
+    if (values == values.round()).all() and np.ptp(values) < 200:
+        return np.arange(values.min() - 0.5, values.max() + 1)
+    return np.histogram_bin_edges(values.astype(float), bins=40)
 
 
 def error_figure(scores: ForecastScores) -> str:

@@ -23,6 +23,8 @@ def render_report(evaluation: Evaluation) -> str:
         "training": figures.training_figure(evaluation.curves),
         "coverage": plant_figures.coverage_figure(rollouts),
     }
+    if evaluation.coverage:
+        pictures["visits"] = figures.visits_figure(evaluation.coverage, rollouts.env_steps)
     if model and forecasts:
         pictures |= {
             "error": figures.error_figure(forecasts),

@@ -12,6 +12,7 @@ from rollcast.data.rollouts import Rollouts
 from rollcast.data.timeline import Timeline
 from rollcast.evaluation.forecasts import ForecastScores
 from rollcast.evaluation.verdict.ruling import Verdict
+from rollcast.evaluation.visits import Coverage
 from rollcast.models.base import WorldModel
 from rollcast.storage.files import write_json
 from rollcast.storage.tables import Curves, write_csv
@@ -34,6 +35,7 @@ class Evaluation:
     test: Timeline  # the rows on which forecasts are scored
     verdict: Verdict | None = None
     forecasts: ForecastScores | None = None
+    coverage: Coverage | None = None  # after online rounds
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -45,6 +47,8 @@ class Evaluation:
         if self.given_returns is not None:
             found["given_return_mean"] = self.given_returns.mean()
         found["env_steps"] = self.rollouts.env_steps
+        if self.coverage:
+            found["states_visited"] = len(self.coverage.first_visits)
         if self.model_returns is not None and np.isfinite(self.model_returns).all():
             found["model_return_mean"] = self.model_returns.mean()
         if self.verdict:

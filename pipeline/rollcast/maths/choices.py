@@ -108,7 +108,8 @@ class Beta(Choice):
         return drawn.clamp(BETA_MARGIN, 1 - BETA_MARGIN)
 
     def assess(self, raw: Tensor, drawn: Tensor) -> tuple[Tensor, Tensor]:
-        beta = torch.distributions.Beta(*(softplus(raw) + 1).chunk(2, dim=-1), validate_args=False)
+        a, b = (softplus(raw) + 1).chunk(2, dim=-1)
+        beta = torch.distributions.Beta(a, b, validate_args=False)
         return beta.log_prob(drawn).sum(dim=-1), beta.entropy().sum(dim=-1)
 
 

@@ -54,6 +54,7 @@ class Trunk(nn.Module):
         super().__init__()
         self.vector, self.image, self.memory_size = vector, tuple(image), memory
         self.activation = getattr(torch, activation)
+        self.convolutions: nn.Sequential | None
         self.convolutions, flat = _convolutions(self.image) if image else (None, 0)
         kind = NoisyLinear if noisy else nn.Linear
         self.layers = [kind(*sizes) for sizes in pairwise([vector + flat, *hidden])]

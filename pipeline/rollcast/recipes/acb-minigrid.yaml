@@ -1,7 +1,8 @@
-# PPO with ACB: the far corner of an empty MiniGrid room
+# PPO with ACB: the far corner of an empty MiniGrid room, in 100,000 steps
 env:
   id: "rollcast.envs.suites:MinigridPose"
   kwargs: {task: MiniGrid-Empty-16x16-v0}
+  time_limit: 100  # the goal is 27 steps away, and a random walk all but never gets there
   copies: 8
 collect: {steps: 0}
 model: {kind: none}
@@ -14,12 +15,13 @@ policy:
     trace: 0.95
     batch: 256
     epochs: 6
+    entropy_weight: 0.03
     target_kl: 0.03
     standardise_advantages: true
 bonus:
   kind: acb
   task_weight: 10
-  rnd: {updates: 20, batch: 128}
-  acb: {heads: 32}
-online: {rounds: 60, steps_per_round: 1024}
+  gamma: 0.95
+  acb: {heads: 32, noise: 0.3, slow_rate: 0.5, learning_rate: 1.0e-3}
+online: {rounds: 97, steps_per_round: 1024}
 evaluate: {map_states: [obs_x, obs_y]}

@@ -13,6 +13,7 @@ policy:
     memory: 32
     learning_rate: 3.0e-3
     anneal_updates: 146
+    epochs: 5
     trace: 0.9
     batch: 256
     entropy_weight: 0.003

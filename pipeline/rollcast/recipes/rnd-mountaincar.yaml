@@ -1,4 +1,4 @@
-# PPO with RND: MountainCar, whose goal a random policy never finds, in 300,000 steps
+# PPO with RND: MountainCar, whose goal a random policy never finds, in 200,000 steps
 env: {id: MountainCar-v0, copies: 16}
 collect: {steps: 0}
 model: {kind: none}
@@ -8,7 +8,7 @@ policy:
   reward_scale: 0.05
   ppo:
     learning_rate: 1.0e-3
-    anneal_updates: 146
+    anneal_updates: 97
     trace: 0.95
     batch: 256
     epochs: 6
@@ -19,5 +19,5 @@ bonus:
   kind: rnd
   task_weight: 2
   rnd: {updates: 20, batch: 128}
-online: {rounds: 146, steps_per_round: 2048}
+online: {rounds: 97, steps_per_round: 2048}
 evaluate: {map_states: [obs_0, obs_1], cell_sizes: [0.06, 0.005]}

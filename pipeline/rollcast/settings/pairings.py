@@ -151,7 +151,7 @@ def _check_on_policy(settings: Settings) -> None:
     if online.steps_per_round % copies:
         raise RollcastError(
             f"online.steps_per_round is {online.steps_per_round}, and ppo needs as many steps from "
-            f"each of the {copies} env.copies. Set it to {-(-online.steps_per_round // copies) * copies}."
+            f"each of the {copies} env.copies. Set it to a multiple of {copies}."
         )
     if online.policy_every != 1:
         raise RollcastError(

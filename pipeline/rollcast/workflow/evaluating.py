@@ -14,6 +14,7 @@ from rollcast.evaluation.episodes import goal_rewards, imagined_returns, play
 from rollcast.evaluation.forecasts import score_forecasts
 from rollcast.evaluation.results import Evaluation
 from rollcast.evaluation.verdict.ruling import judge_policy
+from rollcast.evaluation.visits import measure_coverage
 from rollcast.learners.goal import Goal
 from rollcast.models.base import WorldModel
 from rollcast.nets.device import prepare
@@ -41,6 +42,7 @@ def evaluate(
     # Enough rows for the reward, since this stage does not read `history`.
     history = 1 + max([0, *(column.back for column in settings.reward.columns)])
     goal = Goal(settings.reward, rollouts.spec)
+    coverage = measure_coverage(rollouts, settings.evaluate) if rollouts.round.any() else None
     test = Timeline(rollouts, rollouts.split == Split.TEST)
     played, returns, given_returns, model_returns, forecasts = test, None, None, None, None
     if settings.env.id and (policy or (model and not len(test.rows))):
@@ -78,6 +80,7 @@ def evaluate(
         given_returns=given_returns,
         model_returns=model_returns,
         forecasts=forecasts,
+        coverage=coverage,
     )
     scores = {k: v for k, v in evaluation.metrics.items() if isinstance(v, int | float)}
     watcher.report(Progress("scores", 1, 1, scores))

@@ -208,7 +208,7 @@ class Ppo(Learner):
     def _minibatches(
         self, lesson: Lesson, rollout: Rollout, memory: Tensor, rng: torch.Generator
     ) -> Iterator[tuple[Lesson, Tensor, Tensor]]:
-        """One pass: each minibatch, with the policy's raw outputs and the values as they now are."""
+        """One pass: each minibatch, with the policy's raw outputs and the values by now."""
         scale, counts = self.actor.scale, rollout.counts
         if not self.nets.memory_size:
             flat, rows = (
@@ -219,10 +219,8 @@ class Ppo(Learner):
             pieces = max(round(len(rows) / self.own.batch), 1)  # so that none is a scrap
             for fields in zip(*(field.tensor_split(pieces) for field in shuffled), strict=True):
                 batch = Lesson(*fields)
-                yield (
-                    batch,
-                    *self.nets(scale(joined(batch.window, batch.pixels)), memory, counts)[:2],
-                )
+                raw, value, _ = self.nets(scale(joined(batch.window, batch.pixels)), memory, counts)
+                yield batch, raw, value
             return
         for times in _stretches(counts.shape, self.own.batch):
             raw, value, memories = self.nets(

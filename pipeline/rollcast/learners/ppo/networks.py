@@ -24,7 +24,8 @@ class Networks(nn.Module):
     def start(self, rng: torch.Generator) -> None:
         start_orthogonal(self, rng)
         start_orthogonal(self.actor.head, rng, POLICY_GAIN)
-        start_orthogonal(self.values, rng, 1.0 if self.trunk else POLICY_GAIN)
+        # Until a sparse reward is found, any other start would pass its noise off as advantages.
+        nn.init.zeros_(self.values.weight)
 
     def forward(
         self, scaled: Tensor, memory: Tensor, is_first: Tensor

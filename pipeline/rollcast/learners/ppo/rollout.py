@@ -50,7 +50,7 @@ class Recorder(Actor):
     def step(
         self, observation: np.ndarray, carry: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        with torch.no_grad():
+        with torch.inference_mode():
             given = (torch.from_numpy(rows).to(self.device) for rows in (observation, carry))
             action, next_carry, row, drawn = self.actor.decide(next(given), next(given), rng)
         self.windows.append(row[:, : self.actor.window_size].clone() if self.spec.images else row)
