@@ -10,13 +10,14 @@ stages:
       - stages/collect.py
       - pipeline/rollcast/actors
       - pipeline/rollcast/data
-      - pipeline/rollcast/envs
+      - pipeline/rollcast/envs/collector.py
+      - pipeline/rollcast/envs/copies.py
+      - pipeline/rollcast/envs/making.py
+      - pipeline/rollcast/envs/spaces.py
+      - pipeline/rollcast/goals/formula.py
       - pipeline/rollcast/importers
-      - pipeline/rollcast/maths/choices.py
-      - pipeline/rollcast/maths/gaussian.py
-      - pipeline/rollcast/maths/latents.py
-      - pipeline/rollcast/maths/standardising.py
-      - pipeline/rollcast/maths/symlog.py
+      - pipeline/rollcast/maths
+      - pipeline/rollcast/nets/layers.py
       - pipeline/rollcast/nets/mlp.py
       - pipeline/rollcast/nets/normed.py
       - pipeline/rollcast/nets/rssm.py
@@ -28,6 +29,7 @@ stages:
       - pipeline/rollcast/settings/collect.py
       - pipeline/rollcast/settings/data.py
       - pipeline/rollcast/settings/env.py
+      - pipeline/rollcast/settings/expression.py
       - pipeline/rollcast/settings/params.py
       - pipeline/rollcast/storage
       - pipeline/rollcast/workflow/collecting.py
@@ -45,6 +47,7 @@ stages:
       - stages/neighbors.py
       - pipeline/rollcast/data
       - pipeline/rollcast/maths/standardising.py
+      - pipeline/rollcast/settings/fitting.py
       - pipeline/rollcast/settings/model.py
       - pipeline/rollcast/settings/neighbors.py
       - pipeline/rollcast/settings/params.py
@@ -74,6 +77,7 @@ stages:
       - pipeline/rollcast/plugins.py
       - pipeline/rollcast/seeds.py
       - pipeline/rollcast/settings/compute.py
+      - pipeline/rollcast/settings/fitting.py
       - pipeline/rollcast/settings/model.py
       - pipeline/rollcast/settings/neighbors.py
       - pipeline/rollcast/settings/params.py
@@ -96,6 +100,7 @@ stages:
       - pipeline/rollcast/actors
       - pipeline/rollcast/bonuses
       - pipeline/rollcast/data
+      - pipeline/rollcast/goals
       - pipeline/rollcast/learners
       - pipeline/rollcast/maths
       - pipeline/rollcast/models
@@ -105,7 +110,11 @@ stages:
       - pipeline/rollcast/settings/bonus.py
       - pipeline/rollcast/settings/compute.py
       - pipeline/rollcast/settings/expression.py
+      - pipeline/rollcast/settings/fitting.py
+      - pipeline/rollcast/settings/model.py
+      - pipeline/rollcast/settings/neighbors.py
       - pipeline/rollcast/settings/params.py
+      - pipeline/rollcast/settings/planning.py
       - pipeline/rollcast/settings/policy.py
       - pipeline/rollcast/settings/ppo.py
       - pipeline/rollcast/settings/reward.py
@@ -131,8 +140,12 @@ stages:
       - pipeline/rollcast/actors
       - pipeline/rollcast/bonuses
       - pipeline/rollcast/data
-      - pipeline/rollcast/envs
+      - pipeline/rollcast/envs/collector.py
+      - pipeline/rollcast/envs/copies.py
+      - pipeline/rollcast/envs/making.py
+      - pipeline/rollcast/envs/spaces.py
       - pipeline/rollcast/evaluation/episodes.py
+      - pipeline/rollcast/goals
       - pipeline/rollcast/importers
       - pipeline/rollcast/learners
       - pipeline/rollcast/maths
@@ -147,10 +160,12 @@ stages:
       - pipeline/rollcast/settings/env.py
       - pipeline/rollcast/settings/evaluate.py
       - pipeline/rollcast/settings/expression.py
+      - pipeline/rollcast/settings/fitting.py
       - pipeline/rollcast/settings/model.py
       - pipeline/rollcast/settings/neighbors.py
       - pipeline/rollcast/settings/online.py
       - pipeline/rollcast/settings/params.py
+      - pipeline/rollcast/settings/planning.py
       - pipeline/rollcast/settings/policy.py
       - pipeline/rollcast/settings/ppo.py
       - pipeline/rollcast/settings/reward.py
@@ -179,17 +194,15 @@ stages:
       - stages/evaluate.py
       - pipeline/rollcast/actors
       - pipeline/rollcast/data
-      - pipeline/rollcast/envs
+      - pipeline/rollcast/envs/collector.py
+      - pipeline/rollcast/envs/copies.py
+      - pipeline/rollcast/envs/making.py
+      - pipeline/rollcast/envs/spaces.py
       - pipeline/rollcast/evaluation
+      - pipeline/rollcast/goals
       - pipeline/rollcast/learners/experience.py
-      - pipeline/rollcast/learners/formula.py
-      - pipeline/rollcast/learners/goal.py
       - pipeline/rollcast/learners/imagination.py
-      - pipeline/rollcast/maths/choices.py
-      - pipeline/rollcast/maths/gaussian.py
-      - pipeline/rollcast/maths/latents.py
-      - pipeline/rollcast/maths/standardising.py
-      - pipeline/rollcast/maths/symlog.py
+      - pipeline/rollcast/maths
       - pipeline/rollcast/models
       - pipeline/rollcast/nets
       - pipeline/rollcast/plugins.py
@@ -199,7 +212,11 @@ stages:
       - pipeline/rollcast/settings/env.py
       - pipeline/rollcast/settings/evaluate.py
       - pipeline/rollcast/settings/expression.py
+      - pipeline/rollcast/settings/fitting.py
+      - pipeline/rollcast/settings/model.py
+      - pipeline/rollcast/settings/neighbors.py
       - pipeline/rollcast/settings/params.py
+      - pipeline/rollcast/settings/planning.py
       - pipeline/rollcast/settings/reward.py
       - pipeline/rollcast/storage
       - pipeline/rollcast/workflow/evaluating.py

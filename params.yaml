@@ -22,10 +22,10 @@ neighbors:                  # the index for ddppo's slopes
   k: 3                      # neighbours per row
 
 model:                      # the world model
-  kind: ddppo               # ddppo, ensemble, rssm, none or module:Class
-  updates: 1500             # the most gradient steps per network
+  kind: ddppo               # ddppo, ensemble, rssm, delta, history, latent, none or module:Class
   learning_rate: 0.005      # Adam's step size
-  ensemble:                 # also sizes ddppo's two ensembles
+  updates: 1500             # the most gradient steps per network
+  ensemble:                 # also sizes ddppo's two, and the judge
     members: 5              # networks trained side by side
     elites: 3               # the best of them, which make up the model
     width: 64               # units per hidden layer
@@ -39,7 +39,7 @@ reward:                     # what the policy aims for
   termination: null         # module:function; null learns the recorded
 
 policy:                     # the learner
-  kind: svg                 # svg, mbpo, steve, sac, dreamer, ppo, none or module:Class
+  kind: svg                 # svg, mbpo, steve, sac, dreamer, ppo, mpc, imitation, none or module:Class
   updates: null             # updates of the first pass; null: ppo 100, svg 500, dreamer 1,500, else 5,000
   gamma: 0.95               # discount per step
   svg:                      # value gradients through the model

@@ -21,7 +21,7 @@ from rollcast.data.spec import Spec
 from rollcast.data.splits import Split
 from rollcast.evaluation.episodes import play
 from rollcast.evaluation.verdict.ruling import Verdict
-from rollcast.recipes import defaults_for_files
+from rollcast.recipes import defaults_for_log
 from rollcast.settings.params import Settings
 from rollcast.settings.reading import check_settings
 from rollcast.settings.trees import merge
@@ -112,7 +112,7 @@ def cases(plant: str, log: str, seed: int) -> Iterator[tuple[str, float, Verdict
     (env, laws), (steps, logger, dither) = PLANTS[plant], LOGS[log]
     values = {"seed": seed, "env": {"id": env, "time_limit": 200}, "model": {"judge": True}}
     rows = int(0.7 * steps)
-    real = check_settings(merge(defaults_for_files(rows, True, max(rows // 200, 1)), values))
+    real = check_settings(merge(defaults_for_log(rows, max(rows // 200, 1)), values))
     behave = partial(Scripted, law=laws[logger], dither=dither) if logger else RandomActor
     rollouts = record(real, steps, behave)
     trainer = rollcast.fit_model(real, rollouts)

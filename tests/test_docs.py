@@ -1,6 +1,6 @@
 import re
 
-from rollcast.settings.pairings import MODELS, MODELS_FOR
+from rollcast.settings.pairings import MODELS, POLICIES
 from rollcast.settings.reference import reference
 from support import CHECKOUT
 
@@ -14,8 +14,9 @@ def test_the_settings_page_is_what_the_code_writes():
 def test_the_table_of_pairings_is_the_codes():
     page = (CHECKOUT / "docs/architecture.md").read_text()
     assert f"| `policy.kind` | {' | '.join(f'`{model}`' for model in MODELS)} |" in page
-    for policy, models in MODELS_FOR.items():
-        cells = ["yes" if model in models else "no" for model in MODELS]
+    for policy, needs in POLICIES.items():
+        cells = ["yes" if model in needs.models else "no" for model in MODELS]
+        cells.append(", ".join(f"`{bonus}`" for bonus in needs.bonuses[1:]) or "none")
         assert f"| `{policy}` | {' | '.join(cells)} |" in page
 
 

@@ -12,9 +12,11 @@ if TYPE_CHECKING:
     from rollcast.data.rollouts import open_rollouts as open_rollouts
     from rollcast.errors import RollcastError as RollcastError
     from rollcast.exporters.model_env import load_env as load_env
+    from rollcast.models.autoencoder import load_vae as load_vae
     from rollcast.models.base import load_model as load_model
     from rollcast.settings.reading import load_settings as load_settings
     from rollcast.workflow.collecting import collect as collect
+    from rollcast.workflow.encoding import fit_vae as fit_vae
     from rollcast.workflow.evaluating import evaluate as evaluate
     from rollcast.workflow.indexing import find_neighbors as find_neighbors
     from rollcast.workflow.learning import fit_policy as fit_policy
@@ -32,11 +34,13 @@ _HOMES = {
     "find_neighbors": "workflow.indexing",
     "fit_model": "workflow.modelling",
     "fit_policy": "workflow.learning",
+    "fit_vae": "workflow.encoding",
     "learn_online": "workflow.looping",
     "load_env": "exporters.model_env",
     "load_model": "models.base",
     "load_policy": "actors.network",
     "load_settings": "settings.reading",
+    "load_vae": "models.autoencoder",
     "open_neighbors": "data.neighbors",
     "open_rollouts": "data.rollouts",
 }

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import rollcast
 from rollcast.cli import scaffold
 from rollcast.cli.main import app
-from rollcast.recipes import defaults_for_files
+from rollcast.recipes import defaults_for_log
 from rollcast.settings.trees import flatten
 
 LOG = "t;[red]x;1;a, #b;note\n" + "".join(
@@ -63,7 +63,7 @@ def test_init_keeps_odd_names_and_inspect_follows_the_project(log, tmp_path, mon
     settings = rollcast.load_settings()
     assert (settings.data.all_actions, settings.data.outside) == (("1",), ("a, #b",))
     assert (settings.env.id, settings.reward.expression) == (None, "-abs(1)")
-    for key, value in flatten(defaults_for_files(69, is_log=True, episodes=2)).items():
+    for key, value in flatten(defaults_for_log(69, episodes=2)).items():
         section, _, name = key.rpartition(".")
         if key.count(".") < 2 and key != "policy.kind":
             assert getattr(getattr(settings, section) if section else settings, name) == value

@@ -7,7 +7,7 @@ import rollcast
 from rollcast.envs.suites import Dmc
 from rollcast.recipes import read_recipe
 from rollcast.settings.trees import flatten
-from support import DREAMER, tiny
+from support import DREAMER, learn, settings, tiny
 
 
 def collected(recipe):
@@ -32,3 +32,17 @@ def test_a_missing_extra_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "minigrid.wrappers", None)
     with pytest.raises(rollcast.RollcastError, match=r"\[minigrid\]"):
         collected("dreamer-pixels")
+
+
+def test_minigrids_pose_is_where_the_agent_stands():
+    rollouts = collected("rnd-minigrid")
+    first = dict(zip(rollouts.spec.states, rollouts.observation[0], strict=True))
+    assert (first["obs_x"], first["obs_y"], first["obs_facing_is_0"]) == (1, 1, 1)
+
+
+def test_the_atari_recipe_learns_from_four_grey_frames(tmp_path):
+    small = {"env.copies": 1, "online.rounds": 1, "online.steps_per_round": 8}
+    small |= {"bonus.acb.heads": 2, "bonus.acb.batch": 2, "bonus.acb.updates": 1}
+    loop = learn(settings(flatten(read_recipe("acb-atari")) | small), tmp_path)
+    assert loop.buffer.rollouts.image.shape == (8, 84, 84, 4)
+    assert loop.learner.bonus.metrics()["bonus/raw_min"] > 0

@@ -11,7 +11,7 @@ from rollcast.actors.gaussian import GaussianActor
 from rollcast.data.spec import Action, Spec
 from rollcast.exporters.onnx import export_policy
 from rollcast.nets.device import generator
-from support import CHECKOUT
+from support import CHECKOUT, PPO, learn, tiny
 
 SPEC = Spec(
     states=("<script>",), outside=("=1+1",), actions=(Action("a", 0, 10), Action("b", -3, -1))
@@ -59,3 +59,14 @@ def test_a_missing_extra_says_how_to_install_it(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     with pytest.raises(RollcastError, match=r"pip install .*\[onnx\]"):
         export_policy(policy_with(1), tmp_path / "policy.onnx")
+
+
+def test_a_recurrent_discrete_ppo_policy_exports(tmp_path):
+    recurrent = {"env.id": "CartPole-v1", "policy.ppo.memory": 4, "history": 2}
+    policy = learn(tiny(PPO | recurrent), tmp_path).learner.actor
+    export_policy(policy, tmp_path / "policy.onnx")
+    rows, carry = np.eye(4, dtype=np.float32), np.zeros((4, policy.carry_size), np.float32)
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    theirs = session.run(None, {"observation": rows, "carry": carry})
+    for their, own in zip(theirs, policy.step(rows, carry, None), strict=True):
+        np.testing.assert_allclose(their, own, atol=1e-5)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rollcast import RollcastError
 from rollcast.data.spec import Action, Spec
-from rollcast.learners.formula import Formula
+from rollcast.goals.formula import Formula
 from rollcast.settings.expression import parse
 from support import settings
 

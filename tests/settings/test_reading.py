@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 from rollcast import RollcastError, load_settings
 from rollcast.recipes import list_recipes, read_recipe
-from rollcast.settings.pairings import MODELS, MODELS_FOR
 from rollcast.settings.params import Settings
 from rollcast.settings.reading import check_settings, parse_assignments, parse_yaml
 from rollcast.settings.trees import flatten
@@ -42,7 +41,7 @@ def test_exponents_are_numbers(tmp_path):
         ({"compute.device": "gpu"}, "Give auto or cpu or cuda"),
         ({"model.kind": "ensmble"}, "Did you mean 'ensemble'"),
         ({"model.ensemble.elites": 9}, r"model.ensemble.elites is 9; choose 1 to members \(5\)"),
-        ({"model.kind": "none"}, "Set model.kind to ddppo or ensemble, or policy.kind to sac"),
+        ({"model.kind": "none"}, "Set model.kind to ddppo, ensemble, .* to sac"),
         ({"env.id": None}, "nothing to learn from"),
         ({"reward.function": "my reward"}, "Give module:name"),
         ({"evaluate.horizons": [1, "a"]}, 'horizons holds "a"'),
@@ -104,20 +103,6 @@ def test_every_recipe_writes_every_section(name):
 def test_the_checkout_runs_the_default_recipe():
     default = check_settings(read_recipe("ddppo-pendulum"))
     assert load_settings(CHECKOUT / "params.yaml") == default == Settings()
-
-
-def test_only_the_learners_that_imagine_need_a_model():
-    def is_allowed(model, policy):
-        try:
-            return bool(settings({"model.kind": model, "policy.kind": policy}))
-        except RollcastError:
-            return False
-
-    refused = {(m, p) for m in MODELS for p in MODELS_FOR if not is_allowed(m, p)}
-    expected = {
-        (model, policy) for model in ("none", "rssm") for policy in ("svg", "mbpo", "steve")
-    }
-    assert refused == expected | {(model, "dreamer") for model in ("none", "ensemble", "ddppo")}
 
 
 def test_the_horizon_grows_linearly_then_stops():

@@ -45,6 +45,8 @@ def code_of(stage, sections):
     found = set()
     while waiting:
         module = waiting.pop()
+        if (stage, module) == ("collect", "rollcast.actors.planner"):  # which it refuses
+            continue
         is_ours = module.startswith("rollcast") and path_of(module).exists()
         if is_ours and module not in found and not HARMLESS.fullmatch(module):
             found.add(module)

@@ -1,6 +1,7 @@
 """What every policy offers. The caller owns the carry, so one policy serves many episodes."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,14 @@ class Actor(ABC):
         `observation` is as the environment gives it, or a row with the data's column names.
         Several rows give one action each. `carry=None` starts an episode.
         """
+        return self._act(self.step, observation, carry)
+
+    def _act(
+        self,
+        step: Callable[[np.ndarray, np.ndarray, None], tuple[np.ndarray, np.ndarray]],
+        observation: Any,
+        carry: np.ndarray | None,
+    ) -> tuple[Any, np.ndarray]:
         rows, is_single = self._rows(observation)
         require_known(rows, self.spec.observed, "the observation")
         shape = (len(rows), self.carry_size)
@@ -38,7 +47,7 @@ class Actor(ABC):
                 f"carry has shape {carry.shape}, not {shape}. Pass the one that act() last "
                 "returned, or None to start an episode."
             )
-        actions, carry = self.step(rows, carry, None)
+        actions, carry = step(rows, carry, None)
         if is_single:
             return self.spec.native_action(actions[0]), carry
         return np.array([self.spec.native_action(action) for action in actions]), carry

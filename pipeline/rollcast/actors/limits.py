@@ -35,6 +35,9 @@ class Limits(nn.Module):
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer, persistent=False)
         self.owners = [i for i, action in enumerate(spec.actions) for _ in action.levels or [0]]
+        self.is_narrowed = bool(changes) or any(
+            a.levels and (a.low, a.high) != (min(a.levels), max(a.levels)) for a in spec.actions
+        )
         # Where each discrete action's levels are among the encoded columns.
         self.places = {
             index: slice(self.owners.index(index), self.owners.index(index) + len(action.levels))

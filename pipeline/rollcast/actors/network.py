@@ -12,17 +12,22 @@ from rollcast.actors.base import Actor
 from rollcast.data.spec import Spec
 from rollcast.plugins import kind_of, resolve_kind
 from rollcast.storage.project import find_newest
+from rollcast.storage.state import State
 from rollcast.storage.tensors import read_state, write_state
 
 ACTORS = {
     "gaussian": "rollcast.actors.gaussian:GaussianActor",
     "latent": "rollcast.actors.latent:LatentActor",
     "ppo": "rollcast.actors.ppo:PpoActor",
+    "planner": "rollcast.actors.planner:Planner",
+    "imitator": "rollcast.actors.imitator:Imitator",
 }
 
 
 class NetworkActor(nn.Module, Actor):
     """A subclass takes `(spec, **config)`, so that it can be loaded."""
+
+    plans = False  # it searches anew at every step, in a model of its own
 
     def __init__(self, spec: Spec, **config: Any) -> None:
         super().__init__()
@@ -59,22 +64,29 @@ class NetworkActor(nn.Module, Actor):
             action, next_carry = self(*tensors, rng)
         return action.cpu().numpy(), next_carry.cpu().numpy()
 
-    def save(self, folder: str | Path) -> None:
-        """Write `policy.json` and `policy.safetensors`."""
-        state = {
+    def whole_state(self) -> State:
+        """All that `actor_from` needs."""
+        return {
             "kind": kind_of(self, ACTORS),
             "spec": self.spec.to_dict(),
             "config": self.config,
             "weights": self.state_dict(),
         }
-        write_state(Path(folder), "policy", state)
+
+    def save(self, folder: str | Path) -> None:
+        """Write `policy.json` and `policy.safetensors`."""
+        write_state(Path(folder), "policy", self.whole_state())
+
+
+def actor_from(state: State, source: str) -> NetworkActor:
+    """`source` is the file to blame."""
+    kind = resolve_kind(state["kind"], ACTORS, NetworkActor, source)
+    actor: NetworkActor = kind(Spec.from_dict(state["spec"]), **state["config"])
+    actor.load_state_dict(state["weights"])
+    return actor.requires_grad_(False)
 
 
 def load_policy(path: str | Path) -> NetworkActor:
     """The policy in a stage's folder, or a project's newest. Use it through `.act()`."""
     folder = find_newest(Path(path), "policy.json", "policy")
-    state = read_state(folder, "policy")
-    kind = resolve_kind(state["kind"], ACTORS, NetworkActor, str(folder / "policy.json"))
-    actor: NetworkActor = kind(Spec.from_dict(state["spec"]), **state["config"])
-    actor.load_state_dict(state["weights"])
-    return actor.requires_grad_(False)
+    return actor_from(read_state(folder, "policy"), str(folder / "policy.json"))

@@ -37,9 +37,6 @@ class PpoActor(WindowActor):
         spreads = len(self.continuous) * isinstance(parts[-1], Normal)
         self.log_std = nn.Parameter(torch.zeros(spreads)) if spreads else None
         self.head = nn.Linear(self.trunk.size, sum(self.choices.raw_sizes) - spreads)
-        self.is_narrowed = self.limits.max_change is not None or any(
-            a.levels and (a.low, a.high) != (min(a.levels), max(a.levels)) for a in spec.actions
-        )
 
     def scale(self, rows: Tensor) -> Tensor:
         """Rows as the trunk takes them."""
@@ -94,4 +91,4 @@ class PpoActor(WindowActor):
             values = torch.lerp(low, high, self.choices.parts[-1].share(drawn[..., count:]))
             columns |= zip(self.continuous, values.unbind(dim=-1), strict=True)
         action = torch.stack([columns[index] for index in sorted(columns)], dim=-1)
-        return limits.admit(action, window) if self.is_narrowed else action
+        return limits.admit(action, window) if limits.is_narrowed else action

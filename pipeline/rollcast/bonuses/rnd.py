@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from rollcast.bonuses.base import Bonus, Sources
 from rollcast.bonuses.visits import Visits
 from rollcast.errors import RollcastError
+from rollcast.models.autoencoder import load_vae
 from rollcast.nets.copies import follow, frozen_copy
 from rollcast.nets.device import generator
 from rollcast.nets.optimizer import Adam
@@ -115,6 +116,8 @@ class Rnd(Bonus):
 
     def _owner(self) -> nn.Module:
         name = self.settings.encoder
+        if name not in ("policy", "model"):
+            return self._vae(name)
         owner = self.sources.policy if name == "policy" else self.sources.model
         if not hasattr(owner, "embed"):
             raise RollcastError(
@@ -123,6 +126,18 @@ class Rnd(Bonus):
             )
         assert owner is not None
         return owner
+
+    def _vae(self, folder: str) -> nn.Module:
+        try:
+            vae = load_vae(folder)
+        except RollcastError as error:
+            raise RollcastError(f"bonus.encoder: {error}") from None
+        if (len(vae.spec.observed), vae.spec.pixels) != (len(self.spec.observed), self.spec.pixels):
+            raise RollcastError(
+                f"bonus.encoder: the VAE in {folder} reads other observations than these. "
+                "Fit it to rollouts of this task."
+            )
+        return vae
 
     def _latent_size(self, row_size: int) -> int:
         if self.encoder is None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rollcast.cli.tools import DVC, run_quietly
 from rollcast.errors import RollcastError
+from rollcast.recipes import write_sample_logs
 from rollcast.settings.params import Settings
 from rollcast.settings.writing import render
 from rollcast.workflow.pin import PACKAGE, PIN_FILE, write_pin
@@ -51,6 +52,7 @@ def create_project(folder: Path, settings: Settings, data: Mapping[str, Path]) -
         if not (folder / name).exists():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, folder / name)
+    write_sample_logs(folder, settings)
     for name, text in texts.items():
         (folder / name).write_text(text, encoding="utf-8")
     write_pin(folder)

@@ -6,13 +6,15 @@ from pathlib import Path
 
 from rollcast.errors import RollcastError
 from rollcast.importers.formats import MINARI_FILE, MINARI_METADATA, files_in
-from rollcast.recipes import defaults_for_files, read_recipe
+from rollcast.recipes import SAMPLE_LOGS, defaults_for_log, read_recipe
 from rollcast.settings.data import DataSettings
 from rollcast.settings.expression import find_column
 from rollcast.settings.pairings import check_spaces
 from rollcast.settings.params import Settings
 from rollcast.settings.reading import check_settings
-from rollcast.settings.trees import Tree, merge
+from rollcast.settings.trees import Tree, flatten, merge
+
+METHOD = ("collect", "history", "model", "policy")
 
 
 def plan_project(
@@ -27,6 +29,11 @@ def plan_project(
         return settings, {}
     from rollcast.importers.files import read_files, split_parts
 
+    if recipe and set(read_recipe(recipe).get("data", {}).get("files", ())) & set(SAMPLE_LOGS):
+        # The user's own log takes the place of the sample, with its own columns and plant.
+        own = {key: value for key, value in read_recipe(recipe).items() if key in METHOD}
+        values = merge(own | {"env": {"id": None}}, chosen)
+
     # Only this section is checked yet, since the others may need the defaults that follow.
     first = check_settings({"data": values["data"]}, "--set")
     copies: dict[str, Path] = {}
@@ -39,9 +46,9 @@ def plan_project(
     parts = read_files(data)
     rollouts = split_parts(parts, data, first.collect)
     episodes = max(int((rollouts.step[rollouts.learnable] == 0).sum()), 1)
-    defaults = defaults_for_files(rollouts.env_steps + episodes, parts[0].is_log, episodes)
-    if values.get("model", {}).get("kind") == "rssm":  # the rest suit an ensemble
-        defaults = {key: defaults[key] for key in ("history", "collect") if key in defaults}
+    kinds = (str(flatten(values).get(f"{section}.kind", "")) for section in ("model", "policy"))
+    is_log = parts[0].is_log
+    defaults = defaults_for_log(rollouts.env_steps + episodes, episodes, *kinds) if is_log else {}
     values = merge(merge(defaults, {} if recipe else {"env": {"id": None}}), values)
     listed = {"files": [name for name in dict.fromkeys(files) if name not in tests]}
     values = merge(merge({"data": listed}, values), {"data": {"test_files": tests}})

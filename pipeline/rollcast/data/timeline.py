@@ -31,6 +31,11 @@ class Timeline:
 
     def require_positions(self, history: int, least: int = 1) -> np.ndarray:
         positions = self.positions(history)
+        if len(self.rows) and not len(positions):
+            raise RollcastError(
+                f"history is {history}, but no episode has more than {self.before.max() + 1} "
+                "training rows in a row. Lower history, or record longer episodes."
+            )
         if len(positions) < least:
             is_imported = bool(self.rollouts.source)
             more = (

@@ -4,17 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from rollcast.actors.base import Actor
 from rollcast.actors.network import NetworkActor
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.timeline import Timeline
-from rollcast.data.transitions import Transitions, newest
+from rollcast.data.transitions import Transitions
 from rollcast.envs.collector import Collector
-from rollcast.learners.experience import Steps, recorded_steps, stack
-from rollcast.learners.goal import Goal
-from rollcast.learners.imagination import Imagination
+from rollcast.goals.goal import Goal
+from rollcast.learners.experience import recorded_steps
+from rollcast.learners.imagination import Imagination, imagine
 from rollcast.models.base import Draw, WorldModel
 from rollcast.nets.device import generator
 from rollcast.settings.env import EnvSettings
@@ -35,27 +34,6 @@ def play(
     ) as collector:
         episodes = collector.run(actor, rng, episodes=settings.episodes, round=round)
     return replace(episodes, spec=actor.spec)
-
-
-@torch.no_grad()
-def imagine(
-    imagination: Imagination, actor: NetworkActor, rows: Tensor, length: int, draw: Draw
-) -> tuple[Steps, Tensor]:
-    """Let `actor` take over before the transitions `rows` [N], once in each member.
-
-    Returns the steps [length, members, N], and 1 where the episode still runs at that step.
-    """
-    scene = imagination.start(rows.expand(imagination.model.members, -1))
-    shape, observed = scene.row.shape, len(actor.spec.observed)
-    carry = actor.carry_within(scene.window.flatten(0, 1))
-    steps, alive = [], [torch.ones(shape, device=rows.device)]
-    for _ in range(length):
-        observation = newest(scene.window, observed).flatten(0, 1)
-        action, carry = actor.in_model(observation, carry, scene.carry)
-        scene, step, _ = imagination.step(scene, action.unflatten(0, shape), draw)
-        steps.append(step)
-        alive.append(alive[-1] * (step.terminated < 0.5))
-    return stack(steps), torch.stack(alive[:-1])
 
 
 def imagined_returns(

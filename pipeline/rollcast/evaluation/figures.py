@@ -16,9 +16,11 @@ PREDICTOR_COLOURS = {"model": BLUE, "arx": ORANGE, "persistence": GREY}
 RETURN_COLOURS = {"collecting": GREY, "evaluation": BLUE, "predicted": ORANGE, "final": GREEN}
 TRAINING_CURVES = {
     "rollout/holdout_mean": "Model: error",
+    **{f"{kind}/holdout_mean": "Model: error" for kind in ("delta", "history", "latent")},
     "rssm/loss": "Model: loss",
     "gradient/slope_loss": "Gradient model: slope loss",
     "policy/target_value": "Policy: value",
+    "policy/holdout_mean": "Policy: error in copying",
 }
 
 

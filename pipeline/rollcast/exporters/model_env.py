@@ -14,7 +14,7 @@ from rollcast.data.spec import Spec
 from rollcast.data.timeline import Timeline
 from rollcast.data.transitions import Transitions, newest
 from rollcast.errors import RollcastError
-from rollcast.learners.goal import Goal
+from rollcast.goals.goal import Goal
 from rollcast.learners.imagination import Imagination, Scene
 from rollcast.models.base import Draw, WorldModel, load_model
 from rollcast.settings.reading import load_settings

@@ -37,6 +37,11 @@ class _Graph(torch.nn.Module):
 
 def export_policy(policy: NetworkActor, path: Path) -> None:
     """Nothing is written unless ONNX Runtime gives the policy's own actions."""
+    if policy.plans:
+        raise RollcastError(
+            "a planner cannot be written as ONNX. Train a policy that copies it: set policy.kind "
+            "to imitation and policy.imitation.teacher to planner."
+        )
     try:
         import onnxruntime
         import onnxscript  # noqa: F401

@@ -15,7 +15,7 @@ from rollcast.bonuses.visits import Visits
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
 from rollcast.errors import RollcastError
-from rollcast.learners.goal import Goal
+from rollcast.goals.goal import Goal
 from rollcast.models.base import WorldModel
 from rollcast.nets.averages import require_finite
 from rollcast.progress import Metrics, Progress
@@ -30,6 +30,8 @@ LEARNERS = {
     "sac": "rollcast.learners.sac:Sac",
     "dreamer": "rollcast.learners.dreamer:Dreamer",
     "ppo": "rollcast.learners.ppo.learner:Ppo",
+    "mpc": "rollcast.learners.mpc:Mpc",
+    "imitation": "rollcast.learners.imitation.learner:Imitation",
 }
 DIVERGENCE_REMEDY = (
     "Lower its learning rates or policy.reward_scale, and check that the reward is always finite."

@@ -11,7 +11,7 @@ from rollcast.actors.latent import LatentActor
 from rollcast.data.sequences import Sequences
 from rollcast.data.timeline import Timeline
 from rollcast.data.transitions import slide
-from rollcast.learners.goal import Goal
+from rollcast.goals.goal import Goal
 from rollcast.maths.latents import Noise, noise_from
 from rollcast.models.rssm.model import RssmModel
 

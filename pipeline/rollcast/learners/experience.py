@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rollcast.data.transitions import Transitions, slide
 from rollcast.errors import RollcastError
-from rollcast.learners.goal import Goal
+from rollcast.goals.goal import Goal
 
 
 class Steps(NamedTuple):

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from rollcast.data.transitions import Transitions, slide
-from rollcast.learners.experience import Steps
-from rollcast.learners.goal import Goal
+from rollcast.actors.network import NetworkActor
+from rollcast.data.transitions import Transitions, newest, slide
+from rollcast.goals.goal import Goal
+from rollcast.goals.world import World
+from rollcast.learners.experience import Steps, stack
 from rollcast.models.base import Draw, WorldModel
 
 
@@ -46,18 +48,31 @@ class Imagination:
         outside = action[..., :0]
         if spec.outside:
             outside, row = self.data.next_observation[row, len(spec.states) :], self._next(row)
-        carry, predicted = self.model.step(scene.carry, action, outside, draw)
-        reward = self.goal.reward(scene.window, action, predicted.observation, predicted.reward)
-        reward = self.reward_scale * reward
-        if predicted.uncertainty is None:
-            penalty = torch.zeros_like(reward)
-        else:
-            penalty = self.penalty * predicted.uncertainty
-            reward = reward - penalty
-        window = slide(scene.window, action, predicted.observation)
-        terminated = self.goal.termination(predicted.observation, predicted.termination)
-        steps = Steps(scene.window, action, reward, window, terminated)
-        return Scene(window, carry, row), steps, penalty.detach()
+        world = World(self.model, self.goal, self.reward_scale, self.penalty)
+        after = world.step(scene.window, scene.carry, action, outside, draw)
+        steps = Steps(scene.window, action, after.reward, after.window, after.terminated)
+        return Scene(after.window, after.carry, row), steps, after.penalty
 
     def _next(self, rows: Tensor) -> Tensor:
         return rows + (self.data.after[rows] > 0)
+
+
+@torch.no_grad()
+def imagine(
+    imagination: Imagination, actor: NetworkActor, rows: Tensor, length: int, draw: Draw
+) -> tuple[Steps, Tensor]:
+    """Let `actor` take over before the transitions `rows` [N], once in each member.
+
+    Returns the steps [length, members, N], and 1 where the episode still runs at that step.
+    """
+    scene = imagination.start(rows.expand(imagination.model.members, -1))
+    shape, observed = scene.row.shape, len(actor.spec.observed)
+    carry = actor.carry_within(scene.window.flatten(0, 1))
+    steps, alive = [], [torch.ones(shape, device=rows.device)]
+    for _ in range(length):
+        observation = newest(scene.window, observed).flatten(0, 1)
+        action, carry = actor.in_model(observation, carry, scene.carry)
+        scene, step, _ = imagination.step(scene, action.unflatten(0, shape), draw)
+        steps.append(step)
+        alive.append(alive[-1] * (step.terminated < 0.5))
+    return stack(steps), torch.stack(alive[:-1])

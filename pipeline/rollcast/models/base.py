@@ -13,6 +13,7 @@ from rollcast.data.sequences import Batch
 from rollcast.data.spec import Spec
 from rollcast.plugins import kind_of, resolve_kind
 from rollcast.storage.project import find_newest
+from rollcast.storage.state import State
 from rollcast.storage.tensors import read_state, write_state
 
 if TYPE_CHECKING:
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
 MODELS = {
     "ensemble": "rollcast.models.ensemble:EnsembleModel",
     "rssm": "rollcast.models.rssm.model:RssmModel",
+    "delta": "rollcast.models.single.delta:DeltaModel",
+    "history": "rollcast.models.single.history:HistoryModel",
+    "latent": "rollcast.models.single.latent:LatentModel",
 }
 
 
@@ -88,25 +92,34 @@ class WorldModel(nn.Module, ABC):
         """uint8 [T, B, H, W, C]: the first `context` images as seen, and the rest as imagined."""
         return None
 
-    def save(self, folder: str | Path) -> None:
-        """Write `model.json` and `model.safetensors`."""
-        state = {
+    def description(self) -> State:
+        """All that `model_like` needs."""
+        return {
             "kind": kind_of(self, MODELS),
             "spec": self.spec.to_dict(),
             "history": self.history,
             "config": self.config,
             "band_factors": self.band_factors,
-            "weights": self.state_dict(),
         }
-        write_state(Path(folder), "model", state)
+
+    def save(self, folder: str | Path) -> None:
+        """Write `model.json` and `model.safetensors`."""
+        write_state(Path(folder), "model", self.description() | {"weights": self.state_dict()})
+
+
+def model_like(description: State, source: str) -> WorldModel:
+    """A frozen model that still lacks its weights. `source` is the file to blame."""
+    kind = resolve_kind(description["kind"], MODELS, WorldModel, source)
+    spec = Spec.from_dict(description["spec"])
+    model: WorldModel = kind(spec, description["history"], **description["config"])
+    model.band_factors = description["band_factors"]
+    return model.requires_grad_(False)
 
 
 def load_model(path: str | Path) -> WorldModel:
     """The model in a stage's folder, or a project's newest. Use it through `.forecast()`."""
     folder = find_newest(Path(path), "model.json", "model")
     state = read_state(folder, "model")
-    kind = resolve_kind(state["kind"], MODELS, WorldModel, str(folder / "model.json"))
-    model: WorldModel = kind(Spec.from_dict(state["spec"]), state["history"], **state["config"])
+    model = model_like(state, str(folder / "model.json"))
     model.load_state_dict(state["weights"])
-    model.band_factors = state["band_factors"]
-    return model.requires_grad_(False)
+    return model

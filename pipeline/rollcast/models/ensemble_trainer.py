@@ -1,6 +1,5 @@
 """Fits the networks of `ensemble` and `ddppo`, one after the other."""
 
-import logging
 from collections.abc import Iterator
 
 import torch
@@ -8,7 +7,6 @@ import torch
 from rollcast.data.neighbors import Neighbors
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
-from rollcast.data.splits import Split
 from rollcast.data.timeline import Timeline
 from rollcast.data.transitions import Transitions
 from rollcast.errors import RollcastError
@@ -21,12 +19,10 @@ from rollcast.models.selection import FOLDS, Selection
 from rollcast.models.termination import TerminationNet, TerminationTask
 from rollcast.models.training import ModelTrainer
 from rollcast.nets.device import generator
-from rollcast.nets.trainer import DIVERGENCE_REMEDY, Trainer
+from rollcast.nets.trainer import Trainer
 from rollcast.progress import Metrics, Progress
 from rollcast.seeds import derive
 from rollcast.settings.model import ModelSettings
-
-log = logging.getLogger(__name__)
 
 # Always predicting the mean scores 1, so training has done harm long before this.
 DIVERGED_MSE = 10.0
@@ -70,12 +66,11 @@ class EnsembleTrainer(ModelTrainer):
         slopes_only: bool = False,
     ) -> Iterator[Progress]:
         is_choosing = bool(self.size.loss_steps) and round == 0
-        train, holdout = self._split(rollouts, warn=round == 0 and not is_choosing)
-        judged = bool(rollouts.source) if self.settings.judge is None else self.settings.judge
+        train, holdout = self.split(rollouts, warn=round == 0 and not is_choosing)
         wanted = {
             "rollout": not slopes_only,
             "gradient": neighbors is not None,
-            "judge": judged and round == 0 and bool(self.spec.actions),
+            "judge": self.wants_judge(rollouts, round),
             "termination": not slopes_only and bool(train.terminated.any()),
         }
         if self.size.loss_steps:
@@ -124,14 +119,6 @@ class EnsembleTrainer(ModelTrainer):
         model.band_factors = self.band_factors
         return model.requires_grad_(False).to(self.device)
 
-    def _split(self, rollouts: Rollouts, warn: bool) -> tuple[Transitions, Transitions]:
-        timelines = [Timeline(rollouts, rollouts.split == s) for s in (Split.TRAIN, Split.HOLDOUT)]
-        timelines[0].require_positions(self.history, least=2)
-        train, holdout = (Transitions.of(t, self.history, self.device) for t in timelines)
-        if warn and not len(holdout):
-            log.warning("No rows are held out, so the training rows judge their own fit.")
-        return train, holdout if len(holdout) else train
-
     def _task(
         self, name: str, train: Transitions, holdout: Transitions, neighbors: Neighbors | None
     ) -> LikelihoodTask | MultiStepTask | TerminationTask:
@@ -163,7 +150,7 @@ class EnsembleTrainer(ModelTrainer):
         if trained.mean(dim=-1).median() > DIVERGED_MSE:
             raise RollcastError(
                 f"the {name} model diverged: it fits its training rows far worse than their mean "
-                f"does. {DIVERGENCE_REMEDY}"
+                f"does. {self.trainers[name].remedy}"
             )
         errors = task.errors(*task.holdout)[elites]
         return {

@@ -14,10 +14,11 @@ import torch
 from rollcast.data.spec import Spec
 from rollcast.data.timeline import Timeline
 from rollcast.data.transitions import Transitions
+from rollcast.models.bands import band_factors
 from rollcast.models.base import WorldModel
 from rollcast.models.ensemble import gaussian_net
 from rollcast.models.ensemble_tasks import LikelihoodTask, pairs
-from rollcast.models.forecast import Z_90, open_loop
+from rollcast.models.forecast import open_loop
 from rollcast.models.gaussian_net import GaussianNet
 from rollcast.models.linear_path import least_squares
 from rollcast.models.multistep import MultiStepTask, Share
@@ -34,9 +35,6 @@ BLOCKS_PER_FOLD = 2
 # A network must lower the linear path's squared error by this share, since it extrapolates worse.
 LEAST_GAIN = 0.15
 CLEARLY_WORSE = 0.2
-FEWEST_ERRORS = 20
-# Shares and their widths in deviations. A plant's errors have longer tails than a normal's.
-BANDS = {0.9: Z_90, 0.98: 2.326}
 # Beside a longer loss, a one-step update costs little, and long forecasts gain from it only slowly.
 ONE_STEP_BUDGET = 7
 
@@ -121,17 +119,13 @@ class Selection(Stateful):
     def band_factors(
         self, model: WorldModel, timeline: Timeline, data: Transitions
     ) -> list[list[float]]:
-        """[steps, states]: what makes each of `BANDS` hold its share of the held-out errors."""
+        """[steps, states]: what makes the bands hold their share of the held-out errors."""
         task = self._trial(self.winner, data)
         by_fold = task.errors(task.starts, task.scored, self.size.scored_steps)
         errors, known = (part.flatten(1, 2).cpu().numpy() for part in by_fold)
         starts = timeline.positions(model.history)[task.starts.flatten().cpu().numpy()]
         _, std = open_loop(model, *timeline.plan(starts, model.history, len(errors)), particles=4)
-        ratios = np.abs(errors) / np.maximum(std, 1e-12)
-        lasting = [ratio[mask] for ratio, mask in zip(ratios, known, strict=True)]
-        enough = [ratio for ratio in lasting if len(ratio) >= FEWEST_ERRORS]
-        levels, widths = list(BANDS), np.array(list(BANDS.values()))[:, None]
-        return [(np.quantile(r, levels, axis=0) / widths).max(axis=0).tolist() for r in enough]
+        return band_factors(errors, std, known)
 
     def _smoothed(self, candidate: Candidate) -> tuple[np.ndarray, np.ndarray]:
         """Updates, and the mean score of the last fifth of the checks. One alone is mostly luck."""

@@ -1,7 +1,7 @@
 """The one supervised loop: epochs, early stopping per member, and the best weights back."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import torch
@@ -11,11 +11,13 @@ from rollcast.nets.averages import average, require_finite
 from rollcast.nets.device import generator
 from rollcast.nets.optimizer import Adam, annealed
 from rollcast.progress import Progress
-from rollcast.settings.model import ModelSettings
+from rollcast.settings.fitting import FitSettings
 from rollcast.storage.state import Stateful
 
 LEAST_GAIN = 0.01
-DIVERGENCE_REMEDY = "Lower model.learning_rate, and look for wild readings in the data."
+DIVERGENCE_REMEDY = "Lower {section}learning_rate, and look for wild readings in the data."
+
+Scheduler = Callable[[int, int], float]  # updates done and planned -> a factor on the step size
 
 
 class Task(Protocol):
@@ -33,20 +35,35 @@ class Task(Protocol):
 
 
 class Trainer(Stateful):
-    """Fits `net`, whose parameters each have its `members` as their first dimension."""
+    """Fits `net`. With several `members`, they are the first dimension of each parameter."""
 
     kept = ("net", "optimizer", "done", "stale", "best", "snapshot")
 
-    def __init__(self, name: str, net: nn.Module, members: int, settings: ModelSettings) -> None:
+    def __init__(
+        self,
+        name: str,
+        net: nn.Module,
+        members: int,
+        settings: FitSettings,
+        *,
+        scheduler: Scheduler | None = None,
+        section: str = "model.",
+    ) -> None:
+        """`section` is where the user finds `settings`."""
         self.name = name
         self.net = net
         self.settings = settings
+        self.scheduler = scheduler or (annealed if settings.anneal else None)
+        self.remedy = DIVERGENCE_REMEDY.format(section=section)
         # A confident network meets new rows with gradients thousands of times the usual. Unclipped,
         # they wreck the weights and swell Adam's second moment, so that it cannot mend them.
         self.optimizer = Adam(net.parameters(), settings.learning_rate, settings.gradient_clip)
         self.device = self.optimizer.parameters[0].device
         self.best = torch.full((members,), math.inf)
+        norms = (layer for layer in net.modules() if isinstance(layer, nn.BatchNorm1d))
+        self.learned = [*self.optimizer.parameters, *(b for n in norms for b in n.buffers())]
         self.snapshot: list[Tensor] = []
+        self.step_losses: list[float] = []  # of the last epoch
         self.done = 0
         self.stale = 0
 
@@ -59,7 +76,7 @@ class Trainer(Stateful):
         """
         if self.done == 0:
             self.best = torch.full_like(self.best, math.inf)
-            self.snapshot = [weight.detach().clone() for weight in self.optimizer.parameters]
+            self.snapshot = [weight.detach().clone() for weight in self.learned]
             self.stale = 0
         while self.done < (stop or updates) and self.stale <= self.settings.patience:
             metrics = self._epoch(task, updates, seed)
@@ -72,12 +89,12 @@ class Trainer(Stateful):
                 "holdout_median": score.median().item(),
                 "holdout_worst": score.max().item(),
             }
-            require_finite(metrics, f"the {self.name} model", DIVERGENCE_REMEDY)
+            require_finite(metrics, f"the {self.name} model", self.remedy)
             self._keep_improved(score, regardless=stop is not None)
             named = {f"{self.name}/{name}": value for name, value in metrics.items()}
             yield Progress(f"{self.name} model", self.done, stop or updates, named)
         with torch.no_grad():
-            for weight, best in zip(self.optimizer.parameters, self.snapshot, strict=True):
+            for weight, best in zip(self.learned, self.snapshot, strict=True):
                 weight.copy_(best)
         self.done, self.snapshot = 0, []
 
@@ -102,17 +119,18 @@ class Trainer(Stateful):
         ]
         results = []
         for batches in zip(*orders, strict=True):
-            factor = annealed(self.done, updates) if self.settings.anneal else 1.0
+            factor = self.scheduler(self.done, updates) if self.scheduler else 1.0
             results.append(self.update(task, *batches, rate_factor=factor))
             self.done += 1
+        self.step_losses = torch.stack([result["loss"] for result in results]).tolist()
         return average(results)
 
     def _keep_improved(self, score: Tensor, regardless: bool) -> None:
         improved = (score < self.best * (1 - LEAST_GAIN)) | regardless
         self.stale = 0 if improved.any() else self.stale + 1
         self.best = torch.where(improved, score, self.best)
-        for index, weight in enumerate(self.optimizer.parameters):
-            members = improved.to(self.device).view(-1, *[1] * (weight.dim() - 1))
+        for index, weight in enumerate(self.learned):
+            members = improved.to(self.device).view([-1, *[1] * weight.dim()][: weight.dim()])
             kept = self.snapshot[index].to(self.device)
             self.snapshot[index] = torch.where(members, weight.detach(), kept)
 

@@ -3,10 +3,15 @@
 from pathlib import Path
 
 from rollcast.errors import RollcastError, suggest
+from rollcast.plugins import resolve
+from rollcast.settings.pairings import ANYTHING, ENSEMBLES, POLICIES, SINGLE
+from rollcast.settings.params import Settings
 from rollcast.settings.reading import read_yaml
 from rollcast.settings.trees import Tree
 
 FOLDER = Path(__file__).parent
+# The logs that recipes name, and what writes each.
+SAMPLE_LOGS = {"data/thermostat.csv": "rollcast.envs.building:write_log"}
 
 
 def list_recipes() -> dict[str, str]:
@@ -21,24 +26,40 @@ def read_recipe(name: str) -> Tree:
     return read_yaml(FOLDER / f"{name}.yaml")
 
 
-def defaults_for_files(rows: int, is_log: bool, episodes: int = 1) -> Tree:
-    """Settings that work untuned on `rows` training rows of a plant log or an offline-RL set."""
-    if not is_log:
-        return {}
+def write_sample_logs(project: Path, settings: Settings) -> None:
+    """Those that the settings name and the project lacks."""
+    for name in settings.data.files:
+        if name in SAMPLE_LOGS and not (project / name).exists():
+            (project / name).parent.mkdir(parents=True, exist_ok=True)
+            resolve(SAMPLE_LOGS[name], "data.files")(project / name)
+
+
+def defaults_for_log(rows: int, episodes: int = 1, model: str = "", policy: str = "") -> Tree:
+    """Settings that work untuned on `rows` training rows of a plant's log, for those kinds."""
+    # A window costs each episode its first rows, and a short log cannot fit many weights.
+    history = min(max(rows // episodes // 60, 2), 16)
     ensemble = {"elites": 5, "width": 48, "layers": 2, "linear": True, "loss_steps": [0, 1, 30]}
-    return {
-        # A window costs each episode its first rows, and a short log cannot fit many weights.
-        "history": min(max(rows // episodes // 60, 2), 16),
-        "collect": {"holdout_share": 0},  # the held-out blocks rotate instead
-        "model": {
-            "kind": "ensemble",
-            "updates": min(max(rows // 1000 * 50, 500), 2000),
-            "batch": 32,
-            "learning_rate": 3e-3,
-            "gradient_clip": 10,
-            "epoch_updates": 50,
-            "patience": 100,
-            "ensemble": ensemble,
-        },
-        "policy": {"gamma": 0.97, "penalty": 0.3, "uncertainty": "disagreement", "cloning": 0.02},
+    fitting = {
+        "kind": "ensemble",
+        "updates": min(max(rows // 1000 * 50, 500), 2000),
+        "batch": 32,
+        "learning_rate": 3e-3,
+        "gradient_clip": 10,
+        "epoch_updates": 50,
+        "patience": 100,
+        "ensemble": ensemble,
     }
+    caution = {"penalty": 0.3, "cloning": 0.02}
+    heeded = {k: v for k, v in caution.items() if k in POLICIES.get(policy, ANYTHING).options}
+    defaults: Tree = {
+        "history": history,
+        "collect": {"holdout_share": 0},  # an ensemble's held-out blocks rotate instead
+        "policy": {"gamma": 0.97, "uncertainty": "disagreement", **heeded},
+    }
+    if model in SINGLE:
+        defaults["collect"] = {"holdout_share": 0.15, "holdout_block": 4 * history}
+        judge = ensemble | {"loss_steps": []}
+        defaults["model"] = fitting | {"updates": 3000, "batch": 64, "ensemble": judge}
+    elif model in (*ENSEMBLES, ""):
+        defaults["model"] = fitting
+    return defaults

@@ -1,4 +1,4 @@
-# PPO with ACB: the far corner of an empty MiniGrid room, in 100,000 steps
+# PPO with ACB: the far corner of an empty MiniGrid room, in 125,000 steps
 env:
   id: "rollcast.envs.suites:MinigridPose"
   kwargs: {task: MiniGrid-Empty-16x16-v0}
@@ -8,20 +8,20 @@ collect: {steps: 0}
 model: {kind: none}
 policy:
   kind: ppo
-  gamma: 0.99
+  gamma: 0.97
   ppo:
     hidden: [32, 32]
     learning_rate: 2.0e-3
     trace: 0.95
     batch: 256
     epochs: 6
-    entropy_weight: 0.03
+    entropy_weight: 0.02
     target_kl: 0.03
     standardise_advantages: true
 bonus:
   kind: acb
-  task_weight: 10
+  task_weight: 30
   gamma: 0.95
-  acb: {heads: 32, noise: 0.3, slow_rate: 0.5, learning_rate: 1.0e-3}
-online: {rounds: 97, steps_per_round: 1024}
+  acb: {heads: 32, noise: 0.03, pull: 10, slow_rate: 0.1, learning_rate: 1.0e-3}
+online: {rounds: 122, steps_per_round: 1024}
 evaluate: {map_states: [obs_x, obs_y]}

@@ -2,6 +2,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from rollcast.settings.fields import Section, setting
+from rollcast.settings.fitting import FitSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,21 +64,47 @@ class RssmSettings(Section):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelSettings(Section):
-    kind: str = setting("ddppo", "ddppo, ensemble, rssm, none or module:Class", shown=True)
-    updates: int = setting(1500, "the most gradient steps per network", shown=True, ge=1)
-    batch: int = setting(64, "rows per member and update", ge=1)
-    learning_rate: float = setting(5e-3, "Adam's step size", shown=True, gt=0)
-    gradient_clip: float | None = setting(100.0, "largest gradient norm of an update", gt=0)
-    anneal: bool = setting(True, "lower the step size to zero over the last half of the updates")
-    epoch_updates: int | None = setting(
-        100, "updates between holdout checks; null is one pass over the rows", ge=1
+class NetworkSettings(Section):
+    width: int = setting(64, "units per hidden layer", shown=True, ge=1, le=8192)
+    reward_weight: float = setting(1.0, "of the recorded reward's loss; 0 learns none", ge=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeltaSettings(NetworkSettings):
+    layers: int = setting(2, "hidden layers", ge=1, le=32)
+    batch_norm: bool = setting(True, "normalise each of them by its batch")
+    dropout: float = setting(0.1, "of the embedded discrete actions", ge=0, lt=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HistorySettings(NetworkSettings):
+    dropout: float = setting(0.1, "before the last layer", ge=0, lt=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LatentSettings(NetworkSettings):
+    layers: int = setting(2, "hidden layers of encoder and decoder", ge=1, le=32)
+    size: int = setting(1, "latent variables", shown=True, ge=1, le=1024)
+    beta: float = setting(1e-3, "weight of the KL", shown=True, ge=0)
+    conditioned: bool = setting(True, "the encoder reads window and action, beside the outcome")
+    relative: bool = setting(False, "decode the change of state instead of the next state")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings(FitSettings):
+    kind: str = setting(
+        "ddppo", "ddppo, ensemble, rssm, delta, history, latent, none or module:Class", shown=True
     )
-    patience: int = setting(5, "stop after more checks than this without a 1% gain", ge=0)
-    judge: bool | None = setting(None, "train a second model for the verdict; null: for files")
-    ensemble: EnsembleSettings = setting(EnsembleSettings(), "also sizes ddppo's two ensembles")
+    updates: int = setting(1500, "the most gradient steps per network", shown=True, ge=1)
+    judge: bool | None = setting(None, "train an ensemble for the verdict; null: for files")
+    ensemble: EnsembleSettings = setting(
+        EnsembleSettings(), "also sizes ddppo's two, and the judge"
+    )
     ddppo: DdppoSettings = setting(DdppoSettings(), "the gradient ensemble")
     rssm: RssmSettings = setting(RssmSettings(), "DreamerV3's recurrent model")
+    delta: DeltaSettings = setting(DeltaSettings(), "one deterministic network")
+    history: HistorySettings = setting(HistorySettings(), "an LSTM with attention over the window")
+    latent: LatentSettings = setting(LatentSettings(), "a VAE, for outcomes with several modes")
     custom: dict[str, Any] = setting({}, "free settings for a module:Class kind")
 
     @property

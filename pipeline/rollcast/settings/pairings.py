@@ -8,7 +8,8 @@ from rollcast.settings.fields import REFERENCE
 from rollcast.settings.params import Settings
 
 ENSEMBLES = ("ddppo", "ensemble")
-MODELS = (*ENSEMBLES, "rssm", "none")
+SINGLE = ("delta", "history", "latent")
+MODELS = (*ENSEMBLES, *SINGLE, "rssm", "none")
 ENCODING = ("rssm",)
 BONUSES = ("none", "rnd", "noise", "acb")
 RELABELLING = ("none", "rnd", "noise")
@@ -24,13 +25,21 @@ class Needs(NamedTuple):
 
 
 POLICIES = {
-    "svg": Needs(ENSEMBLES, RELABELLING),
-    "mbpo": Needs(ENSEMBLES, RELABELLING),
+    "svg": Needs(ENSEMBLES + SINGLE, RELABELLING),
+    "mbpo": Needs(ENSEMBLES + SINGLE, RELABELLING),
     "steve": Needs(ENSEMBLES, RELABELLING),
     "sac": Needs(MODELS, RELABELLING),
     "dreamer": Needs(("rssm",), RELABELLING, (), True, ("rssm",)),
     "ppo": Needs(MODELS, BONUSES, ("penalty", "max_change"), True, ("none",)),
+    "mpc": Needs(MODELS[:-1], ("none",), ("penalty", "max_change"), True),
+    "imitation": Needs(MODELS, ("none",), ("penalty", "max_change"), True),
     "none": Needs(MODELS, ("none",), OPTIONS, True, ("rssm", "none")),
+}
+MODEL_REASONS = {
+    **dict.fromkeys(("svg", "mbpo"), "it imagines in a model that predicts from windows"),
+    "steve": "it weighs its targets by an ensemble's disagreement",
+    "dreamer": "it reads the recurrent model's own state",
+    "mpc": "it needs a model to plan in",
 }
 ANYTHING = Needs(MODELS, BONUSES, OPTIONS, True, ("rssm", "none"))  # a user's own learner
 
@@ -61,6 +70,11 @@ def check_spaces(settings: Settings, spaces: Spaces) -> None:
     model, policy = settings.model.kind, settings.policy.kind
     needs = POLICIES.get(policy, ANYTHING)
     has_reward = spaces.has_reward or settings.reward.is_given
+    if settings.policy.plans and not has_reward:
+        raise RollcastError(
+            "the planner has no reward to plan for, since the data records none. Give one as "
+            "reward.expression or reward.function."
+        )
     if spaces.is_discrete and has_reward and not needs.takes_discrete:
         able = [kind for kind, other in POLICIES.items() if other.takes_discrete]
         raise RollcastError(
@@ -92,14 +106,16 @@ def _check_kinds(settings: Settings) -> None:
     if model in MODELS and model not in needs.models:
         policies = [kind for kind, other in POLICIES.items() if model in other.models]
         raise RollcastError(
-            f"policy.kind {policy!r} cannot learn inside model.kind {model!r}. "
-            f"Set model.kind to {_either(needs.models)}, or policy.kind to {_either(policies)}."
+            f"policy.kind {policy!r} cannot learn inside model.kind {model!r}: "
+            f"{MODEL_REASONS[policy]}. Set model.kind to {_either(needs.models)}, "
+            f"or policy.kind to {_either(policies)}."
         )
     like = bonus if bonus in BONUSES else "noise"
     if like not in needs.bonuses:
         policies = [kind for kind, other in POLICIES.items() if like in other.bonuses]
+        reason = "needs ppo's gradients" if "rnd" in needs.bonuses else "learns from no reward"
         raise RollcastError(
-            f"policy.kind {policy!r} cannot learn from bonus.kind {bonus!r}. "
+            f"policy.kind {policy!r} cannot learn from bonus.kind {bonus!r}: it {reason}. "
             f"Set bonus.kind to {_either(needs.bonuses)}, or policy.kind to {_either(policies)}."
         )
     for key in OPTIONS:
@@ -109,7 +125,18 @@ def _check_kinds(settings: Settings) -> None:
                 f"policy.{key} does not work with {policy}. Remove it, or use {_either(policies)}."
             )
     if model == "rssm" and settings.model.judge:
-        raise RollcastError("model.judge needs an ensemble. Remove it, or change model.kind.")
+        raise RollcastError("model.judge does not work with rssm. Remove it, or change model.kind.")
+    if model == "none" and settings.policy.plans:
+        raise RollcastError(
+            "policy.imitation.teacher 'planner' needs a model to plan in. Set model.kind to "
+            f"{_either(POLICIES['mpc'].models)}, or the teacher to logged."
+        )
+    learns_no_reward = model in SINGLE and not getattr(settings.model, model).reward_weight
+    if learns_no_reward and policy != "none" and not settings.reward.is_given:
+        raise RollcastError(
+            f"model.{model}.reward_weight is 0, so the model predicts no reward. Raise it, or give "
+            "one as reward.expression or reward.function."
+        )
 
 
 def _check_sources(settings: Settings) -> None:
@@ -132,9 +159,10 @@ def _check_windows(settings: Settings) -> None:
         )
     if settings.policy.max_change and settings.history < 2:
         raise RollcastError("policy.max_change needs the last action in view. Raise history to 2.")
-    uses_blocks = settings.collect.holdout_share and not settings.model.ensemble.loss_steps
-    uses_blocks = uses_blocks and settings.model.kind != "rssm" and not settings.is_on_policy
-    if uses_blocks and settings.history > settings.collect.holdout_block:
+    model = settings.model
+    rotates = model.kind in ENSEMBLES and model.ensemble.loss_steps
+    uses_blocks = settings.collect.holdout_share and model.kind not in ("rssm", "none")
+    if uses_blocks and not rotates and settings.history > settings.collect.holdout_block:
         raise RollcastError(
             f"history is {settings.history}, so no window fits in a holdout block. "
             f"Raise collect.holdout_block to {4 * settings.history} or so."

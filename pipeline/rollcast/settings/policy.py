@@ -2,6 +2,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from rollcast.settings.fields import Section, require_bounds, setting
+from rollcast.settings.planning import ImitationSettings, MpcSettings
 from rollcast.settings.ppo import PpoSettings
 
 
@@ -88,7 +89,9 @@ class DreamerSettings(Section):
 @dataclass(frozen=True, kw_only=True)
 class PolicySettings(Section):
     kind: str = setting(
-        "svg", "svg, mbpo, steve, sac, dreamer, ppo, none or module:Class", shown=True
+        "svg",
+        "svg, mbpo, steve, sac, dreamer, ppo, mpc, imitation, none or module:Class",
+        shown=True,
     )
     updates: int | None = setting(
         None,
@@ -126,12 +129,24 @@ class PolicySettings(Section):
     sac: SacSettings = setting(SacSettings(), "soft actor-critic, with no use for a model")
     dreamer: DreamerSettings = setting(DreamerSettings(), "actor and critic in rssm's imagination")
     ppo: PpoSettings = setting(PpoSettings(), "on real rollouts, or with a model on imagined ones")
+    mpc: MpcSettings = setting(MpcSettings(), "planning in the model at every step")
+    imitation: ImitationSettings = setting(
+        ImitationSettings(batch=128, learning_rate=3e-3, patience=20), "a copy of a teacher"
+    )
     custom: dict[str, Any] = setting({}, "free settings for a module:Class kind")
 
     def __post_init__(self) -> None:
         require_bounds(self.action_low, self.action_high)
         if any(change is not None and change <= 0 for change in self.max_change):
             raise ValueError(f"max_change is {list(self.max_change)}; give numbers above 0.")
+
+    @property
+    def plans(self) -> bool:
+        return self.kind == "mpc" or (self.kind, self.imitation.teacher) == ("imitation", "planner")
+
+    @property
+    def needs_reward(self) -> bool:
+        return self.kind != "imitation" or self.plans
 
     @property
     def first_updates(self) -> int:

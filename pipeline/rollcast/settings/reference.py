@@ -21,7 +21,8 @@ def reference() -> str:
 
 def _tables(section: Any, prefix: str) -> Iterator[str]:
     yield "\n| Key | Default | Meaning | Takes |\n|---|---|---|---|"
-    values = [(field, getattr(section, field.name)) for field in fields(section)]
+    kind_first = sorted(fields(section), key=lambda field: field.name != "kind")
+    values = [(field, getattr(section, field.name)) for field in kind_first]
     for field, value in values:
         if not is_dataclass(value):
             meaning = field.metadata["description"].replace("*", "\\*").replace("|", "\\|")

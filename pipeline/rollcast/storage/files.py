@@ -21,6 +21,7 @@ FORMAT_VERSIONS = {
     "learner": 1,
     "checkpoint": 1,
     "record": 1,
+    "vae": 1,
 }
 
 

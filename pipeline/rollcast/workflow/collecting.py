@@ -68,6 +68,11 @@ def _first_actor(settings: Settings, spec: Spec) -> tuple[Actor, bool]:
 
     torch.set_num_threads(1)  # this stage does not read `compute`, and threads change the bytes
     actor = load_policy(folder)
+    if actor.plans:  # this stage depends on neither the models' code nor the reward's
+        raise RollcastError(
+            f"collect.policy {folder} is a planner. Name a policy that imitates it, or let it "
+            "collect in online rounds."
+        )
     actor.spec.require_fit(spec, f"collect.policy {folder}", f"env.id {settings.env.id!r}")
     return actor, settings.collect.explore
 

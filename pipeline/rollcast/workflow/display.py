@@ -19,7 +19,7 @@ HEADLINES = (
     "online/return",
     "online/evaluation_return",
     "rollout/holdout_mean",
-    "gradient/holdout_mean",
+    *(f"{name}/holdout_mean" for name in ("gradient", "delta", "history", "latent", "policy")),
     "policy/target_value",
 )
 

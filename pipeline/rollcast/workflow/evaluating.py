@@ -15,7 +15,7 @@ from rollcast.evaluation.forecasts import score_forecasts
 from rollcast.evaluation.results import Evaluation
 from rollcast.evaluation.verdict.ruling import judge_policy
 from rollcast.evaluation.visits import measure_coverage
-from rollcast.learners.goal import Goal
+from rollcast.goals.goal import Goal
 from rollcast.models.base import WorldModel
 from rollcast.nets.device import prepare
 from rollcast.progress import QUIET, Progress, Watcher
@@ -58,7 +58,7 @@ def evaluate(
             )
     # Windows hold no images, so a model that needs them is shown by a film strip instead.
     is_scored = not rollouts.spec.images
-    if model and policy and is_scored and len(played.rows):
+    if model and policy and goal.has_reward and is_scored and len(played.rows):
         model_returns = imagined_returns(model, policy, goal, played, settings.evaluate)
     trained, scored = Timeline(rollouts, rollouts.learnable), test if len(test.rows) else played
     if model and is_scored:

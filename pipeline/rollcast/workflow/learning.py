@@ -4,8 +4,8 @@ from rollcast.bonuses.base import new_bonus
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
 from rollcast.errors import NothingToDo
+from rollcast.goals.goal import Goal
 from rollcast.learners.base import LEARNERS, Learner
-from rollcast.learners.goal import Goal
 from rollcast.models.base import WorldModel
 from rollcast.nets.device import prepare
 from rollcast.plugins import resolve_kind
@@ -35,9 +35,9 @@ def new_learner(settings: Settings, spec: Spec) -> Learner:
     goal = Goal(settings.reward, spec)
     if not spec.actions:
         raise NothingToDo("The data has no actions, so there is no policy to learn.")
-    if not goal.has_reward:
-        raise NothingToDo("The data has no reward. Give one under `reward` to get a policy.")
     check_spaces(settings, spec)
+    if settings.policy.needs_reward and not goal.has_reward:
+        raise NothingToDo("The data has no reward. Give one under `reward` to get a policy.")
     kind = resolve_kind(settings.policy.kind, LEARNERS, Learner, "policy.kind")
     device = prepare(settings.compute)
     bonus = new_bonus(settings.bonus, spec, settings.seed, device, settings.policy.kind == "ppo")

@@ -91,6 +91,10 @@ class Declaration:
         paths = [f"{m.replace('.', '/')}.py" for m in modules if m.split(".")[0] != "rollcast"]
         if self.record.stage == "collect":
             paths += own["data"]["files"] or {own["collect"]["policy"]} - {"random"}
+        # What lies in data/ reaches every stage, through the record of `collect`.
+        encoder = own.get("bonus", {}).get("encoder", "policy")
+        if encoder not in ("policy", "model") and not Path(encoder).is_relative_to("data"):
+            paths.append(encoder)
         for path in dict.fromkeys(paths):
             if not any(Path(path).is_relative_to(tracked) for tracked in self.hashes):
                 log.warning(

@@ -4,6 +4,9 @@ Under a controller, an action follows from the readings. No model can then tell 
 from what the readings do, however well it forecasts.
 """
 
+from copy import copy
+from dataclasses import replace
+
 import numpy as np
 
 from rollcast.data.timeline import Timeline
@@ -25,7 +28,12 @@ ROUNDING = 1e-4
 
 def doubts_on_actions(trained: Timeline) -> list[str]:
     """A sentence for each action that did not vary on its own."""
-    spec = trained.rollouts.spec
+    # By their values, since one column of a one-hot action would give the others away.
+    rollouts, trained = trained.rollouts, copy(trained)
+    spec = replace(
+        rollouts.spec, actions=tuple(replace(a, levels=()) for a in rollouts.spec.actions)
+    )
+    trained.rollouts = replace(rollouts, spec=spec)
     observed, width = len(spec.observed), len(spec.observed) + len(spec.actions)
     most = np.clip(MOST_INPUTS // width, FEWEST_ROWS_BACK, MOST_ROWS_BACK)
     history = int(np.clip(min(np.median(trained.before), len(trained.rows) / 20), 2, most))

@@ -12,7 +12,7 @@ from rollcast.evaluation.forecasts import ForecastScores
 from rollcast.evaluation.verdict.excitation import doubts_on_actions
 from rollcast.evaluation.verdict.support import share_outside
 from rollcast.evaluation.verdict.takeover import FEWEST_STEPS, Takeover, take_over
-from rollcast.learners.goal import Goal
+from rollcast.goals.goal import Goal
 from rollcast.models.base import WorldModel
 
 FEWEST_STRETCHES = 5
@@ -53,8 +53,12 @@ def judge_policy(
     forecasts: ForecastScores | None,
     most_steps: int,
 ) -> Verdict:
+    if not goal.has_reward:
+        return Verdict("cannot tell", ["There is no reward to judge by. Give one under `reward`."])
     if judge is None:
-        return Verdict("cannot tell", ["There is no judge. It needs an ensemble, and model.judge."])
+        return Verdict(
+            "cannot tell", ["There is no judge. It needs a model other than rssm, and model.judge."]
+        )
     if forecasts is None or not len(test.rows):
         return Verdict(
             "cannot tell", ["The test part is too short. Record more, or raise data.test_share."]

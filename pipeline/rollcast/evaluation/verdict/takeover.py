@@ -10,10 +10,9 @@ from torch import Tensor
 from rollcast.actors.network import NetworkActor
 from rollcast.data.timeline import Timeline
 from rollcast.data.transitions import Transitions, newest, slide
-from rollcast.evaluation.episodes import imagine
+from rollcast.goals.goal import Goal
 from rollcast.learners.experience import recorded_steps
-from rollcast.learners.goal import Goal
-from rollcast.learners.imagination import Imagination
+from rollcast.learners.imagination import Imagination, imagine
 from rollcast.models.base import Draw, Prediction, WorldModel
 from rollcast.nets.device import generator
 

@@ -10,8 +10,8 @@ from rollcast.actors.base import Actor
 from rollcast.actors.ppo import PpoActor
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.transitions import Transitions
+from rollcast.goals.goal import Goal
 from rollcast.learners.experience import Steps, recorded_steps, stack
-from rollcast.learners.goal import Goal
 from rollcast.learners.imagination import Imagination
 from rollcast.models.base import Draw
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from rollcast.data.spec import Spec
 from rollcast.data.transitions import newest
 from rollcast.errors import RollcastError, describe
-from rollcast.learners.formula import Formula
+from rollcast.goals.formula import Formula
 from rollcast.plugins import resolve
 from rollcast.settings.reward import RewardSettings
 
@@ -18,7 +18,7 @@ class Goal:
     """Each method takes any leading dimensions, and falls back on what the data or model says."""
 
     def __init__(self, settings: RewardSettings, spec: Spec) -> None:
-        self.spec = spec
+        self.settings, self.spec = settings, spec
         self._reward = _UserFunction.named(settings.function, "reward.function")
         self._formula = None if settings.expression is None else Formula(settings.expression, spec)
         self._termination = _UserFunction.named(settings.termination, "reward.termination")

@@ -1,0 +1,88 @@
+"""A fast policy that copies a teacher, from the observation alone or with an LSTM's history."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rollcast.actors.window import WindowActor
+from rollcast.data.spec import Spec
+from rollcast.data.transitions import newest
+from rollcast.goals.formula import Formula
+from rollcast.nets.layers import dropout, perceptron
+
+INPUT_LIMIT = 10.0  # in deviations
+
+
+class Imitator(WindowActor):
+    """Its outputs are [..., action_size]: logits for levels, and values before their tanh.
+
+    Until the window fills, the `baseline` expressions act, or else the network `plain`.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        *,
+        hidden: list[int],
+        memory: int,
+        dropout: float,
+        baseline: Sequence[str],
+        **window: Any,
+    ) -> None:
+        super().__init__(
+            spec, hidden=hidden, memory=memory, dropout=dropout, baseline=list(baseline), **window
+        )
+        observed, size = len(spec.observed), spec.action_size
+        self.plain = perceptron([observed, *hidden, size], nn.ReLU)
+        self.lstm, self.head = None, None
+        if memory and self.history > 1:
+            self.lstm = nn.LSTM(observed + size, memory)
+            self.head = perceptron([memory + observed, hidden[-1], size], nn.ReLU6)
+        self.baseline = [Formula(text, spec) for text in baseline]
+
+    def outputs(self, window: Tensor, rng: torch.Generator | None = None) -> list[Tensor]:
+        """Of `plain`, and then of the network with a history if there is one."""
+        scaled = self.inputs(window).clamp(-INPUT_LIMIT, INPUT_LIMIT)
+        now = newest(scaled, len(self.spec.observed))
+        if self.lstm is None or self.head is None:
+            return [self.plain(now)]
+        earlier = scaled[:, : -now.shape[1]].unflatten(1, (self.history - 1, -1)).transpose(0, 1)
+        remembered = dropout(self.lstm(earlier)[0][-1], self.config["dropout"], rng)
+        return [self.plain(now), self.head(torch.cat([remembered, now], dim=1))]
+
+    def forward(
+        self, observation: Tensor, carry: Tensor, rng: np.random.Generator | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """It never explores: its own mistakes lead it to the states that it must learn."""
+        window = self.window(observation, carry)
+        actions = [self._action(raw) for raw in self.outputs(window)]
+        action = actions[-1]
+        if self.history > 1:
+            early = self._baseline(window, observation) if self.baseline else actions[0]
+            action = action.where(self.real_rows(carry) >= self.history - 1, early)
+        if self.limits.is_narrowed or self.baseline:
+            action = self.limits.admit(action, window)
+        return action, self.recall(window, action, carry)
+
+    def _action(self, raw: Tensor) -> Tensor:
+        limits = self.limits
+        if not limits.places:
+            return torch.lerp(limits.low, limits.high, (2 * raw).sigmoid())
+        columns = [
+            limits.levels(index)[raw[:, limits.places[index]].argmax(dim=1)]
+            if action.levels
+            else torch.lerp(
+                limits.low[index],
+                limits.high[index],
+                (2 * raw[:, limits.owners.index(index)]).sigmoid(),
+            )
+            for index, action in enumerate(self.spec.actions)
+        ]
+        return torch.stack(columns, dim=1)
+
+    def _baseline(self, window: Tensor, observation: Tensor) -> Tensor:
+        unknown = window.new_zeros(window.shape[0], self.spec.action_size)
+        return torch.stack([law(window, unknown, observation) for law in self.baseline], dim=1)

@@ -1,0 +1,1 @@
+"""Models that are one network over the window: delta, history and latent."""

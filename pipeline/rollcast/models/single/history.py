@@ -1,0 +1,27 @@
+"""An LSTM with attention over the window, for plants with delay and hidden state."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rollcast.models.single.model import SingleModel
+from rollcast.models.single.training import SingleTrainer
+from rollcast.nets.layers import dropout
+
+
+class HistoryModel(SingleModel):
+    def build(self, **sizes: Any) -> None:
+        self.lstm = nn.LSTM(self.row_size, sizes["width"])
+        self.attention = nn.Linear(sizes["width"], 1, bias=False)
+        self.heads = nn.Linear(sizes["width"], sum(self.target_sizes))
+
+    def forward(self, rows: Tensor, rng: torch.Generator | None) -> Sequence[Tensor]:
+        memories = self.lstm(rows.transpose(0, 1))[0].tanh()
+        attended = (self.attention(memories).softmax(dim=0) * memories).sum(dim=0)
+        return self.by_output(self.heads(dropout(attended.tanh(), self.config["dropout"], rng)))
+
+
+class HistoryTrainer(SingleTrainer):
+    name, network = "history", HistoryModel

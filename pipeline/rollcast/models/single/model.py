@@ -1,0 +1,95 @@
+"""What the single networks share: scaling, the noise that they leave, and the step."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rollcast.data.spec import Spec
+from rollcast.data.transitions import Transitions, newest, slide
+from rollcast.maths.gaussian import noise_like
+from rollcast.models.base import Draw, Prediction, WorldModel
+from rollcast.models.gaussian_net import INPUT_LIMIT
+from rollcast.models.termination import TerminationNet
+from rollcast.nets.scaler import Scaler
+
+
+class SingleModel(WorldModel):
+    """The carry is the window. The targets are the states, then the reward if it learns one."""
+
+    noise: Tensor  # the held-out error of each standardised target, which a sample adds
+    is_level: Tensor
+
+    def __init__(
+        self,
+        spec: Spec,
+        history: int,
+        *,
+        has_reward: bool,
+        has_termination: bool = False,
+        relative: bool = True,
+        **sizes: Any,
+    ) -> None:
+        flags = {"has_reward": has_reward, "has_termination": has_termination, "relative": relative}
+        super().__init__(spec, history, **flags, **sizes)
+        self.has_reward, self.relative = has_reward, relative
+        self.row_size = len(spec.observed) + spec.action_size
+        self.target_sizes = [len(spec.states), *[1] * has_reward]
+        self.inputs, self.targets = Scaler(self.row_size), Scaler(sum(self.target_sizes))
+        self.termination = TerminationNet(len(spec.observed)) if has_termination else None
+        self.register_buffer("noise", torch.zeros(sum(self.target_sizes)))
+        levels = [bool(action.levels) for action in spec.actions for _ in action.levels or [0]]
+        is_level = torch.tensor([False] * len(spec.observed) + levels)
+        self.register_buffer("is_level", is_level, persistent=False)
+        self.build(**sizes)
+
+    @abstractmethod
+    def build(self, **sizes: Any) -> None:
+        """Make the layers."""
+
+    def guess(self, rows: Tensor, draw: Draw) -> Tensor:
+        """Standardised rows [B, history, row_size] -> standardised targets."""
+        return torch.cat(self(rows, rng=None), dim=-1)
+
+    def by_output(self, targets: Tensor) -> Sequence[Tensor]:
+        return targets.float().split(self.target_sizes, dim=-1)
+
+    def read(self, window: Tensor, action: Tensor) -> Tensor:
+        rows = torch.cat([window, action], dim=-1).reshape(-1, self.history, self.row_size)
+        return self.inputs(rows).clamp(-INPUT_LIMIT, INPUT_LIMIT)
+
+    def targets_of(self, data: Transitions) -> Tensor:
+        """In the data's units."""
+        states = data.next_observation - data.observation * self.relative
+        columns = states[:, : len(self.spec.states)], data.reward[:, None][:, : self.has_reward]
+        return torch.cat(columns, dim=1)
+
+    def fit_scalers(self, data: Transitions) -> None:
+        self.inputs.fit_inputs(torch.cat([data.observation, data.action], dim=1))
+        self.inputs.mean[self.is_level], self.inputs.deviation[self.is_level] = 0.0, 1.0
+        self.targets.fit_inputs(self.targets_of(data))
+
+    def start(self, window: Tensor) -> Tensor:
+        return window
+
+    def step(
+        self, carry: Tensor, action: Tensor, outside: Tensor, draw: Draw
+    ) -> tuple[Tensor, Prediction]:
+        spec, count = self.spec, len(self.spec.states)
+        target = self.guess(self.read(carry, action), draw)
+        if draw.sample:
+            target = torch.addcmul(target, self.noise, noise_like(target, draw.rng))
+        target = self.targets.restore(target).view(*carry.shape[:-1], -1)
+        observation = target[..., :count]
+        if self.relative:
+            observation = observation + newest(carry, len(spec.observed))[..., :count]
+        if spec.outside:
+            observation = torch.cat([observation, outside.expand(*carry.shape[:-1], -1)], dim=-1)
+        prediction = Prediction(
+            observation,
+            target[..., count] if self.has_reward else None,
+            self.termination(observation).sigmoid() if self.termination else None,
+        )
+        return slide(carry, action, observation), prediction

@@ -1,0 +1,105 @@
+"""Networks with several inputs and outputs, as a task for the one trainer."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rollcast.nets.device import generator
+from rollcast.nets.trainer import Trainer
+from rollcast.progress import Metrics, Progress
+
+Measure = Callable[[Tensor, Tensor], Tensor]  # an output and its label, over many rows -> []
+ROWS_AT_ONCE = 4096
+
+
+def squared_error(output: Tensor, label: Tensor) -> Tensor:
+    return functional.mse_loss(output, label)
+
+
+def absolute_error(output: Tensor, label: Tensor) -> Tensor:
+    return functional.l1_loss(output, label)
+
+
+def cross_entropy(logits: Tensor, one_hot: Tensor) -> Tensor:
+    return functional.cross_entropy(logits, one_hot)
+
+
+def accuracy(logits: Tensor, one_hot: Tensor) -> Tensor:
+    return (logits.argmax(dim=-1) == one_hot.argmax(dim=-1)).float().mean()
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    loss: Measure = squared_error
+    weight: float = 1.0
+    metrics: Mapping[str, Measure] = field(default_factory=dict)
+
+
+class Examples(NamedTuple):
+    """Rows come first in each tensor. There is one label for each output."""
+
+    inputs: Sequence[Tensor]
+    labels: Sequence[Tensor]
+
+    def take(self, rows: Tensor) -> "Examples":
+        return Examples(*([tensor[rows] for tensor in group] for group in self))
+
+
+class SupervisedTask:
+    """`net(*inputs, rng=...)` gives the outputs. It is training if and only if it gets an `rng`."""
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        outputs: Sequence[Output],
+        train: Examples,
+        holdout: Examples,
+        seed: int,
+        net: Callable[..., Sequence[Tensor]] | None = None,
+    ) -> None:
+        self.trainer, self.net = trainer, net or trainer.net
+        self.outputs, self.train, self.holdout, self.seed = outputs, train, holdout, seed
+        self.sources = (len(train.inputs[0]),)
+        self.scores: Metrics = {}
+
+    def fit(self, updates: int, stop: int | None = None) -> Iterator[Progress]:
+        """`Trainer.fit`, with each output's holdout loss and metrics."""
+        for progress in self.trainer.fit(self, updates, self.seed, stop):
+            scores = {f"{self.trainer.name}/holdout_{k}": v for k, v in self.scores.items()}
+            yield replace(progress, metrics=progress.metrics | scores)
+
+    def loss(self, *batches: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        batch, trainer = self.train.take(batches[0][0]), self.trainer
+        rng = generator(self.seed, "noise", trainer.done, device=trainer.device)
+        return self._losses(self.net(*batch.inputs, rng=rng), batch.labels)
+
+    def score(self) -> Tensor:
+        self.scores = self.evaluate(self.holdout)
+        return torch.tensor([self.scores.pop("loss")])
+
+    @torch.no_grad()
+    def predict(self, inputs: Sequence[Tensor], batch: int = ROWS_AT_ONCE) -> list[Tensor]:
+        pieces = zip(*(tensor.split(batch) for tensor in inputs), strict=True)
+        outputs = [self.net(*piece, rng=None) for piece in pieces]
+        return [torch.cat(parts) for parts in zip(*outputs, strict=True)]
+
+    def evaluate(self, examples: Examples, batch: int = ROWS_AT_ONCE) -> Metrics:
+        """Computed once over all rows, so that `batch` has no say in it."""
+        predicted = self.predict(examples.inputs, batch)
+        total, found = self._losses(predicted, examples.labels)
+        for output, values, label in zip(self.outputs, predicted, examples.labels, strict=True):
+            found |= {f"{output.name}_{k}": f(values, label) for k, f in output.metrics.items()}
+        return {name: value.item() for name, value in {"loss": total, **found}.items()}
+
+    def _losses(
+        self, predicted: Sequence[Tensor], labels: Sequence[Tensor]
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        each = zip(self.outputs, predicted, labels, strict=True)
+        losses = [(output, output.loss(values.float(), label)) for output, values, label in each]
+        total = torch.stack([output.weight * loss for output, loss in losses]).sum()
+        return total, {f"{output.name}_loss": loss.detach() for output, loss in losses}

@@ -1,0 +1,4 @@
+# Behaviour cloning, scored on Pendulum: add --from and a file of an expert's episodes
+env: {id: Pendulum-v1}
+model: {kind: none}
+policy: {kind: imitation, imitation: {teacher: logged}}

@@ -1,0 +1,133 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+import rollcast
+from plants import A, B, LinearModel, linear_log, rollouts_of
+from rollcast.data.spec import Action, Spec
+from rollcast.exporters.onnx import export_policy
+from rollcast.models.base import Prediction, WorldModel
+from support import settings, tiny
+
+
+class Scripted(WorldModel):
+    """The state counts steps. Action 1 pays 1 at once, and 0 pays 1.5 a step later."""
+
+    def __init__(self, spec, history=1, ends=False):
+        super().__init__(spec, history, ends=ends)
+        self.unused = torch.nn.Parameter(torch.zeros(1))
+
+    def start(self, window):
+        return torch.zeros(len(window)), 0
+
+    def step(self, carry, action, outside, draw):
+        (owed, time), now = carry, action[:, 1]
+        reward = owed + now * (time == 0)
+        ends = (1 - now) * self.config["ends"]
+        doubt = now if draw.uncertainty else None
+        return (1.5 * (1 - now) * (time == 0), 1), Prediction(now[:, None], reward, ends, doubt)
+
+
+class Follower(Scripted):
+    """The state becomes the action."""
+
+    def step(self, carry, action, outside, draw):
+        return carry, Prediction(torch.cat([action, outside], dim=1))
+
+
+def planner_in(model, **changes):
+    spec, dotted = model.spec, {key.replace("__", "."): value for key, value in changes.items()}
+    chosen = {"policy.kind": "mpc", "policy.reward_scale": 1, "history": model.history} | dotted
+    rows, action = np.zeros((9, len(spec.observed))), np.zeros((9, 1))
+    return rollcast.fit_policy(settings(chosen), rollouts_of(rows, action, rows, spec), model).actor
+
+
+SWITCH = Spec(states=("s",), actions=(Action("on", 0, 1, (0, 1)),))
+
+
+@pytest.mark.parametrize("method", ["shooting", "cem"])
+@pytest.mark.parametrize(
+    ("changes", "ends", "expected"),
+    [
+        ({"policy__gamma": 0.5}, False, 1),
+        ({"policy__gamma": 0.9}, False, 0),
+        ({"policy__gamma": 0.9}, True, 1),
+        ({"policy__gamma": 0.5, "policy__penalty": 0.3}, False, 0),
+    ],
+)
+def test_discount_termination_and_penalty_decide(method, changes, ends, expected):
+    own = {"policy__mpc__method": method, "policy__mpc__horizon": 2}
+    assert planner_in(Scripted(SWITCH, ends=ends), **own, **changes).act([0.0])[0] == expected
+
+
+class Geared(LinearModel):
+    def step(self, carry, action, outside, draw):
+        return super().step(carry, action @ torch.tensor([[-1.0], [0.0], [1.0]]), outside, draw)
+
+
+def cost_of(state, plan):
+    total = 0.0
+    for time, action in enumerate(plan):
+        total, state = total + 0.95**time * state @ state, A @ state + B[:, 0] * action
+    return total
+
+
+@pytest.mark.parametrize("method", ["shooting", "cem"])
+def test_with_an_exact_model_it_matches_brute_force(method):
+    spec = Spec(states=("x", "v"), actions=(Action("gear", -1, 1, (-1, 0, 1)),))
+    own = {"method": method, "horizon": 4, "candidates": 1000}
+    planner = planner_in(Geared(spec), **{f"policy__mpc__{k}": v for k, v in own.items()})
+    states = np.random.default_rng(0).normal(size=(9, 2))
+    plans = list(itertools.product((-1, 0, 1), repeat=4))
+    costs = np.array([[cost_of(state, plan) for plan in plans] for state in states])
+    assert planner.act(states)[0][:, 0].tolist() == [plans[i][0] for i in costs.argmin(axis=1)]
+    np.testing.assert_allclose(-planner.plan(torch.tensor(states).float())[1], costs.min(1), 1e-5)
+
+
+def test_a_warm_start_refines_the_last_plan():
+    spec = Spec(states=("x", "v"), actions=(Action("push", -1, 1),))
+    totals = []
+    for is_warm in (True, False):
+        own = {"policy__mpc__warm_start": is_warm, "policy__mpc__candidates": 16}
+        planner, carry = planner_in(LinearModel(spec), **own), None
+        states, total = np.random.default_rng(0).normal(0, 4, (20, 2)), 0
+        for _ in range(15):
+            action, carry = planner.act(states, carry)
+            states = states @ A.T + action @ B.T
+            total += np.square(states).sum()
+        totals.append(total)
+    assert totals[0] < totals[1]
+
+
+def test_it_keeps_to_range_and_rate_and_looks_ahead_by_the_forecast(tmp_path):
+    spec = Spec(states=("s",), outside=("goal",), actions=(Action("a", -9, 9),), has_reward=False)
+    planner_in(
+        Follower(spec, history=2),
+        reward__expression="-(next(s) - next(goal)) ** 2",
+        policy__max_change=[1],
+        policy__action_low=[-2.5],
+        policy__action_high=[3],
+        policy__mpc__horizon=3,
+        policy__mpc__iterations=8,
+    ).save(tmp_path)
+    planner, carry, actions = rollcast.load_policy(tmp_path), None, []
+    for _ in range(4):
+        action, carry = planner.act({"s": 0, "goal": -8}, carry)
+        actions.append(action.item())
+    assert actions == pytest.approx([-1, -2, -2.5, -2.5], abs=0.01)
+    assert planner.act([0, 0])[0] == pytest.approx(0, abs=0.1)
+    assert planner.act([0, 0], forecast={"goal": [0, 8]})[0] == pytest.approx(1, abs=0.05)
+    with pytest.raises(rollcast.RollcastError, match="forecast lacks the column 'goal'"):
+        planner.act([0, 0], forecast={"gaol": [1]})
+    with pytest.raises(rollcast.RollcastError, match=r"planner cannot be written.*imitation"):
+        export_policy(planner, tmp_path / "policy.onnx")
+
+
+@pytest.mark.parametrize("kind", ["mpc", "imitation"])
+def test_with_no_reward_it_is_refused_before_the_model_trains(kind):
+    spec = Spec(states=("x", "v"), actions=(Action("push", -1, 1),), has_reward=False)
+    chosen = {"model.kind": "delta", "policy.kind": kind, "policy.imitation.teacher": "planner"}
+    with pytest.raises(rollcast.RollcastError, match=r"no reward to plan for.*reward\.expression"):
+        rollcast.fit_model(tiny(chosen), linear_log(spec=spec))
