@@ -71,7 +71,7 @@ def describe(recipe: str, seed: int, project: Path, seconds: float) -> str:
     metrics = json.loads((project / "out/evaluate/metrics.json").read_text())
     curve = Curves.load(project / "out/online").series("online/evaluation_return")
     cells = [recipe, seed, f"{metrics['return_mean']:.4g}", f"{metrics['env_steps']:,}"]
-    cells += [metrics.get("states_visited", ""), f"{seconds:.0f}"]
+    cells += [metrics.get("states_visited", ""), metrics.get("verdict", ""), f"{seconds:.0f}"]
     cells += [", ".join(f"{steps}: {value:.0f}" for steps, value in curve)]
     return f"| {' | '.join(map(str, cells))} |"
 
@@ -88,8 +88,8 @@ def main() -> None:
     arguments = parser.parse_args()
     arguments.into.mkdir(parents=True, exist_ok=True)
     print(
-        "| Recipe | Seed | Return | Steps | States | Seconds | Return by steps |\n"
-        + "|---" * 7
+        "| Recipe | Seed | Return | Steps | States | Verdict | Seconds | Return by steps |\n"
+        + "|---" * 8
         + "|"
     )
     for recipe in arguments.recipes:

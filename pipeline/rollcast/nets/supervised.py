@@ -24,6 +24,11 @@ def absolute_error(output: Tensor, label: Tensor) -> Tensor:
     return functional.l1_loss(output, label)
 
 
+def average(losses: Tensor, _: Tensor) -> Tensor:
+    """For a network that gives each row's loss itself."""
+    return losses.mean()
+
+
 def cross_entropy(logits: Tensor, one_hot: Tensor) -> Tensor:
     return functional.cross_entropy(logits, one_hot)
 

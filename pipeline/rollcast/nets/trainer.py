@@ -57,7 +57,8 @@ class Trainer(Stateful):
         self.remedy = DIVERGENCE_REMEDY.format(section=section)
         # A confident network meets new rows with gradients thousands of times the usual. Unclipped,
         # they wreck the weights and swell Adam's second moment, so that it cannot mend them.
-        self.optimizer = Adam(net.parameters(), settings.learning_rate, settings.gradient_clip)
+        trained = (weight for weight in net.parameters() if weight.requires_grad)
+        self.optimizer = Adam(trained, settings.learning_rate, settings.gradient_clip)
         self.device = self.optimizer.parameters[0].device
         self.best = torch.full((members,), math.inf)
         norms = (layer for layer in net.modules() if isinstance(layer, nn.BatchNorm1d))
@@ -126,7 +127,7 @@ class Trainer(Stateful):
         return average(results)
 
     def _keep_improved(self, score: Tensor, regardless: bool) -> None:
-        improved = (score < self.best * (1 - LEAST_GAIN)) | regardless
+        improved = (score < self.best * (1 - LEAST_GAIN * self.best.sign())) | regardless
         self.stale = 0 if improved.any() else self.stale + 1
         self.best = torch.where(improved, score, self.best)
         for index, weight in enumerate(self.learned):

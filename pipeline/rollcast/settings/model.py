@@ -86,6 +86,9 @@ class LatentSettings(NetworkSettings):
     layers: int = setting(2, "hidden layers of encoder and decoder", ge=1, le=32)
     size: int = setting(1, "latent variables", shown=True, ge=1, le=1024)
     beta: float = setting(1e-3, "weight of the KL", shown=True, ge=0)
+    components: int = setting(
+        4, "of the mixture that codes are drawn from; 0 is N(0, I)", ge=0, le=100
+    )
     conditioned: bool = setting(True, "the encoder reads window and action, beside the outcome")
     relative: bool = setting(False, "decode the change of state instead of the next state")
 

@@ -16,7 +16,7 @@ from rollcast.models.autoencoder import Autoencoder
 from rollcast.nets.device import generator
 from rollcast.nets.layers import start_uniform
 from rollcast.nets.scaler import Scaler
-from rollcast.nets.supervised import Examples, Output, SupervisedTask
+from rollcast.nets.supervised import Examples, Output, SupervisedTask, average
 from rollcast.nets.trainer import Trainer
 from rollcast.nets.vae import bits_per_dimension
 from rollcast.progress import Metrics
@@ -24,7 +24,7 @@ from rollcast.settings.fitting import FitSettings
 from rollcast.storage.files import publishing
 from rollcast.storage.tensors import read_state, write_state
 
-OUTPUTS = [Output(name, lambda nats, _: nats.mean()) for name in ("nll", "kl")]
+OUTPUTS = [Output(name, average) for name in ("nll", "kl")]
 OWN_FILES = {f"{name}.{kind}" for name in ("vae", "trainer") for kind in ("json", "safetensors")}
 
 
@@ -123,7 +123,7 @@ def _open(folder: Path, trainer: Trainer, vae: Autoencoder, resume: bool) -> Non
 
 
 def _metrics(reported: Metrics, dimensions: int) -> Metrics:
-    nats = {}
+    nats: Metrics = {}
     for part in ("", "holdout_"):
         nats |= {f"{part}{name}": reported[f"vae/{part}{name}_loss"] for name in ("nll", "kl")}
         nats[f"{part}loss"] = nats[f"{part}nll"] + nats[f"{part}kl"]

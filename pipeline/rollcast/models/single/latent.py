@@ -1,25 +1,32 @@
 """A conditional VAE, whose latent picks one of several outcomes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from rollcast.data.spec import Spec
 from rollcast.data.transitions import Transitions
 from rollcast.maths.gaussian import noise_like
 from rollcast.models.base import Draw
 from rollcast.models.single.model import SingleModel
 from rollcast.models.single.training import SingleTrainer
+from rollcast.nets.copies import frozen_copy
 from rollcast.nets.device import generator
-from rollcast.nets.supervised import Examples, Output
-from rollcast.nets.vae import Vae
-
-CODES_FOR_MEAN = 16
+from rollcast.nets.mixture import Mixture
+from rollcast.nets.supervised import Examples, Output, SupervisedTask, average
+from rollcast.nets.trainer import Trainer
+from rollcast.nets.vae import Normal, Vae
+from rollcast.progress import Progress
+from rollcast.settings.model import ModelSettings
 
 
 class LatentModel(SingleModel):
-    even_codes: Tensor  # they cover the prior evenly, so their outcomes average to the mean
+    """Under a light KL, the codes of two outcomes leave a gap that N(0, I) would often hit.
+
+    So a mixture learns which codes each row really gets, and predictions draw from that.
+    """
 
     def build(self, **sizes: Any) -> None:
         given, hidden = self.history * self.row_size, [sizes["width"]] * sizes["layers"]
@@ -27,35 +34,67 @@ class LatentModel(SingleModel):
         self.vae = Vae(
             sum(self.target_sizes), sizes["size"], hidden, "fixed", conditions=conditions
         )
-        shares = torch.quasirandom.SobolEngine(sizes["size"]).draw(CODES_FOR_MEAN)
-        codes = torch.special.ndtri(shares + 0.5 / CODES_FOR_MEAN)
-        self.register_buffer("even_codes", codes, persistent=False)
+        self.codes = Mixture(given, hidden, max(sizes["components"], 1), sizes["size"])
+        self.codes.requires_grad_(False)  # it has a trainer of its own
 
     def forward(
         self, rows: Tensor, targets: Tensor, noise: Tensor, rng: torch.Generator | None
     ) -> Sequence[Tensor]:
         """The reconstructed targets, then each row's KL. Training draws its own `noise`."""
-        posterior = self.vae.encode(targets, *[rows.flatten(1)] * self.config["conditioned"])
+        posterior = self.posterior(rows, targets)
         codes = posterior.at(noise if rng is None else noise_like(noise, rng))
         return *self.by_output(self.outcome(rows, codes)), posterior.kl(*self.vae.prior)
+
+    def posterior(self, rows: Tensor, targets: Tensor) -> Normal:
+        return self.vae.encode(targets, *[rows.flatten(1)] * self.config["conditioned"])
 
     def outcome(self, rows: Tensor, codes: Tensor) -> Tensor:
         """The standardised targets that `codes` [..., B, size] stand for."""
         return self.vae.decode(codes, rows.flatten(1).expand(*codes.shape[:-1], -1)).mean
 
     def guess(self, rows: Tensor, draw: Draw) -> Tensor:
+        if not self.config["components"]:
+            return self.outcome(rows, self.vae.draw_codes(len(rows), draw.rng) * draw.sample)
         if draw.sample:
-            return self.outcome(rows, self.vae.draw_codes(len(rows), draw.rng))
-        return self.outcome(rows, self.even_codes[:, None].expand(-1, len(rows), -1)).mean(dim=0)
+            return self.outcome(rows, self.codes.draw(rows.flatten(1), draw.rng))
+        log_shares, normals = self.codes(rows.flatten(1))
+        outcomes = self.outcome(rows, normals.mean.transpose(0, 1))
+        return (log_shares.T.exp()[..., None] * outcomes).sum(dim=0)
 
 
 class LatentTrainer(SingleTrainer):
+    kept = (*SingleTrainer.kept, "coding")
     name, network = "latent", LatentModel
+    net: LatentModel
+
+    def __init__(
+        self, settings: ModelSettings, spec: Spec, history: int, seed: int, device: torch.device
+    ) -> None:
+        super().__init__(settings, spec, history, seed, device)
+        self.codes = frozen_copy(self.net.codes).requires_grad_()
+        self.coding = Trainer("codes", self.codes, 1, settings)
+
+    def complete(self, task: SupervisedTask, updates: int) -> Iterator[Progress]:
+        def surprise(
+            rows: Tensor, targets: Tensor, noise: Tensor, rng: torch.Generator | None
+        ) -> list[Tensor]:
+            with torch.no_grad():
+                posterior = self.net.posterior(rows, targets)
+            codes = posterior.at(noise if rng is None else noise_like(noise, rng))
+            return [self.codes.surprise(rows.flatten(1), codes)]
+
+        if self.settings.latent.components:
+            parts = [Examples(p.inputs, p.labels[-1:]) for p in (task.train, task.holdout)]
+            coding = SupervisedTask(
+                self.coding, [Output("nll", average)], parts[0], parts[1], task.seed, surprise
+            )
+            yield from coding.fit(updates)
+            self.net.codes.load_state_dict(self.codes.state_dict())
 
     def outputs(self) -> list[Output]:
         return [
             *super().outputs(),
-            Output("kl", lambda kl, _: kl.mean(), self.settings.latent.beta),
+            Output("kl", average, self.settings.latent.beta),
         ]
 
     def examples(self, data: Transitions) -> Examples:

@@ -30,7 +30,14 @@ from rollcast.settings.model import ModelSettings
 class SingleTrainer(ModelTrainer):
     """A subclass names its block of `model` and its network."""
 
-    kept = ("trainer", "ending", "judging", "finished", "has_termination", "band_factors")
+    kept: tuple[str, ...] = (
+        "trainer",
+        "ending",
+        "judging",
+        "finished",
+        "has_termination",
+        "band_factors",
+    )
     name: ClassVar[str]
     network: ClassVar[type[SingleModel]]
 
@@ -64,15 +71,18 @@ class SingleTrainer(ModelTrainer):
     ) -> Iterator[Progress]:
         train, holdout = self.split(rollouts, warn=round == 0)
         seed = derive(self.seed, "model", round)
+        self.net.fit_scalers(train)
+        examples = self.examples(train), self.examples(holdout)
+        task = SupervisedTask(self.trainer, self.outputs(), *examples, seed)
         if self.name not in self.finished:
-            self.net.fit_scalers(train)
-            examples = self.examples(train), self.examples(holdout)
-            task = SupervisedTask(self.trainer, self.outputs(), *examples, seed)
             yield from task.fit(updates)
+            self.finished.append(self.name)
+        if "bands" not in self.finished:
+            yield from self.complete(task, updates)
             self._measure_noise(task)
             held = Timeline(rollouts, rollouts.split == Split.HOLDOUT)
             self.band_factors = holdout_factors(self.net, held, self.settings.ensemble.scored_steps)
-            self.finished.append(self.name)
+            self.finished.append("bands")
         if train.terminated.any() and "termination" not in self.finished:
             ends = TerminationTask(self.termination, train, holdout)
             yield from self.ending.fit(ends, updates, seed)
@@ -83,6 +93,10 @@ class SingleTrainer(ModelTrainer):
                 metrics = {f"judge/{name}": value for name, value in progress.metrics.items()}
                 yield replace(progress, label=f"judge: {progress.label}", metrics=metrics)
         self.finished = []
+
+    def complete(self, task: SupervisedTask, updates: int) -> Iterator[Progress]:
+        """Fit whatever builds on the trained network."""
+        yield from ()
 
     def outputs(self) -> list[Output]:
         metrics = {"absolute_error": absolute_error}
