@@ -20,6 +20,7 @@ stages:
       - pipeline/rollcast/nets/layers.py
       - pipeline/rollcast/nets/mlp.py
       - pipeline/rollcast/nets/normed.py
+      - pipeline/rollcast/nets/precision.py
       - pipeline/rollcast/nets/rssm.py
       - pipeline/rollcast/nets/running.py
       - pipeline/rollcast/nets/scaler.py

@@ -14,9 +14,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from rollcast.cli.tools import DVC, environment
 from rollcast.storage.project import RESUME
 from rollcast.storage.tables import Curves
+from rollcast.workflow.tools import DVC, environment
 
 ROLLCAST = (sys.executable, "-m", "rollcast.cli")
 

@@ -1,10 +1,14 @@
 """Installs other libraries, each in an environment of its own, and talks to a worker in one."""
 
+import json
+import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
+ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
 
 # DI-engine's and mbrl-lib's own pins do not work today, so their dependencies are listed by hand.
 INSTALLS = {
@@ -40,12 +44,18 @@ def install(peer: str) -> Path:
 
 
 class Peer:
-    """A worker that takes one step for each line it reads, and answers with the seconds."""
+    """A worker that does its job once for each line it reads, and answers with the seconds."""
 
-    def __init__(self, peer: str, *arguments: object) -> None:
-        command = [install(peer), HERE / "workers" / f"{peer}.py", *map(str, arguments)]
+    def __init__(self, peer: str, job: str, **arguments: object) -> None:
+        command = [install(peer), HERE / "workers" / f"for_{peer}.py", job, json.dumps(arguments)]
+        self.scratch = tempfile.TemporaryDirectory()
         self.process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            cwd=self.scratch.name,
+            env=os.environ | ONE_THREAD,
         )
 
     def __enter__(self) -> "Peer":
@@ -53,8 +63,9 @@ class Peer:
 
     def __exit__(self, *_: object) -> None:
         self.process.communicate()
+        self.scratch.cleanup()
 
-    def time_step(self) -> float:
+    def __call__(self) -> float:
         assert self.process.stdin and self.process.stdout
         print(file=self.process.stdin, flush=True)
         for line in self.process.stdout:

@@ -15,8 +15,8 @@ import numpy as np
 from learning import ROLLCAST
 
 import rollcast
-from rollcast.cli.tools import DVC, environment
 from rollcast.progress import Progress
+from rollcast.workflow.tools import DVC, environment
 
 
 class TimedStage(rollcast.Stage):

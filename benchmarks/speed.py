@@ -1,79 +1,87 @@
-"""Times rollcast and a peer in turn, on the same work and one thread. Use a quiet machine.
+"""Times rollcast and its peers in turn, on the same work and one thread. Use a quiet machine.
 
-python benchmarks/speed.py [--json] [KEY ...]
+python benchmarks/speed.py [--json] [--device cuda] [KEY ...]
 """
 
 import argparse
-import itertools
 import json
+import os
 import sys
-import time
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from pathlib import Path
 
-import numpy as np
-import torch
-from peers import Peer
+from peers import ONE_THREAD
 
-from rollcast.models.ensemble_tasks import SlopeTask
-from rollcast.models.gaussian_net import GaussianNet
-from rollcast.nets.device import generator, prepare
-from rollcast.nets.trainer import Trainer, shuffled_batches
-from rollcast.settings.compute import ComputeSettings
-from rollcast.settings.model import ModelSettings
+os.environ.update(ONE_THREAD)  # before NumPy starts its threads
+sys.path.append(str(Path(__file__).resolve().parents[1] / "pipeline"))  # for a bare GPU host
 
-ROWS = 12_800
-# States, actions and rows in the neighbour pool. A pool of every row shares the training batch.
-SIZES = {
-    "gradient_hopper": (11, 3, ROWS),
-    "gradient_hopper_small_pool": (11, 3, 10_240),
-    "gradient_cheetah": (17, 6, ROWS),
-}
-MEMBERS, WIDTH, LAYERS, BATCH, K = 7, 200, 4, 256, 3
-WARM_UP = 2
+Contests = dict[str, Callable[[], float | None]]
 
 
-def gradient_step(states: int, actions: int, pool: int) -> Callable[[], float]:
-    """Times one update of the trainer that the model stage runs."""
-    rng = generator(0, "benchmark")
-    net = GaussianNet(MEMBERS, states + actions, 1 + states, [WIDTH] * LAYERS)
-    net.mlp.start_normal(rng)
-    rows = tuple(torch.randn(ROWS, n, generator=rng) for n in (states + actions, 1 + states))
-    nearest = torch.randint(pool, (pool, K), generator=rng)
-    task = SlopeTask(net, rows, rows, 0.0, pool=torch.arange(pool), nearest=nearest, weight=1.0)
-    trainer = Trainer("gradient", net, MEMBERS, ModelSettings(learning_rate=1e-3))
-    orders = [shuffled_batches(count, MEMBERS, 40, BATCH, rng) for count in task.sources]
-    batches = itertools.cycle(zip(*orders, strict=True))
-
-    def time_step() -> float:
-        started = time.perf_counter()
-        trainer.update(task, *next(batches))
-        return time.perf_counter() - started
-
-    return time_step
+def late(module: str, name: str, *arguments: object) -> Callable[[], float]:
+    return lambda: getattr(import_module(f"contests.{module}"), name)(*arguments)
 
 
-def compare(key: str, repeats: int) -> float:
-    ours = gradient_step(*SIZES[key])
-    with Peer("di_engine", *SIZES[key], MEMBERS, WIDTH, BATCH, K, ROWS) as peer:
-        seconds = np.array([(peer.time_step(), ours()) for _ in range(WARM_UP + repeats)])
-    low, median, high = np.percentile(1000 * seconds[WARM_UP:], [25, 50, 75], axis=0)
-    for index, name in enumerate(("DI-engine", "rollcast")):
-        spread = f"quartiles {low[index]:.0f} to {high[index]:.0f}"
-        print(f"{key}: {name} {median[index]:.0f} ms a step ({spread})", file=sys.stderr)
-    return round(median[0] / median[1], 2)
+def contests_on(device: str, repeats: int) -> Contests:
+    from contests import ensembles
+    from contests.ensembles import CHEETAH, HOPPER, SMALL_POOL, floor_step, jacobian_step
+
+    from rollcast.nets.device import prepare
+    from rollcast.nets.precision import has_fast_bfloat16
+    from rollcast.settings.compute import ComputeSettings
+
+    plain = ComputeSettings(device="cuda" if device == "cuda" else "cpu")
+    halved, graphs = replace(plain, precision="bfloat16"), replace(plain, cuda_graphs=True)
+    has_bfloat16 = has_fast_bfloat16(prepare(plain))
+    against, gradient = (
+        partial(f, repeats=repeats) for f in (ensembles.against, ensembles.gradient)
+    )
+    if device == "cuda":
+        return {
+            "gradient_floor": partial(against, floor_step, plain),
+            "gradient_eager": partial(against, jacobian_step, plain),
+            "gradient_eager_bf16": partial(against, jacobian_step, halved),
+            "gradient_floor_graphs": partial(against, floor_step, graphs),
+            "gradient_eager_graphs": partial(against, jacobian_step, graphs),
+        }
+    return {
+        "gradient_hopper": partial(gradient, HOPPER, plain),
+        "gradient_cheetah": partial(gradient, CHEETAH, plain),
+        "gradient_hopper_small_pool": partial(gradient, SMALL_POOL, plain),
+        "gradient_hopper_bf16": lambda: gradient(HOPPER, halved) if has_bfloat16 else None,
+        "gradient_floor": partial(against, floor_step, plain),
+        "gradient_eager": partial(against, jacobian_step, plain),
+        "ensemble_hopper": partial(ensembles.ensemble, plain, repeats),
+        "neighbors_pendulum": late("steps", "neighbors", "Pendulum-v1"),
+        "neighbors_hopper": late("steps", "neighbors", "Hopper-v5"),
+        "solve_pendulum": late("commands", "solve", False),
+        "solve_pendulum_whole": late("commands", "solve", True),
+        "dreamer_update": late("steps", "dreamer", repeats),
+        "ppo_steps": late("commands", "ppo"),
+    }
 
 
 def main() -> None:
+    from rollcast.workflow.exits import plain_errors
+
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("keys", nargs="*", metavar="KEY", help=", ".join(SIZES))
+    parser.add_argument("keys", nargs="*", metavar="KEY", help="by default, all")
     parser.add_argument("--repeats", type=int, default=15)
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--json", action="store_true", help="print one object of ratios")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.keys) - set(SIZES):
-        parser.error(f"no such key: {', '.join(unknown)}")
-    prepare(ComputeSettings(device="cpu", threads=1))
-    ratios = {key: compare(key, arguments.repeats) for key in arguments.keys or SIZES}
-    lines = [f"{key}: {ratio} times as fast" for key, ratio in ratios.items()]
+    arguments, ratios = parser.parse_args(), {}
+    with plain_errors():
+        contests = contests_on(arguments.device, arguments.repeats)
+    if unknown := set(arguments.keys) - set(contests):
+        parser.error(f"no such key: {', '.join(unknown)}. Choose from {', '.join(contests)}")
+    for key in arguments.keys or contests:
+        print(key, file=sys.stderr)
+        ratios[key] = contests[key]()
+        print(f"  ratio: {ratios[key] or 'none, for want of bfloat16'}", file=sys.stderr)
+    lines = [f"{key}: {ratio}" for key, ratio in ratios.items()]
     print(json.dumps(ratios) if arguments.json else "\n".join(lines))
 
 

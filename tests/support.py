@@ -2,16 +2,17 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import rollcast
-from rollcast.cli.tools import DVC, environment
 from rollcast.settings.reading import check_settings, read_yaml
 from rollcast.settings.trees import flatten, nest
 from rollcast.settings.writing import render
 from rollcast.storage.project import STAGES
+from rollcast.workflow.tools import DVC, environment
 
 CHECKOUT = Path(__file__).parents[1]
 TINY = {
@@ -81,6 +82,11 @@ def learn(settings, folder):
         folder if part.kind != "none" else None for part in (settings.model, settings.policy)
     )
     return rollcast.learn_online(settings, rollouts, *folders)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def files_in(folder):

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from rollcast.cli.tools import environment
+from rollcast.workflow.tools import environment
 from support import CHECKOUT
 
 CHECKS = """

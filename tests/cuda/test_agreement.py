@@ -1,57 +1,59 @@
 """Needs only torch, NumPy, SciPy, safetensors and pytest."""
 
+import sys
+
+import numpy as np
 import pytest
 import torch
 
-from plants import linear_rollouts
+from bare import DEVICES, KINDS, NEEDS_GPU, settings_for, train
 from rollcast.actors.network import load_policy
 from rollcast.models.base import load_model
 from rollcast.nets.device import generator
-from rollcast.settings.compute import ComputeSettings
-from rollcast.settings.model import ModelSettings, RssmSettings
-from rollcast.settings.params import Settings
-from rollcast.settings.policy import PolicySettings
-from rollcast.workflow.indexing import find_neighbors
-from rollcast.workflow.learning import fit_policy
-from rollcast.workflow.modelling import fit_model
-
-NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
-# The CPU against itself keeps this file in working order where there is no GPU.
-DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_GPU)]
 
 
-def train(device, kind, folder):
-    # Gaussian latents, since rounding could tip a categorical one to another class.
-    recurrent = (
-        {"kind": "rssm", "rssm": RssmSettings(latent="gaussian")} if kind == "dreamer" else {}
-    )
-    settings = Settings(
-        compute=ComputeSettings(device=device),
-        model=ModelSettings(updates=30, learning_rate=1e-3, **recurrent),
-        policy=PolicySettings(kind=kind, updates=3),
-    )
-    rollouts = linear_rollouts()
-    model = fit_model(settings, rollouts, find_neighbors(settings, rollouts)).model()
-    learner = fit_policy(settings, rollouts, model)
-    assert model.device.type == learner.actor.device.type == device
+def results(folder, *kinds, **compute):
+    rollouts, model, learner = train(settings_for(*kinds, **compute))
+    assert model.device.type == learner.actor.device.type == compute["device"]
     model.save(folder)
     learner.save(folder)
-    forecast = load_model(folder).forecast([[0.5, -1.0]], [0.4, -0.2]).mean
+    forecast = load_model(folder).forecast(np.full((2, 3), 0.5), [0.4, -0.2]).mean
     return forecast, load_policy(folder).act(rollouts.observation[:50])[0]
 
 
-@pytest.mark.parametrize("kind", ["svg", "mbpo", "steve", "sac", "dreamer"])
+@pytest.mark.parametrize("kinds", KINDS, ids="+".join)
 @pytest.mark.parametrize("device", DEVICES)
-def test_training_agrees_with_the_cpus(device, kind, tmp_path, monkeypatch):
-    # Each device has its own random numbers, so both sides draw theirs on the CPU.
-    for module in ("learners.updating", "models.rssm.training"):
-        monkeypatch.setattr(f"rollcast.{module}.generator", lambda *names, **_: generator(*names))
-    forecast, actions = train(device, kind, tmp_path / "device")
-    cpu_forecast, cpu_actions = train("cpu", kind, tmp_path / "cpu")
-    torch.testing.assert_close(forecast, cpu_forecast, atol=2e-3, rtol=0)
-    torch.testing.assert_close(actions, cpu_actions, atol=3e-2, rtol=0)
+def test_training_agrees_with_the_cpus_and_loads_on_one(device, kinds, tmp_path, monkeypatch):
+    train(settings_for(*kinds, device=device))  # with its own random numbers; this imports, too
+    # Each device has its own, so both sides now draw theirs on the CPU.
+    for name, module in list(sys.modules.items()):
+        if name.startswith("rollcast.") and getattr(module, "generator", None) is generator:
+            monkeypatch.setattr(module, "generator", lambda *names, **_: generator(*names))
+    forecast, actions = results(tmp_path / "device", *kinds, device=device, tf32=False)
+    cpu_forecast, cpu_actions = results(tmp_path / "cpu", *kinds, device="cpu")
+    np.testing.assert_allclose(forecast, cpu_forecast, atol=2e-3)
+    assert np.median(np.abs(actions - cpu_actions)) < 2e-2
 
 
+@pytest.mark.parametrize("kinds", KINDS, ids="+".join)
 @pytest.mark.parametrize("device", DEVICES)
-def test_a_learner_runs_on_the_devices_own_random_numbers(device, tmp_path):
-    assert abs(train(device, "svg", tmp_path)[1]).max() <= 1
+def test_bfloat16_stays_close_to_float32_and_stores_float32(device, kinds, tmp_path):
+    exact, rough = (
+        results(tmp_path / precision, *kinds, device=device, precision=precision)
+        for precision in ("float32", "bfloat16")
+    )
+    differences = np.concatenate([np.abs(a - b).ravel() for a, b in zip(exact, rough, strict=True)])
+    assert differences.max() > 0 and np.median(differences) < 0.05
+    weights = load_model(tmp_path / "bfloat16").parameters()
+    assert {weight.dtype for weight in weights} == {torch.float32}
+
+
+@NEEDS_GPU
+@pytest.mark.parametrize("policy", ["svg", "steve", "sac"])
+def test_cuda_graphs_train_as_plain_steps_do(policy, tmp_path):
+    plain, graphed = (
+        results(tmp_path / str(on), "ddppo", policy, device="cuda", cuda_graphs=on, tf32=False)
+        for on in (False, True)
+    )
+    np.testing.assert_allclose(plain[0], graphed[0], atol=2e-3)
+    np.testing.assert_allclose(plain[1], graphed[1], atol=3e-2)

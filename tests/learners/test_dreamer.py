@@ -10,7 +10,7 @@ from rollcast.data.sequences import Sequences
 from rollcast.data.timeline import Timeline
 from rollcast.evaluation.episodes import play
 from rollcast.exporters.onnx import export_policy
-from rollcast.learners.dreaming import Dream
+from rollcast.learners.dreaming import Dream, Starts
 from rollcast.maths.latents import noise_from
 from rollcast.nets.device import generator
 from rollcast.storage.tensors import read_state, write_state
@@ -62,13 +62,13 @@ def test_the_dynamics_gradient_matches_finite_differences():
     changes = NO_ENV | {"model.rssm.latent": "gaussian", "reward.expression": "-next(obs_0) ** 2"}
     *_, learner = trained(changes, linear_log(count=100))
     starts = learner.dreaming.starts(8, 4, generator(0))
-    starts = starts._replace(state=starts.state.double())
+    starts = Starts(*(part.double() for part in starts))
     learner.dreaming.model.double(), learner.actor.double()
     bias = learner.actor.head[-1].bias
 
     def gain():
         # One step, since later actions read detached states. Modes stay inside the bound.
-        return learner.dreaming.dream(learner.actor, starts, 1, None, False).reward.sum()
+        return learner.dreaming.dream(learner.actor, starts, None, False).reward.sum()
 
     slope, before = torch.autograd.grad(gain(), bias)[0][0], gain()
     bias.data[0] += 1e-7
@@ -78,9 +78,11 @@ def test_the_dynamics_gradient_matches_finite_differences():
 def test_a_given_reward_sees_the_recorded_rows_before_a_dream():
     log, changes = linear_log(count=100), {"history": 2, "reward.expression": "prev(action_0)"}
     *_, learner = trained(NO_ENV | changes, log)
-    starts = learner.dreaming.starts(20, 4, rng := generator(0))
-    dream = learner.dreaming.dream(learner.actor, starts, 2, noise_from(rng), True)
-    assert_close(dream.reward[0], torch.tensor(log.action[(starts.place - 1).clamp(min=0), 0]))
+    starts = learner.dreaming.starts(20, 4, rng := generator(0), horizon=2)
+    dream = learner.dreaming.dream(learner.actor, starts, noise_from(rng), True)
+    arrivals = np.abs(starts.window[:, None, -2:].numpy() - log.next_observation).sum(axis=2)
+    leading = np.where(arrivals.min(axis=1) == 0, arrivals.argmin(axis=1), 0)
+    assert_close(dream.reward[0], torch.tensor(log.action[leading, 0]))
     assert_close(dream.reward[1], dream.drawn[0, :, 0].clamp(-1, 1))
 
 

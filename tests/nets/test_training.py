@@ -6,12 +6,12 @@ from rollcast.nets.device import generator, prepare
 from rollcast.nets.mlp import BatchedMlp
 from rollcast.nets.optimizer import Adam
 from rollcast.nets.scaler import Scaler
-from rollcast.nets.trainer import Trainer, shuffled_batches
+from rollcast.nets.trainer import Task, Trainer, shuffled_batches
 from rollcast.settings.compute import ComputeSettings
 from rollcast.settings.model import ModelSettings
 
 
-class Scripted:
+class Scripted(Task):
     """Each member's one bias climbs steadily, while its scores follow a script."""
 
     sources = (4,)

@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 import rollcast
-from rollcast.cli import options, tools
+from rollcast.cli import options
+from rollcast.workflow import tools
 from rollcast.workflow.display import print_log
 from rollcast.workflow.exits import plain_errors
 
@@ -75,12 +76,12 @@ def run(
     ] = False,
 ) -> None:
     """Run `dvc repro` with this installation, and send MLflow whatever it lacks."""
-    from rollcast.workflow.pin import PIN_FILE, check_pin, write_pin
+    from rollcast.workflow.pin import check_pin, is_pinned, write_pin
     from rollcast.workflow.tracking.link import send_missing
 
     tools.enter_project()
     rollcast.load_settings()
-    if f"- {PIN_FILE}" in Path("dvc.yaml").read_text("utf-8"):
+    if is_pinned(Path()):
         (write_pin if repin else check_pin)(Path())
     if status := tools.run_openly(*tools.DVC, "repro"):
         raise typer.Exit(status)
@@ -128,6 +129,28 @@ def export(
     target = path.absolute()  # before leaving the folder in which the command was typed
     tools.enter_project()
     print(f"Wrote {export_to(target, form, force)} to {path}.")
+
+
+@app.command()
+def sweep(
+    path: Annotated[Path, typer.Argument(metavar="FILE.yaml", help="Its `grid` and `seeds`.")],
+    address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster.")
+    ] = None,
+    cpus: Annotated[
+        float | None, typer.Option(min=0.01, help="Per cell; else its compute.threads.")
+    ] = None,
+    gpus: Annotated[float, typer.Option(min=0, help="Per cell; a fraction shares one.")] = 0,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Cells at a time; else as many as fit.")
+    ] = None,
+) -> None:
+    """Run a grid of settings over seeds, and compare the results."""
+    from rollcast.cli.sweeping import sweep_and_tell
+
+    source = path.absolute()  # before leaving the folder in which the command was typed
+    tools.enter_project()
+    raise typer.Exit(sweep_and_tell(source, address, cpus, gpus, workers))
 
 
 @app.command()

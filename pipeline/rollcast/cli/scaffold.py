@@ -7,12 +7,12 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from rollcast.cli.tools import DVC, run_quietly
 from rollcast.errors import RollcastError
 from rollcast.recipes import write_sample_logs
 from rollcast.settings.params import Settings
 from rollcast.settings.writing import render
 from rollcast.workflow.pin import PACKAGE, PIN_FILE, write_pin
+from rollcast.workflow.tools import DVC, run_quietly
 
 IGNORED = {
     ".gitignore": (
@@ -52,7 +52,7 @@ def create_project(folder: Path, settings: Settings, data: Mapping[str, Path]) -
         if not (folder / name).exists():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, folder / name)
-    write_sample_logs(folder, settings)
+    write_sample_logs(folder, settings.data.files)
     for name, text in texts.items():
         (folder / name).write_text(text, encoding="utf-8")
     write_pin(folder)

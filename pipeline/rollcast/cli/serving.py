@@ -3,8 +3,8 @@
 import socket
 from pathlib import Path
 
-from rollcast.cli.tools import MLFLOW, run_openly
 from rollcast.errors import RollcastError
+from rollcast.workflow.tools import MLFLOW, run_openly
 from rollcast.workflow.tracking.link import send_missing
 from rollcast.workflow.tracking.target import ARTIFACTS, printable, tracking_uri
 

@@ -1,5 +1,7 @@
 """Rollouts as one tape of rows for recurrent models, with a flag where each run begins."""
 
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +9,11 @@ import torch
 from torch import Tensor
 
 from rollcast.data.timeline import Timeline
+from rollcast.nets.device import free_bytes, is_gpu
+from rollcast.nets.prefetching import prefetched
+
+RESIDENT_SHARE = 0.25
+BYTES_AT_ONCE = 2**28
 
 
 class Batch(NamedTuple):
@@ -22,7 +29,7 @@ class Batch(NamedTuple):
 class Sequences:
     """A run of n transitions is n + 1 rows. A sequence may span runs, so none is too short.
 
-    Images stay where they are, and only those of a batch are read.
+    Unless a GPU has room for them, images stay where they are, and only a batch's are read.
     """
 
     def __init__(self, timeline: Timeline, device: torch.device) -> None:
@@ -41,14 +48,43 @@ class Sequences:
         return (starts + np.arange(length)[:, None]) % len(self)
 
     def batch(self, places: np.ndarray) -> Batch:
+        return _joined([part.to(self.device) for part in self._read(places)])
+
+    def batches(self, starts: np.ndarray, length: int) -> Iterator[Batch]:
+        """One for each row of `starts` [updates, B]. A GPU never waits for the host to read it."""
+        if not is_gpu(self.device):
+            return (self.batch(self.places(some, length)) for some in starts)
+        if self._resident is None:
+            read = (self._read(self.places(some, length)) for some in starts)
+            return map(_joined, prefetched(read, self.device))
+        tape, places = self._resident, torch.from_numpy(self.places(starts[:, None], length))
+        return (_joined([part[some] for part in tape]) for some in places.to(self.device))
+
+    @cached_property
+    def _resident(self) -> list[Tensor] | None:
+        """The whole tape on the device, if it leaves room for training."""
+        size = len(self) * sum(part.nbytes for part in self._read(np.zeros(1, int)))
+        if size > RESIDENT_SHARE * free_bytes(self.device):
+            return None
+        pieces = np.array_split(np.arange(len(self)), 1 + size // BYTES_AT_ONCE)
+        moved = ([part.to(self.device) for part in self._read(piece)] for piece in pieces)
+        return [torch.cat(parts) for parts in zip(*moved, strict=True)]
+
+    def _read(self, places: np.ndarray) -> list[Tensor]:
+        """The pixels, still uint8, and then a batch's fields without them."""
         rollouts, rows, is_first = self.rollouts, self.rows[places], self.is_first[places]
-        row = rollouts.next_observation[rows]
+        row, image = rollouts.next_observation[rows], np.zeros((*rows.shape, 0), np.uint8)
         row[is_first] = rollouts.observation[rows[is_first]]
         if rollouts.image is not None and rollouts.next_image is not None:
             image = rollouts.next_image[rows]
             image[is_first] = rollouts.image[rows[is_first]]
-            row = np.concatenate([row, image.reshape(*rows.shape, -1)], axis=-1, dtype=np.float32)
         goes_on = (is_first | ~rollouts.terminated[rows]).astype(np.float32)
         action = rollouts.spec.encode(rollouts.action[rows])
-        arrays = row, action, rollouts.reward[rows], goes_on, is_first
-        return Batch(*(torch.from_numpy(array).to(self.device) for array in arrays))
+        pixels = image.reshape(*rows.shape, rollouts.spec.pixels)
+        arrays = pixels, row, action, rollouts.reward[rows], goes_on, is_first
+        return [torch.from_numpy(array) for array in arrays]
+
+
+def _joined(parts: Sequence[Tensor]) -> Batch:
+    pixels, row, *rest = parts
+    return Batch(torch.cat([row, pixels], dim=-1) if pixels.shape[-1] else row, *rest)

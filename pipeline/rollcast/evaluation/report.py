@@ -1,20 +1,14 @@
 """One self-contained HTML page."""
 
-from importlib.resources import files
-
-import jinja2
-
 from rollcast.data.splits import Split
 from rollcast.evaluation import figures, plant_figures
 from rollcast.evaluation.drawing import MOST_PANELS
 from rollcast.evaluation.film import film_figure
+from rollcast.evaluation.pages import render_page
 from rollcast.evaluation.results import Evaluation
 
 
 def render_report(evaluation: Evaluation) -> str:
-    pages = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    pages.filters["number"] = _number
-    template = pages.from_string((files(__package__) / "report.html.jinja").read_text("utf-8"))
     rollouts, forecasts = evaluation.rollouts, evaluation.forecasts
     model, test, verdict = evaluation.model, evaluation.test, evaluation.verdict
     pictures = {
@@ -36,7 +30,8 @@ def render_report(evaluation: Evaluation) -> str:
         pictures["film"] = film_figure(model, test)
     if verdict and verdict.takeover:
         pictures["actions"] = plant_figures.actions_figure(verdict.takeover, rollouts.spec)
-    return template.render(
+    return render_page(
+        "rollcast.evaluation",
         pictures=pictures,
         verdict=verdict,
         metrics=evaluation.metrics,
@@ -45,9 +40,3 @@ def render_report(evaluation: Evaluation) -> str:
         horizons=forecasts.horizons if forecasts else [],
         most_panels=MOST_PANELS,
     )
-
-
-def _number(value: float | None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 1000 else f"{value:.4g}"

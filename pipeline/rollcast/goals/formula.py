@@ -62,7 +62,7 @@ class Formula:
         if isinstance(expression, Column):
             return self._read(expression, rows)
         if isinstance(expression, float):
-            return rows.new_tensor(expression)
+            return rows.new_full((), expression)
         arguments = [_with_finite_slope(self._compute(part, rows)) for part in expression.arguments]
         return FUNCTIONS[expression.function](*arguments).to(rows.dtype)
 
@@ -76,4 +76,5 @@ class Formula:
         first = row + observed + sum(len(other.levels) or 1 for other in earlier)
         if not action.levels:
             return rows[..., first]
-        return rows[..., first : first + len(action.levels)] @ rows.new_tensor(action.levels)
+        each = (level * rows[..., first + index] for index, level in enumerate(action.levels))
+        return reduce(torch.add, each)

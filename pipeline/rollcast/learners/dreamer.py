@@ -13,7 +13,7 @@ from rollcast.data.rollouts import Rollouts
 from rollcast.data.timeline import Timeline
 from rollcast.errors import RollcastError
 from rollcast.learners.dreaming import Dream, Dreaming, Starts
-from rollcast.learners.updating import ActorCritic, Readings
+from rollcast.learners.updating import ActorCritic
 from rollcast.maths.latents import noise_from
 from rollcast.maths.returns import lambda_returns, reach
 from rollcast.maths.symlog import BINS, two_hot_loss, two_hot_mean
@@ -23,6 +23,7 @@ from rollcast.nets.copies import follow, frozen_copy
 from rollcast.nets.device import generator
 from rollcast.nets.normed import normed_mlp, start_weights
 from rollcast.nets.optimizer import Adam
+from rollcast.nets.replay import Readings
 from rollcast.progress import Progress
 from rollcast.storage.state import State
 
@@ -84,15 +85,13 @@ class Dreamer(ActorCritic):
     def begin_stretch(self, updates: int, rng: torch.Generator) -> None:
         # The model stands still meanwhile, so one large pass serves all of these updates.
         own = self.own
-        starts = self.dreaming.starts(updates * own.starts, own.context, rng)
+        starts = self.dreaming.starts(updates * own.starts, own.context, rng, own.horizon)
         self.waiting = zip(*(part.split(own.starts) for part in starts), strict=True)
 
     def update(self, rng: torch.Generator) -> Readings:
         own, starts = self.own, Starts(*next(self.waiting))
         with torch.set_grad_enabled(self.follows_dynamics):
-            dream = self.dreaming.dream(
-                self.actor, starts, own.horizon, noise_from(rng), own.sample
-            )
+            dream = self.dreaming.dream(self.actor, starts, noise_from(rng), own.sample)
             value = two_hot_mean(self.critic(dream.state))
             reward = (self.settings.reward_scale or 1.0) * dream.reward
             if self.bonus:
@@ -130,7 +129,12 @@ class Dreamer(ActorCritic):
         return Visits(count, count, states.__getitem__)
 
     def _return_scale(self, returns: Tensor) -> Tensor | float:
-        found = returns.quantile(returns.new_tensor(PERCENTILES))
+        ordered, last = returns.flatten().sort().values, returns.numel() - 1
+        # Not `quantile`, which waits for the GPU to check its arguments.
+        places = [(int(share * last), share * last % 1) for share in PERCENTILES]
+        found = torch.stack(
+            [ordered[i].lerp(ordered[min(i + 1, last)], rest) for i, rest in places]
+        )
         self.percentiles = self.percentiles.lerp(found, PERCENTILE_RATE)
         # Never below 1, or else a sparse reward's noise would be blown up to drown the entropy.
         return self.percentiles.diff()[0].clamp(min=1) if self.own.scale_returns else 1.0

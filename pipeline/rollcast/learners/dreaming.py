@@ -21,7 +21,8 @@ SEQUENCES_AT_ONCE = 64
 class Starts(NamedTuple):
     state: Tensor  # [N, size]
     goes_on: Tensor  # [N]
-    place: Tensor  # [N], on the tape
+    window: Tensor  # [N, window_size]: the recorded one that ends there
+    outside: Tensor  # [N, H, .]: the recorded outside inputs that follow, holding a run's last
 
 
 class Dream(NamedTuple):
@@ -37,7 +38,7 @@ class Dreaming:
         self.tape = Sequences(timeline, model.device)
 
     @torch.no_grad()
-    def starts(self, count: int, length: int, rng: torch.Generator) -> Starts:
+    def starts(self, count: int, length: int, rng: torch.Generator, horizon: int = 1) -> Starts:
         """The posterior states of `count` rows in a random order, from sequences of `length`."""
         tape, parts = self.tape, []
         shape = (math.ceil(count / length),)
@@ -49,13 +50,14 @@ class Dreaming:
             )
             parts.append((state, batch.goes_on, torch.from_numpy(places).to(state.device)))
         order = torch.randperm(len(firsts) * length, generator=rng, device=rng.device)[:count]
-        return Starts(*(torch.cat(p, dim=1).flatten(0, 1)[order] for p in zip(*parts, strict=True)))
+        state, goes_on, place = (
+            torch.cat(part, dim=1).flatten(0, 1)[order] for part in zip(*parts, strict=True)
+        )
+        return Starts(state, goes_on, *self._surroundings(place.cpu().numpy(), horizon))
 
-    def dream(
-        self, actor: LatentActor, starts: Starts, horizon: int, noise: Noise, sample: bool
-    ) -> Dream:
+    def dream(self, actor: LatentActor, starts: Starts, noise: Noise, sample: bool) -> Dream:
         model, core = self.model, self.model.core
-        outside = self._outside(starts, horizon)
+        outside = starts.outside.transpose(0, 1)
         states, draws, actions = [starts.state], [], []
         for given in core.prepare_outside(outside):
             draws.append(actor.choice.draw(actor.head(states[-1].detach()), noise))
@@ -66,7 +68,7 @@ class Dreaming:
         reward, ends = model.reward(state[1:]), model.termination(state[1:])
         if self.goal.is_given or reward is None:
             observation = torch.cat([model.states(state[1:]), outside], dim=-1)
-            windows = [self._window(starts)]
+            windows = [starts.window]
             for action, following in zip(actions[:-1], observation, strict=False):
                 windows.append(slide(windows[-1], action, following))
             reward = self.goal.reward(
@@ -76,29 +78,21 @@ class Dreaming:
         goes_on = torch.ones_like(reward) if ends is None else 1 - ends
         return Dream(state, torch.stack(draws), reward, goes_on)
 
-    def _outside(self, starts: Starts, horizon: int) -> Tensor:
-        """[H, N, .]: the recorded outside inputs that follow, holding the last of a run."""
-        timeline, spec = self.timeline, self.model.spec
-        if not spec.outside:
-            return starts.state.new_zeros(horizon, len(starts.state), 0)
-        positions, is_first = self._positions(starts)
+    def _surroundings(self, places: np.ndarray, horizon: int) -> tuple[Tensor, Tensor]:
+        timeline = self.timeline
+        positions, is_first = self.tape.positions[places], self.tape.is_first[places]
         leaving = positions + (~is_first & (timeline.after[positions] > 0))
-        return torch.from_numpy(timeline.plan(leaving, 1, horizon)[2]).to(starts.state)
-
-    def _window(self, starts: Starts) -> Tensor:
-        """The recorded window that ends on each start."""
-        timeline, (positions, is_first) = self.timeline, self._positions(starts)
-        before, action, after, opens = (
-            torch.from_numpy(part).to(starts.state.device)
+        outside = np.zeros((horizon, len(places), 0), np.float32)
+        if self.model.spec.outside:
+            outside = timeline.plan(leaving, 1, horizon)[2]
+        before, action, after, opens, ahead = (
+            torch.from_numpy(part).to(self.model.device)
             for part in (
                 timeline.windows(positions, self.history),
                 timeline.actions(positions),
                 timeline.rollouts.next_observation[timeline.rows[positions]],
                 is_first[:, None],
+                outside,
             )
         )
-        return torch.where(opens, before, slide(before, action, after))
-
-    def _positions(self, starts: Starts) -> tuple[np.ndarray, np.ndarray]:
-        places = starts.place.cpu().numpy()
-        return self.tape.positions[places], self.tape.is_first[places]
+        return torch.where(opens, before, slide(before, action, after)), ahead.transpose(0, 1)

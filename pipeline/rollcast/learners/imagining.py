@@ -9,8 +9,8 @@ from rollcast.errors import RollcastError
 from rollcast.learners.experience import Steps, stack
 from rollcast.learners.imagination import Imagination, Scene
 from rollcast.learners.sac import Sac
-from rollcast.learners.updating import Readings
 from rollcast.models.base import Draw, WorldModel
+from rollcast.nets.replay import Readings
 from rollcast.settings.policy import ImaginingSettings
 
 
@@ -63,4 +63,4 @@ class ImaginingSac(Sac):
         return Trajectory(taken, log_prob, next_value, log_probs[:-1], readings)
 
     def describe(self, penalty: Tensor) -> Readings:
-        return {"horizon": penalty.new_tensor(self.horizon), "penalty": penalty.mean()}
+        return {"horizon": penalty.new_full((), self.horizon), "penalty": penalty.mean()}

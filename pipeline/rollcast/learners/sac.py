@@ -12,10 +12,11 @@ from rollcast.data.timeline import Timeline
 from rollcast.data.transitions import Transitions
 from rollcast.learners.critic import Critic
 from rollcast.learners.experience import Steps, recorded_steps
-from rollcast.learners.updating import ActorCritic, Readings
+from rollcast.learners.updating import ActorCritic
 from rollcast.models.base import WorldModel
 from rollcast.nets.device import generator
 from rollcast.nets.optimizer import Adam
+from rollcast.nets.replay import Readings
 from rollcast.progress import Metrics, Progress
 from rollcast.settings.policy import SacSettings
 
@@ -37,6 +38,7 @@ class Sac(ActorCritic):
     )
     actor: GaussianActor
     own: SacSettings
+    is_replayable = True
 
     def build(self) -> None:
         self.own = own = getattr(self.settings, self.settings.kind, None) or SacSettings()
@@ -133,7 +135,7 @@ class Sac(ActorCritic):
         if self.own.learn_temperature:
             surplus = entropy + len(self.spec.actions)
             self.optimizers["temperature"].minimise(self.temperature["log"] * surplus)
-            self.alpha = self.temperature["log"].detach().exp()
+            self.alpha.copy_(self.temperature["log"].detach().exp())
         return readings | {"actor_loss": loss.detach(), "entropy": entropy}
 
     def distance_from_data(self, rng: torch.Generator) -> Tensor:

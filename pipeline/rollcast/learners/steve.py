@@ -3,8 +3,8 @@
 import torch
 
 from rollcast.learners.imagining import ImaginingSac
-from rollcast.learners.updating import Readings
 from rollcast.maths.returns import expansions, precision_weights
+from rollcast.nets.replay import Readings
 
 
 class Steve(ImaginingSac):

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from rollcast.learners.imagining import ImaginingSac, Trajectory
-from rollcast.learners.updating import Readings
 from rollcast.maths.returns import lambda_returns, reach
 from rollcast.models.base import WorldModel
+from rollcast.nets.replay import Readings
 from rollcast.settings.policy import SvgSettings
 
 

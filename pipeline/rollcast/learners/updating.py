@@ -1,25 +1,25 @@
 """The one loop of the actor-critic learners."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
-from torch import Tensor
 
 from rollcast.learners.base import Learner
 from rollcast.nets.averages import average
 from rollcast.nets.device import generator
-from rollcast.nets.optimizer import Adam, annealed
+from rollcast.nets.optimizer import Adam, Factor, annealed
+from rollcast.nets.replay import USES_GRAPHS, Readings, Replayed
 from rollcast.progress import Metrics, Progress
-
-Readings = dict[str, Tensor]
 
 UPDATES_PER_REPORT = 50
 
 
 class ActorCritic(Learner):
     optimizers: dict[str, Adam]
-    rate_factor = 1.0
+    rate_factor: Factor = 1.0
+    is_replayable = False  # an update depends on nothing but tensors and its generator
 
     @abstractmethod
     def update(self, rng: torch.Generator) -> Readings: ...
@@ -36,11 +36,17 @@ class ActorCritic(Learner):
             rng = generator(self.seed, "policy", round, self.done, device=self.device)
             count, readings = min(UPDATES_PER_REPORT, updates - self.done), []
             self.begin_stretch(count, rng)
+            step: Callable[[float], Readings] = partial(self._update_at, rng)
+            if USES_GRAPHS.get() and self.is_replayable and not self.bonus:
+                step = Replayed(step, self.device, rng)
             for _ in range(count):
-                self.rate_factor = annealed(self.done, updates) if anneal else 1.0
-                readings.append(self.update(rng))
+                readings.append(step(annealed(self.done, updates) if anneal else 1.0))
                 self.done += 1
                 if self.bonus:
                     self.bonus.after_update()
             yield self.report(average(readings) | self.status(), self.done, updates)
         self.done = 0
+
+    def _update_at(self, rng: torch.Generator, rate_factor: Factor) -> Readings:
+        self.rate_factor = rate_factor
+        return self.update(rng)

@@ -12,6 +12,7 @@ from rollcast.maths.gaussian import MIN_LOG_VARIANCE, bound_log_variance, likeli
 from rollcast.models.ensemble import CHUNK_ROWS
 from rollcast.models.gaussian_net import GaussianNet
 from rollcast.nets.tangents import push_tangents
+from rollcast.nets.trainer import Task
 
 Pairs = tuple[Tensor, Tensor]  # inputs [N, I] and targets [N, D], in the data's units
 
@@ -27,7 +28,7 @@ def reference_decays(layers: int) -> list[float]:
     return [min(2.5e-5 * (index + 1), 7.5e-5) for index in range(layers)] + [1e-4]
 
 
-class LikelihoodTask:
+class LikelihoodTask(Task):
     """Refits the network's scalers to the training rows, then works in standardised units."""
 
     def __init__(self, net: GaussianNet, train: Pairs, holdout: Pairs, weight_decay: float) -> None:
@@ -37,7 +38,7 @@ class LikelihoodTask:
         self.inputs, self.targets = net.inputs(train[0]), net.targets(train[1])
         self.holdout = net.inputs(holdout[0]), net.targets(holdout[1])
         self.weight_decay = weight_decay
-        self.sources: tuple[int, ...] = (len(self.inputs),)
+        self.sources = (len(self.inputs),)
 
     def loss(self, *batches: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         return self._likelihood(self.net.mlp(self.inputs[batches[0]]), batches[0])

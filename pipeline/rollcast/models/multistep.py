@@ -8,6 +8,7 @@ from torch import Tensor
 from rollcast.data.spec import Spec
 from rollcast.data.transitions import Transitions, newest, slide
 from rollcast.models.ensemble_tasks import LikelihoodTask
+from rollcast.nets.trainer import Task
 
 MOST_SCORED_STARTS = 400
 # An error this many times the scale counts no further, so one unstable start is no divergence.
@@ -31,7 +32,7 @@ class Share(NamedTuple):
         return cls(torch.stack(rows), torch.minimum(data.after, next_barred - numbers - 1))
 
 
-class MultiStepTask:
+class MultiStepTask(Task):
     """Trains the states on their error over `steps` steps, and scores them over `scored_steps`.
 
     One step is the plain likelihood, and none leaves the states to the linear path. The reward

@@ -7,6 +7,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from rollcast.data.transitions import Transitions
 from rollcast.nets.mlp import BatchedMlp
 from rollcast.nets.scaler import Scaler
+from rollcast.nets.trainer import Task
 
 HIDDEN = (64, 64)
 
@@ -27,7 +28,7 @@ class TerminationNet(nn.Module):
         return self.mlp.shared(self.inputs(observation))[0, ..., 0]
 
 
-class TerminationTask:
+class TerminationTask(Task):
     def __init__(self, net: TerminationNet, train: Transitions, holdout: Transitions) -> None:
         net.inputs.fit_inputs(train.next_observation, net.mlp)
         self.net, self.train = net, train

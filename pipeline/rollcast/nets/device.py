@@ -1,7 +1,10 @@
 """Where tensors live, and random streams for them."""
 
+import ctypes
+import logging
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,16 +12,24 @@ from typing import Any
 import torch
 
 from rollcast.errors import RollcastError
+from rollcast.nets.precision import IS_REDUCED, has_fast_bfloat16
+from rollcast.nets.replay import USES_GRAPHS
 from rollcast.seeds import derive
 from rollcast.settings.compute import ComputeSettings
+
+log = logging.getLogger(__name__)
+
+TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3  # as malloc.h numbers them
 
 
 def prepare(compute: ComputeSettings) -> torch.device:
     """Fix the number of threads and pick the device."""
     torch.set_num_threads(compute.threads)
+    _keep_freed_memory()
     with suppress(ImportError):  # a bare GPU host may lack it, and has no need of it
         _thread_pools().limit(limits=compute.threads, user_api="blas")
     if compute.device != "cpu" and torch.cuda.is_available():
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = compute.tf32
         return torch.device("cuda")
     if compute.device == "cuda":
         raise RollcastError(
@@ -26,6 +37,46 @@ def prepare(compute: ComputeSettings) -> torch.device:
             "Set it to auto or cpu, or install a CUDA build of torch and its driver."
         )
     return torch.device("cpu")
+
+
+@contextmanager
+def training(compute: ComputeSettings, device: torch.device) -> Iterator[None]:
+    """Within it, networks use `compute.precision`, and steps heed `compute.cuda_graphs`."""
+    if is_reduced := compute.precision == "bfloat16":
+        _warn_if_slow(device)
+    tokens = IS_REDUCED.set(is_reduced), USES_GRAPHS.set(compute.cuda_graphs and is_gpu(device))
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise RollcastError(
+            "the GPU is out of memory. Lower the batch, the starts or the networks' sizes, set "
+            "compute.precision to bfloat16 or online.max_rows, or set compute.device to cpu."
+        ) from error
+    finally:
+        for token in tokens:
+            token.var.reset(token)
+
+
+def is_gpu(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+@cache
+def _warn_if_slow(device: torch.device) -> None:
+    if not has_fast_bfloat16(device):
+        log.warning(
+            "This processor has no bfloat16 instructions, so compute.precision bfloat16 is slower "
+            "here than float32."
+        )
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Or else glibc hands each step's tensors back, and the next step faults them in again."""
+    with suppress(OSError, AttributeError, TypeError):  # another C library
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(TRIM_THRESHOLD, 2**28)
+        mallopt(MMAP_THRESHOLD, 2**25)
 
 
 @cache

@@ -6,10 +6,12 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from rollcast.nets.precision import Stack
+
 
 def perceptron(sizes: Sequence[int], activation: type[nn.Module]) -> nn.Sequential:
     parts = [part for pair in pairwise(sizes) for part in (nn.Linear(*pair), activation())]
-    return nn.Sequential(*parts[:-1])
+    return Stack(*parts[:-1])
 
 
 def dropout(values: Tensor, share: float, rng: torch.Generator | None) -> Tensor:

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from rollcast.nets.precision import reduced
+
 
 class BatchedMlp(nn.Module):
     """[E, B, inputs] -> [E, B, outputs]. Every parameter has the member as its first dimension."""
@@ -26,6 +28,7 @@ class BatchedMlp(nn.Module):
             self.register_parameter(f"bias{index}", bias)
             self.layers.append((weight, bias))
 
+    @reduced
     def forward(self, hidden: Tensor) -> Tensor:
         for weight, bias in self.layers[:-1]:
             hidden = self.activation(torch.baddbmm(bias, hidden, weight))

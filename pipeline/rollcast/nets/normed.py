@@ -6,6 +6,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from rollcast.nets.precision import Stack, reduced
+
 LARGEST_MAP = 4  # convolutions halve an image until it is at most this many cells across
 
 
@@ -13,7 +15,7 @@ def normed_mlp(inputs: int, width: int, layers: int, outputs: int | None = None)
     parts: list[nn.Module] = []
     for size in [inputs, *[width] * (layers - 1)]:
         parts += [nn.Linear(size, width, bias=False), nn.LayerNorm(width), nn.SiLU()]
-    return nn.Sequential(*parts, *([] if outputs is None else [nn.Linear(width, outputs)]))
+    return Stack(*parts, *([] if outputs is None else [nn.Linear(width, outputs)]))
 
 
 @torch.no_grad()
@@ -38,9 +40,13 @@ class NormedGru(nn.Module):
         self.norm.bias.data[-size:] = torch.linspace(0, -5, size)
 
     def forward(self, inputs: Tensor, memory: Tensor) -> Tensor:
-        gates = self.norm(self.gates(torch.cat([inputs, memory], dim=-1)))
+        gates = self.norm(self._mix(torch.cat([inputs, memory], dim=-1)))
         reset, candidate, update = gates.chunk(3, dim=-1)
         return torch.lerp(memory, (reset.sigmoid() * candidate).tanh(), update.sigmoid())
+
+    @reduced
+    def _mix(self, both: Tensor) -> Tensor:
+        return self.gates(both)
 
 
 class ChannelNorm(nn.LayerNorm):
@@ -69,6 +75,7 @@ class ImageEncoder(ImageCoder):
             halve = nn.Conv2d(narrow, wide, 4, stride=2, padding=1, bias=False)
             self.layers += nn.Sequential(halve, ChannelNorm(wide), nn.SiLU())
 
+    @reduced
     def forward(self, pixels: Tensor) -> Tensor:
         """[..., H * W * C] -> [..., size]."""
         maps = self.layers(pixels.reshape(-1, *self.shape).permute(0, 3, 1, 2))
@@ -85,6 +92,7 @@ class ImageDecoder(ImageCoder):
                 self.layers += nn.Sequential(ChannelNorm(wide), nn.SiLU())
             self.layers.append(nn.ConvTranspose2d(wide, narrow, 4, stride=2, padding=1))
 
+    @reduced
     def forward(self, features: Tensor) -> Tensor:
         """[..., inputs] -> [..., H * W * C]."""
         maps = self.spread(features).reshape(-1, *self.cells, self.channels[-1])

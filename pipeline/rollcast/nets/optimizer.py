@@ -5,11 +5,14 @@ They are written out here because the `torch.optim` classes take seconds to impo
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from rollcast.storage.state import State
+
+Factor = Any  # a float, or a tensor on the GPU so that a captured step can change it
 
 
 def annealed(done: int, updates: int) -> float:
@@ -36,12 +39,12 @@ class Optimizer(ABC):
         self.gradients: list[Tensor] = []
         self._norm: Tensor | None = None
 
-    def minimise(self, loss: Tensor, rate_factor: float = 1.0) -> None:
+    def minimise(self, loss: Tensor, rate_factor: Factor = 1.0) -> None:
         """One step on this optimiser's parameters. No other weight gets a gradient."""
         self.follow(torch.autograd.grad(loss, self.parameters), rate_factor)
 
     @torch.no_grad()
-    def follow(self, gradients: Iterable[Tensor], rate_factor: float = 1.0) -> None:
+    def follow(self, gradients: Iterable[Tensor], rate_factor: Factor = 1.0) -> None:
         self.gradients, self._norm = [gradient.contiguous() for gradient in gradients], None
         clipped = self.gradients
         if self.clip is not None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rollcast.nets.device import generator
-from rollcast.nets.trainer import Trainer
+from rollcast.nets.trainer import Task, Trainer
 from rollcast.progress import Metrics, Progress
 
 Measure = Callable[[Tensor, Tensor], Tensor]  # an output and its label, over many rows -> []
@@ -55,8 +55,10 @@ class Examples(NamedTuple):
         return Examples(*([tensor[rows] for tensor in group] for group in self))
 
 
-class SupervisedTask:
+class SupervisedTask(Task):
     """`net(*inputs, rng=...)` gives the outputs. It is training if and only if it gets an `rng`."""
+
+    is_replayable = False
 
     def __init__(
         self,

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from rollcast.nets.mlp import BatchedMlp
+from rollcast.nets.precision import IS_REDUCED
 from rollcast.nets.products import batched_product
 
 
@@ -22,10 +23,12 @@ def push_tangents(net: BatchedMlp, rows: Tensor, tangents: Tensor) -> tuple[Tens
     """
     count, directions = rows.shape[1], tangents.shape[1:3]
     hidden = torch.cat([rows, tangents.flatten(1, 2)], dim=1)
+    kind = torch.bfloat16 if IS_REDUCED.get() else rows.dtype
     for weight, bias in net.layers[:-1]:
-        hidden = _Layer.apply(hidden, weight, bias, count, directions)
+        hidden = _Layer.apply(hidden.to(kind), weight.to(kind), bias.to(kind), count, directions)
     weight, bias = net.layers[-1]
-    outputs, derivatives = torch.bmm(hidden, weight).split([count, directions.numel()], dim=1)
+    last = torch.bmm(hidden.to(kind), weight.to(kind)).to(rows.dtype)
+    outputs, derivatives = last.split([count, directions.numel()], dim=1)
     return outputs + bias, derivatives.unflatten(1, directions)
 
 

@@ -1,15 +1,17 @@
 """The one supervised loop: epochs, early stopping per member, and the best weights back."""
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from rollcast.nets.averages import average, require_finite
 from rollcast.nets.device import generator
-from rollcast.nets.optimizer import Adam, annealed
+from rollcast.nets.optimizer import Adam, Factor, annealed
+from rollcast.nets.replay import USES_GRAPHS, Readings, Replayed
 from rollcast.progress import Progress
 from rollcast.settings.fitting import FitSettings
 from rollcast.storage.state import Stateful
@@ -20,18 +22,23 @@ DIVERGENCE_REMEDY = "Lower {section}learning_rate, and look for wild readings in
 Scheduler = Callable[[int, int], float]  # updates done and planned -> a factor on the step size
 
 
-class Task(Protocol):
+class Task(ABC):
     """What a network should learn."""
 
-    @property
-    def sources(self) -> tuple[int, ...]:
-        """How many rows each source has. An update takes one batch from each."""
+    sources: tuple[int, ...]  # how many rows each source has; an update takes a batch from each
+    is_replayable = True  # the loss depends on nothing but tensors, and draws no random number
 
-    def loss(self, *batches: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """Row numbers [E, B] per source -> the loss and detached metrics, all of shape []."""
+    @abstractmethod
+    def loss(self, *batches: Tensor) -> tuple[Tensor, Readings]:
+        """What `feed` gives -> the loss and detached metrics, all of shape []."""
 
+    @abstractmethod
     def score(self) -> Tensor:
         """Each member's holdout error [E]. Lower is better."""
+
+    def feed(self, orders: list[Tensor], device: torch.device) -> Iterator[Sequence[Tensor]]:
+        """From row numbers [updates, E, B] per source on the host, each update's on the device."""
+        return zip(*(order.to(device) for order in orders), strict=True)
 
 
 class Trainer(Stateful):
@@ -79,8 +86,9 @@ class Trainer(Stateful):
             self.best = torch.full_like(self.best, math.inf)
             self.snapshot = [weight.detach().clone() for weight in self.learned]
             self.stale = 0
+        step = self.stepper(task)
         while self.done < (stop or updates) and self.stale <= self.settings.patience:
-            metrics = self._epoch(task, updates, seed)
+            metrics = self._epoch(task, step, updates, seed)
             with torch.no_grad():
                 score = task.score().cpu()
             metrics |= {
@@ -99,29 +107,33 @@ class Trainer(Stateful):
                 weight.copy_(best)
         self.done, self.snapshot = 0, []
 
-    def update(self, task: Task, *batches: Tensor, rate_factor: float = 1.0) -> dict[str, Tensor]:
+    def update(self, task: Task, rate_factor: Factor, *batches: Tensor) -> Readings:
         loss, metrics = task.loss(*batches)
         self.optimizer.minimise(loss, rate_factor)
         return {"loss": loss.detach(), **metrics}
+
+    def stepper(self, task: Task) -> Callable[..., Readings]:
+        """`update` for this task, as a CUDA graph where that is asked for and possible."""
+        step = partial(self.update, task)
+        return Replayed(step, self.device) if USES_GRAPHS.get() and task.is_replayable else step
 
     def ranking(self) -> Tensor:
         """Members from the best of the last fit to the worst."""
         return self.best.argsort(stable=True)
 
-    def _epoch(self, task: Task, updates: int, seed: int) -> dict[str, float]:
+    def _epoch(
+        self, task: Task, step: Callable[..., Readings], updates: int, seed: int
+    ) -> dict[str, float]:
         batch = self.settings.batch
         length = self.settings.epoch_updates or math.ceil(task.sources[0] / batch)
         length = min(length, updates - self.done)
         # Drawn on the CPU, so that every device trains on the same batches.
         rng = generator(seed, self.name, self.done)
-        orders = [
-            shuffled_batches(rows, len(self.best), length, batch, rng).to(self.device)
-            for rows in task.sources
-        ]
+        orders = [shuffled_batches(n, len(self.best), length, batch, rng) for n in task.sources]
         results = []
-        for batches in zip(*orders, strict=True):
+        for batches in task.feed(orders, self.device):
             factor = self.scheduler(self.done, updates) if self.scheduler else 1.0
-            results.append(self.update(task, *batches, rate_factor=factor))
+            results.append(step(factor, *batches))
             self.done += 1
         self.step_losses = torch.stack([result["loss"] for result in results]).tolist()
         return average(results)

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from rollcast.nets.precision import reduced
+
 CHANNELS = (32, 64, 64)
 # Kernel, stride and padding. Atari's would leave nothing of an image under 36 pixels across.
 ATARI_KERNELS = ((8, 4, 0), (4, 2, 0), (3, 1, 0))
@@ -64,6 +66,7 @@ class Trunk(nn.Module):
         self.cell = nn.GRUCell(self.embedded_size, memory) if memory else None
         self.size = memory or self.embedded_size
 
+    @reduced
     def embed(self, rows: Tensor, noisy: bool = False) -> Tensor:
         """What the memory is fed."""
         if self.convolutions is not None:

@@ -1,4 +1,4 @@
-# PPO with ACB: the far corner of an empty MiniGrid room, in 125,000 steps
+# PPO with ACB: the far corner of an empty MiniGrid room, within 125,000 steps
 env:
   id: "rollcast.envs.suites:MinigridPose"
   kwargs: {task: MiniGrid-Empty-16x16-v0}
@@ -23,5 +23,11 @@ bonus:
   task_weight: 30
   gamma: 0.95
   acb: {heads: 32, noise: 0.03, pull: 10, slow_rate: 0.1, learning_rate: 1.0e-3}
-online: {rounds: 122, steps_per_round: 1024}
+online:
+  rounds: 122
+  steps_per_round: 1024
+  # One state whose best action bumps into a wall traps a policy that does not sample.
+  evaluate_every: 5
+  evaluate_episodes: 1
+  target_return: 0.9
 evaluate: {map_states: [obs_x, obs_y]}

@@ -7,7 +7,7 @@ from rollcast.errors import NothingToDo
 from rollcast.goals.goal import Goal
 from rollcast.learners.base import LEARNERS, Learner
 from rollcast.models.base import WorldModel
-from rollcast.nets.device import prepare
+from rollcast.nets.device import prepare, training
 from rollcast.plugins import resolve_kind
 from rollcast.progress import QUIET, Watcher
 from rollcast.settings.pairings import check_spaces
@@ -27,7 +27,8 @@ def fit_policy(
     learner = learner or new_learner(settings, rollouts.spec)
     later = settings.updates_per_fit(settings.online.policy_updates, settings.online.policy_every)
     updates = later if round else settings.policy.first_updates
-    watcher.follow(learner.fit(rollouts, model, updates, round), learner)
+    with training(settings.compute, learner.device):
+        watcher.follow(learner.fit(rollouts, model, updates, round), learner)
     return learner
 
 

@@ -5,7 +5,7 @@ from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
 from rollcast.errors import RollcastError
 from rollcast.models.training import TRAINERS, ModelTrainer
-from rollcast.nets.device import prepare
+from rollcast.nets.device import prepare, training
 from rollcast.plugins import resolve_kind
 from rollcast.progress import QUIET, Watcher
 from rollcast.settings.pairings import check_spaces
@@ -28,7 +28,8 @@ def fit_model(
     trainer = trainer or new_trainer(settings, rollouts.spec)
     later = settings.updates_per_fit(settings.online.model_updates, settings.online.model_every)
     updates = later if round else settings.model.updates
-    watcher.follow(trainer.fit(rollouts, neighbors, updates, round, slopes_only), trainer)
+    with training(settings.compute, trainer.device):
+        watcher.follow(trainer.fit(rollouts, neighbors, updates, round, slopes_only), trainer)
     return trainer
 
 

@@ -15,6 +15,11 @@ def installed() -> dict[str, str]:
     return {"version": rollcast.__version__, "source_sha256": digest(PACKAGE, ("template",))}
 
 
+def is_pinned(project: Path) -> bool:
+    """The checkout is not: its stages depend on the code itself."""
+    return f"- {PIN_FILE}" in (project / "dvc.yaml").read_text("utf-8")
+
+
 def write_pin(project: Path) -> None:
     write_json(project / PIN_FILE, installed())
 

@@ -37,6 +37,12 @@ class Record:
         return cls(saved["stage"], saved["settings"], saved["inputs"])
 
 
+def settings_read_by(declared: Tree, settings: Settings) -> dict[str, Any]:
+    """The values of the keys that a stage of `dvc.yaml` lists."""
+    everything = asdict(settings)
+    return {k: reduce(dict.__getitem__, k.split("."), everything) for k in declared["params"]}
+
+
 def changed_settings(settings: Settings, stages: Iterable[str]) -> list[str]:
     """The keys that have changed since those stages made what is in `out/`."""
     now = flatten(json.loads(json.dumps(asdict(settings))))
@@ -68,8 +74,7 @@ class Declaration:
                 )
         hashes = {path: digest(Path(path)) for path in declared["deps"]}
         inputs = {k: v for k, v in hashes.items() if Path(k).parts[0] in (OUT.name, "data")}
-        everything = asdict(settings)
-        own = {k: reduce(dict.__getitem__, k.split("."), everything) for k in declared["params"]}
+        own = settings_read_by(declared, settings)
         declaration = cls(Record(stage, nest(own), inputs), hashes)
         declaration._warn_of_untracked(own)
         return declaration

@@ -1,6 +1,7 @@
 """What a DVC stage wraps around a step: checks, progress, tracking, resume and publishing."""
 
 import logging
+import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
@@ -85,6 +86,7 @@ class Stage(Watcher):
         if done is not None:
             log.info("%s: resuming from a checkpoint at %s %d", self.name, _unit(limit), done)
             self._tracker.log(self._curves.points())
+        started = time.perf_counter()
         with deferred_interrupt() as interrupted:
             try:
                 for progress in reports:
@@ -103,6 +105,8 @@ class Stage(Watcher):
             self._spent = checkpoints
         elif done is not None and saved is None:
             checkpoints.save(work, self._curves, done)
+        name = "seconds/rounds" if limit else "seconds/first_pass"
+        self._tracker.log([(name, 0, time.perf_counter() - started)])
 
     def _attempt(self, work: Callable[["Stage"], None]) -> None:
         try:

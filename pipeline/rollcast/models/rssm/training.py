@@ -1,7 +1,7 @@
 """What the recurrent model minimises, and its fit on sequences."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields, replace
 
 import numpy as np
@@ -23,7 +23,7 @@ from rollcast.nets.copies import frozen_copy
 from rollcast.nets.device import generator
 from rollcast.nets.normed import start_weights
 from rollcast.nets.rssm import Sizes
-from rollcast.nets.trainer import Trainer
+from rollcast.nets.trainer import Task, Trainer
 from rollcast.progress import Progress
 from rollcast.seeds import derive
 from rollcast.settings.model import ModelSettings, RssmSettings
@@ -73,7 +73,9 @@ def model_loss(
     return total.sum(), {name: value.detach().mean() for name, value in readings.items()}
 
 
-class SequenceTask:
+class SequenceTask(Task):
+    is_replayable = False
+
     def __init__(
         self, trainer: "RssmTrainer", train: Sequences, holdout: Sequences, seed: int
     ) -> None:
@@ -83,9 +85,11 @@ class SequenceTask:
         starts = np.linspace(0, len(holdout), SCORED_SEQUENCES, endpoint=False).astype(int)
         self.scored = holdout.batch(holdout.places(starts, self.settings.length))
 
+    def feed(self, orders: list[Tensor], device: torch.device) -> Iterator[Sequence[Tensor]]:
+        return self.train.batches(orders[0][:, 0].numpy(), self.settings.length)
+
     def loss(self, *batches: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        places = self.train.places(batches[0][0].cpu().numpy(), self.settings.length)
-        return self._loss(self.train.batch(places), self.owner.trainer.done)
+        return self._loss(Batch(*batches), self.owner.trainer.done)
 
     def score(self) -> Tensor:
         return self._loss(self.scored, "score")[0][None]

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from rollcast.models.single.model import SingleModel
 from rollcast.models.single.training import SingleTrainer
 from rollcast.nets.layers import batch_norm, dropout
+from rollcast.nets.precision import reduced
 
 EMBEDDING_PER_LEVEL = 5
 
@@ -31,6 +32,10 @@ class DeltaModel(SingleModel):
         self.heads = nn.Linear(widths[-1], sum(self.target_sizes))
 
     def forward(self, rows: Tensor, rng: torch.Generator | None) -> Sequence[Tensor]:
+        return self.by_output(self._targets(rows, rng))
+
+    @reduced
+    def _targets(self, rows: Tensor, rng: torch.Generator | None) -> Tensor:
         if self.embedding is not None:
             embedded = dropout(self.embedding(rows[..., self.levels]), self.config["dropout"], rng)
             rows = torch.cat([rows[..., self.numbers], embedded], dim=-1)
@@ -40,7 +45,7 @@ class DeltaModel(SingleModel):
             if isinstance(norm := next(norms, None), nn.BatchNorm1d):
                 hidden = batch_norm(norm, hidden, is_training=rng is not None)
             hidden = hidden.relu_()
-        return self.by_output(self.heads(hidden))
+        return self.heads(hidden)
 
 
 class DeltaTrainer(SingleTrainer):

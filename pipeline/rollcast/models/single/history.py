@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from rollcast.models.single.model import SingleModel
 from rollcast.models.single.training import SingleTrainer
 from rollcast.nets.layers import dropout
+from rollcast.nets.precision import reduced
 
 
 class HistoryModel(SingleModel):
@@ -18,9 +19,13 @@ class HistoryModel(SingleModel):
         self.heads = nn.Linear(sizes["width"], sum(self.target_sizes))
 
     def forward(self, rows: Tensor, rng: torch.Generator | None) -> Sequence[Tensor]:
+        return self.by_output(self._targets(rows, rng))
+
+    @reduced
+    def _targets(self, rows: Tensor, rng: torch.Generator | None) -> Tensor:
         memories = self.lstm(rows.transpose(0, 1))[0].tanh()
         attended = (self.attention(memories).softmax(dim=0) * memories).sum(dim=0)
-        return self.by_output(self.heads(dropout(attended.tanh(), self.config["dropout"], rng)))
+        return self.heads(dropout(attended.tanh(), self.config["dropout"], rng))
 
 
 class HistoryTrainer(SingleTrainer):

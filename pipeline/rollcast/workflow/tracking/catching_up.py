@@ -12,7 +12,8 @@ from rollcast.workflow.records import Record
 from rollcast.workflow.tracking.store import OUTPUT_TAG, Store
 
 
-def catch_up(store: Store) -> None:
+def catch_up(store: Store, cell: tuple[str, Mapping[str, str]] | None = None) -> None:
+    """A sweep's `cell` has a name and tags, and always gets a row of its own."""
     records = {s: Record.load(OUT / s) for s in STAGES if (OUT / s / "record.json").exists()}
     hashes = {stage: digest(OUT / stage) for stage in records}
     runs = {stage: _run_of(store, records[stage], hashes[stage]) for stage in records}
@@ -22,8 +23,8 @@ def catch_up(store: Store) -> None:
         for record in records.values()
         for path, value in record.inputs.items()
     )
-    if is_one_result and not store.find(store.results, OUTPUT_TAG, hashes["evaluate"]):
-        _send_result(store, records, runs, hashes["evaluate"])
+    if is_one_result and (cell or not store.find(store.results, OUTPUT_TAG, hashes["evaluate"])):
+        _send_result(store, records, runs, hashes["evaluate"], *(cell or ("", {})))
 
 
 def _run_of(store: Store, record: Record, output_hash: str) -> str:
@@ -36,7 +37,12 @@ def _run_of(store: Store, record: Record, output_hash: str) -> str:
 
 
 def _send_result(
-    store: Store, records: Mapping[str, Record], runs: Mapping[str, str], output_hash: str
+    store: Store,
+    records: Mapping[str, Record],
+    runs: Mapping[str, str],
+    output_hash: str,
+    name: str,
+    more_tags: Mapping[str, str],
 ) -> None:
     settings: Tree = {}
     for record in records.values():
@@ -47,10 +53,10 @@ def _send_result(
     tags |= {name: value for name, value in scores.items() if isinstance(value, str)}
     tags["mlflow.note.content"] = f"Stages: {', '.join(links)}"
     task = settings["env"]["id"] or "data"
-    name = (
+    name = name or (
         f"{task} {settings['model']['kind']}+{settings['policy']['kind']} seed {settings['seed']}"
     )
-    run = store.create(store.results, name, settings, tags)
+    run = store.create(store.results, name, settings, {**tags, **more_tags})
     run.add([(k, 0, v) for k, v in scores.items() if isinstance(v, int | float)], time.time())
     for file in ("report.html", "metrics.json"):
         store.client.log_artifact(run.id, str(OUT / "evaluate" / file))

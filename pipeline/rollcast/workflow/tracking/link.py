@@ -11,6 +11,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from rollcast.storage.project import OUT, real_root
@@ -46,11 +47,13 @@ class Mirror:
     def send(self, event: str, **content: Any) -> None:
         self.events.put({"event": event, **content})
 
-    def close(self) -> None:
+    def close(
+        self, seconds: float = SECONDS_TO_FINISH, remedy: str = "`rollcast run` or `rollcast ui`"
+    ) -> None:
         """Wait until all is sent, and warn if it was not."""
         self.events.put(None)
         try:
-            self.process.wait(SECONDS_TO_FINISH)
+            self.process.wait(seconds)
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
@@ -60,9 +63,10 @@ class Mirror:
         if self.process.returncode:
             log.warning(
                 "MLflow at %s could not be reached or written (%s). Nothing is lost: "
-                "`rollcast run` or `rollcast ui` later sends what is missing from out/.",
+                "%s later sends what is missing from out/.",
                 printable(tracking_uri(real_root())),
                 printable(lines[-1])[:200] if lines else "no answer",
+                remedy,
             )
 
     def _pass_on(self) -> None:
@@ -115,3 +119,13 @@ def send_missing() -> None:
         mirror = Mirror()
         mirror.send("catch_up")
         mirror.close()
+
+
+def send_sweep(
+    name: str, key: str, cells: Sequence[tuple[str, str, str]], files: Sequence[Path]
+) -> None:
+    """`cells` holds the label, the folder and any error of each. `key` tells sweeps apart."""
+    if is_tracking():
+        mirror = Mirror()
+        mirror.send("sweep", name=name, key=key, cells=cells, files=list(map(str, files)))
+        mirror.close(SECONDS_TO_FINISH + 10 * len(cells), "the same sweep command")

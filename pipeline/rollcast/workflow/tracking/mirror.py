@@ -13,6 +13,7 @@ from rollcast.errors import describe
 from rollcast.workflow.records import Record
 from rollcast.workflow.tracking.catching_up import catch_up
 from rollcast.workflow.tracking.store import Run, Store
+from rollcast.workflow.tracking.sweeps import send_sweep
 
 SECONDS_BETWEEN_BATCHES = 2.0
 
@@ -36,6 +37,8 @@ def mirror(events: Iterator[dict[str, Any]]) -> None:
                 run = None
             case "catch_up":
                 catch_up(store)
+            case "sweep":
+                send_sweep(store, event["name"], event["key"], event["cells"], event["files"])
     if run:
         run.end("KILLED")
 

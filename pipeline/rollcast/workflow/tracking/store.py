@@ -21,6 +21,7 @@ from rollcast.workflow.tracking.target import ARTIFACTS, chosen_uri, experiment_
 
 OUTPUT_TAG = "rollcast.output"
 RESUME_TAG = "rollcast.resume_key"
+MOST_FOUND = 20_000  # more than a sweep has cells
 
 
 class Run:
@@ -104,7 +105,8 @@ class Store:
 
     def find(self, experiment: str, tag: str, value: str) -> list[Any]:
         """Newest first. `value` is one of our own hashes, never a user's text."""
-        return list(self.client.search_runs([experiment], f"tags.`{tag}` = '{value}'"))
+        wanted = f"tags.`{tag}` = '{value}'"
+        return list(self.client.search_runs([experiment], wanted, max_results=MOST_FOUND))
 
     def _experiment(self, name: str, artifacts: str | None) -> str:
         found = self.client.get_experiment_by_name(name)

@@ -1,15 +1,12 @@
-"""Times DI-engine's gradient-model step, inside its own training loop. Runs in its environment."""
+"""DI-engine's steps, inside its own training loops."""
 
-import sys
-import time
-
+import numpy as np
 import torch
-from ding.world_model.ddppo import DDPPOWorldMode
+from ding.world_model.ddppo import DDPPOWorldMode, get_neighbor_index
+from serving import serve
 
 
-def main(states, actions, pool, members, width, batch, k, rows):
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
+def world_and_rows(clock, name, states, actions, members, width, batch, k, rows):
     config = DDPPOWorldMode.default_config()
     config.cuda = False
     config.model.update(state_size=states, action_size=actions, ensemble_size=members, k=k)
@@ -19,22 +16,34 @@ def main(states, actions, pool, members, width, batch, k, rows):
     world._save_best = lambda *_: False  # never stop early
     inputs, labels = torch.randn(rows, states + actions), torch.randn(rows, 1 + states)
     world.scaler.fit(inputs)
-    net, started = world.gradient_model, None
+    net = getattr(world, name)
     finish_step = net.train
 
     def finish_step_and_wait(*losses):
         """A step runs from the end of one optimiser call to the end of the next."""
-        nonlocal started
         finish_step(*losses)
-        if started is not None:
-            print("seconds", time.perf_counter() - started, flush=True)
-        if not sys.stdin.readline():
-            sys.exit()
-        started = time.perf_counter()
+        clock.lap()
 
     net.train = finish_step_and_wait
+    return world, inputs, labels
+
+
+def gradient(clock, pool, **sizes):
+    world, inputs, labels = world_and_rows(clock, "gradient_model", **sizes)
     world._train_gradient_model(inputs, labels, inputs[:pool], labels[:pool])
 
 
+def ensemble(clock, pool, **sizes):
+    world, inputs, labels = world_and_rows(clock, "rollout_model", **sizes)
+    world._train_rollout_model(inputs, labels)
+
+
+def neighbors(clock, path, k):
+    points = torch.from_numpy(np.load(path))
+    while True:
+        clock.lap()
+        get_neighbor_index(points, k, serial=True)
+
+
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    serve(gradient, ensemble, neighbors)

@@ -1,0 +1,1 @@
+"""A contest gives each contender as a function that works once and returns the seconds."""

@@ -1,0 +1,33 @@
+"""The workers' end of the line. They run in a peer's environment, and know nothing of rollcast."""
+
+import json
+import os
+import sys
+import time
+
+import torch
+
+
+class Clock:
+    """`lap` ends one timed piece of work, and waits for the order to begin the next."""
+
+    started = None
+
+    def lap(self):
+        if self.started is not None:
+            self.stop()
+        self.wait()
+
+    def wait(self):
+        if not sys.stdin.readline():
+            os._exit(0)
+        self.started = time.perf_counter()
+
+    def stop(self, less=0.0):
+        print("\nseconds", time.perf_counter() - self.started - less, flush=True)
+
+
+def serve(*jobs):
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    {job.__name__: job for job in jobs}[sys.argv[1]](Clock(), **json.loads(sys.argv[2]))

@@ -1,0 +1,1 @@
+"""Grids of settings over seeds, run on Ray and compared with honest statistics."""

@@ -1,0 +1,62 @@
+"""Finds the cells that cannot run, before any does."""
+
+import tempfile
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from rollcast.data.spec import Spec
+from rollcast.errors import RollcastError
+from rollcast.plugins import resolve
+from rollcast.recipes import write_sample_logs
+from rollcast.settings.expression import find_column
+from rollcast.settings.pairings import check_spaces
+from rollcast.settings.params import Settings
+from rollcast.sweeps.grid import Cell
+from rollcast.workflow.collecting import collect
+
+
+def check_cells(cells: Iterable[Cell], gpus: float) -> None:
+    specs: dict[str, Spec] = {}
+    for cell in cells:
+        settings, source = cell.settings, repr((cell.settings.env, cell.settings.data))
+        try:
+            _check_references(settings)
+            if source not in specs:
+                specs[source] = _spec_of(settings)
+            check_spaces(settings, spec := specs[source])
+            for column in settings.reward.columns:
+                find_column(column, spec.observed, spec.action_names)
+            if settings.compute.device == "cuda" and not gpus:
+                raise RollcastError("compute.device is 'cuda', and it gets no GPU. Add --gpus 1.")
+        except RollcastError as error:
+            raise RollcastError(f"the cell {cell.label} cannot run: {error}") from None
+
+
+def _check_references(settings: Settings) -> None:
+    for name in (*settings.data.files, *settings.data.test_files):
+        if not Path(name).is_relative_to("data") or ".." in Path(name).parts:
+            raise RollcastError(f"{name} would not travel to the workers. Move it into data/.")
+    named = {f"{key}.kind": getattr(settings, key).kind for key in ("model", "policy", "bonus")}
+    named |= {f"reward.{key}": getattr(settings.reward, key) for key in ("function", "termination")}
+    for key, reference in named.items():
+        if reference and ":" in reference:
+            resolve(reference, key)
+
+
+def _spec_of(settings: Settings) -> Spec:
+    """Read the files, or make the environment and take no step."""
+    with tempfile.TemporaryDirectory() as scratch:
+        lacking = tuple(name for name in settings.data.files if not Path(name).exists())
+        write_sample_logs(Path(scratch), lacking)
+        files = tuple(
+            str(made) if (made := Path(scratch, name)).exists() else name
+            for name in settings.data.files
+        )
+        idle = replace(
+            settings,
+            data=replace(settings.data, files=files),
+            env=replace(settings.env, copies=1, workers=False),
+            collect=replace(settings.collect, steps=0),
+        )
+        return collect(idle).spec

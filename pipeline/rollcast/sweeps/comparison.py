@@ -1,0 +1,128 @@
+"""What the cells' scores say of the methods."""
+
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rollcast.settings.trees import flatten
+from rollcast.storage.project import OUT
+from rollcast.storage.tables import Curves
+from rollcast.sweeps.grid import Cell
+from rollcast.sweeps.statistics import (
+    FEWEST_SEEDS,
+    Estimate,
+    bootstrap,
+    improvement,
+    interquartile_mean,
+)
+
+USUAL_METRICS = ("return_mean", "judged.policy_return", "model_return_mean")
+ALL_TASKS = "All tasks"
+
+
+@dataclass(frozen=True)
+class Run:
+    cell: Cell
+    folder: Path
+    metrics: dict[str, Any]  # with dotted keys; empty if it failed
+    error: str = ""
+
+    @classmethod
+    def read(cls, cell: Cell, folder: Path, error: str = "") -> "Run":
+        path = folder / OUT / "evaluate" / "metrics.json"
+        return cls(cell, folder, {} if error else flatten(json.loads(path.read_bytes())), error)
+
+    def curve(self) -> np.ndarray:
+        """Environment steps and returns [2, N]: of the scored rounds, or else while collecting."""
+        curves = Curves.load(self.folder / OUT / "online")
+        points = curves.series("online/evaluation_return") or curves.series("online/return")
+        return np.array(points).reshape(-1, 2).T
+
+
+class Standing(NamedTuple):
+    task: str
+    method: str
+    seeds: int
+    score: Estimate
+
+
+class Duel(NamedTuple):
+    task: str
+    method: str
+    other: str
+    seeds: int
+    chance: Estimate
+
+    @property
+    def word(self) -> str:
+        if self.seeds < FEWEST_SEEDS:
+            return "too few seeds to tell"
+        return (
+            "higher"
+            if self.chance.low > 0.5
+            else "lower"
+            if self.chance.high < 0.5
+            else "cannot tell"
+        )
+
+
+class Comparison:
+    def __init__(self, runs: Sequence[Run], metric: str | None) -> None:
+        self.runs = runs
+        usual = (name for name in USUAL_METRICS if any(name in run.metrics for run in runs))
+        self.metric = metric or next(usual, USUAL_METRICS[0])
+        self.scored: dict[str, dict[str, list[Run]]] = {}  # by task, then by method
+        for run in runs:
+            if isinstance(run.metrics.get(self.metric), int | float):
+                self.scored.setdefault(run.cell.task, {}).setdefault(run.cell.method, []).append(
+                    run
+                )
+        self.standings = [
+            Standing(task, method, min(map(len, scores)), bootstrap(interquartile_mean, scores))
+            for task, methods in self._tables()
+            for method, scores in methods.items()
+        ]
+        self.duels = [
+            Duel(task, first, second, min(map(len, a + b)), bootstrap(improvement, a, b))
+            for task, methods in self._tables()
+            for (first, a), (second, b) in itertools.combinations(methods.items(), 2)
+        ]
+
+    @property
+    def caveats(self) -> list[str]:
+        found = []
+        if not self.standings:
+            found.append(f"No cell has a number for {self.metric}. Name another as `metric`.")
+        elif (fewest := min(standing.seeds for standing in self.standings)) < FEWEST_SEEDS:
+            found.append(
+                f"There are too few seeds to tell: some methods have only {fewest}. Below "
+                f"{FEWEST_SEEDS}, the intervals are far too narrow and no method is called higher."
+            )
+        if failed := sum(bool(run.error) for run in self.runs):
+            found.append(f"{failed} cell(s) failed and are left out, which flatters their methods.")
+        return found
+
+    def _tables(self) -> Iterator[tuple[str, dict[str, list[np.ndarray]]]]:
+        """Each task's scores by method. Then all, each scaled from its worst run to its best."""
+        scaled: dict[str, list[np.ndarray]] = {}
+        for task, methods in self.scored.items():
+            scores = {
+                m: np.array([r.metrics[self.metric] for r in runs], float)
+                for m, runs in methods.items()
+            }
+            yield task, {method: [values] for method, values in scores.items()}
+            pooled = np.concatenate(list(scores.values()))
+            for method, values in scores.items():
+                scaled.setdefault(method, []).append(
+                    (values - pooled.min()) / (np.ptp(pooled) or 1)
+                )
+        if len(self.scored) > 1:
+            yield (
+                ALL_TASKS,
+                {m: tasks for m, tasks in scaled.items() if len(tasks) == len(self.scored)},
+            )

@@ -1,0 +1,134 @@
+"""Reads a sweep file, and makes a cell of each combination in it."""
+
+import itertools
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rollcast.errors import RollcastError, suggest
+from rollcast.recipes import read_recipe
+from rollcast.settings.params import Settings
+from rollcast.settings.reading import check_settings, parse_yaml, read_yaml
+from rollcast.settings.trees import Tree, flatten, merge, nest
+
+KEYS = ("grid", "seeds", "metric")
+MOST_CELLS = 10_000
+EXAMPLE = "such as `grid: {policy.kind: [svg, mbpo]}` and `seeds: [0, 1, 2, 3, 4]`"
+# These say what is to be solved. Every other key says how.
+TASK_KEYS = ("task", "env.id", "env.kwargs", "env.time_limit", "env.wrappers", "data.files")
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    choices: dict[str, str]  # each key of the grid, and its value here as text
+    settings: Settings
+
+    @property
+    def label(self) -> str:
+        return _listed(self.choices | {"seed": str(self.settings.seed)})
+
+    @property
+    def task(self) -> str:
+        if "task" in self.choices:
+            return self.choices["task"]
+        own = {k: v for k, v in self.choices.items() if _is_task(k) and k != "env.id"}
+        name = self.settings.env.id or " ".join(self.settings.data.files)
+        return f"{name} ({_listed(own)})" if own else name
+
+    @property
+    def method(self) -> str:
+        own = {key: value for key, value in self.choices.items() if not _is_task(key)}
+        if len(own) > 1:
+            return _listed(own)
+        return next(iter(own.values()), f"{self.settings.model.kind}+{self.settings.policy.kind}")
+
+
+@dataclass(frozen=True)
+class Sweep:
+    name: str
+    cells: list[Cell]
+    metric: str | None  # the key of metrics.json that is compared
+
+
+def read_sweep(path: Path) -> Sweep:
+    """Cells start from the `params.yaml` in the current folder, or from their recipe."""
+    try:
+        content = parse_yaml(path.read_bytes(), str(path))
+    except OSError as error:
+        raise RollcastError(f"{path}: {error.strerror}. Name a sweep file.") from None
+    try:
+        axes, seeds, metric = _parts(content)
+        return Sweep(path.stem, _cells(axes, seeds), metric)
+    except RollcastError as error:
+        raise RollcastError(f"{path}: {error}") from None
+
+
+def _parts(content: Any) -> tuple[dict[str, dict[str, Tree]], list[int], str | None]:
+    if not isinstance(content, dict):
+        raise RollcastError(f"it holds no sweep. Write its two keys, {EXAMPLE}.")
+    for key in content:
+        if key not in KEYS:
+            raise RollcastError(f"there is no key {key!r}. {suggest(key, KEYS)}")
+    grid, seeds, metric = (content.get(key) for key in KEYS)
+    if not isinstance(grid, dict):
+        raise RollcastError(f"grid must give each setting a list of values, {EXAMPLE}.")
+    is_list = isinstance(seeds, list) and seeds and all(type(s) is int and s >= 0 for s in seeds)
+    if not is_list or len(set(content["seeds"])) < len(content["seeds"]):
+        raise RollcastError(f"seeds is {_text(seeds)}. List different whole numbers, as [0, 1, 2].")
+    if not isinstance(metric, str | None):
+        raise RollcastError("metric must be a key of metrics.json, such as return_mean.")
+    return {str(k): _axis(str(k), values) for k, values in grid.items()}, content["seeds"], metric
+
+
+def _axis(key: str, values: Any) -> dict[str, Tree]:
+    """Each value's name, and the dotted settings that it stands for."""
+    is_named = isinstance(values, dict) and all(isinstance(v, dict) for v in values.values())
+    if not values or not (is_named or isinstance(values, list)):
+        raise RollcastError(
+            f"grid.{key} is {_text(values)}. Give a dotted setting a list of values in [ ], or "
+            "give a name of your own some named groups of settings."
+        )
+    if is_named:
+        options = {_text(name): flatten(group) for name, group in values.items()}
+    else:
+        options = {_text(value): {key: value} for value in values}
+    if len(options) < len(values):
+        raise RollcastError(f"grid.{key} holds a value twice. Remove one.")
+    if key == "seed" or any("seed" in option for option in options.values()):
+        raise RollcastError(f"grid.{key} sets the seed. List it under `seeds` instead.")
+    return options
+
+
+def _cells(axes: dict[str, dict[str, Tree]], seeds: list[int]) -> list[Cell]:
+    if (count := math.prod(map(len, axes.values())) * len(seeds)) > MOST_CELLS:
+        raise RollcastError(f"it has {count:,} cells. Split it into sweeps of {MOST_CELLS:,}.")
+    project, cells = read_yaml(Path("params.yaml")), []
+    for names in itertools.product(*axes.values()):
+        choices, dotted = dict(zip(axes, names, strict=True)), {}
+        for key, name in choices.items():
+            for setting, value in axes[key][name].items():
+                if setting in dotted:
+                    raise RollcastError(f"two keys of the grid set {setting}. Leave it to one.")
+                dotted[setting] = value
+        base = read_recipe(str(dotted.pop("recipe")), "recipe") if "recipe" in dotted else project
+        for seed in seeds:
+            values = merge(base, nest(dotted | {"seed": seed}))
+            cells.append(Cell(choices, check_settings(values, f"the cell {_listed(choices)}")))
+    return cells
+
+
+def _is_task(key: str) -> bool:
+    return any(f"{key}.".startswith(f"{known}.") for known in TASK_KEYS)
+
+
+def _listed(choices: dict[str, str]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in choices.items())
+
+
+def _text(value: Any) -> str:
+    try:
+        return value if isinstance(value, str) else json.dumps(value, default=str)
+    except (TypeError, ValueError):  # an odd key, or a YAML anchor that holds itself
+        return type(value).__name__

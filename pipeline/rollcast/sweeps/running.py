@@ -1,0 +1,51 @@
+"""A whole sweep: check, run what is missing, compare and track."""
+
+import hashlib
+import logging
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from rollcast.errors import RollcastError
+from rollcast.storage.project import PRIVATE
+from rollcast.sweeps.checking import check_cells
+from rollcast.sweeps.cluster import ray_cluster
+from rollcast.sweeps.comparison import Comparison, Run
+from rollcast.sweeps.grid import Sweep, read_sweep
+from rollcast.sweeps.report import render_report, write_runs
+from rollcast.sweeps.scheduling import Resources, Scheduler
+from rollcast.sweeps.shelf import SWEEP, Shelf
+from rollcast.workflow.tracking.link import send_sweep
+
+log = logging.getLogger(__name__)
+
+
+def run_sweep(path: Path, address: str | None, resources: Resources) -> Comparison:
+    """In the project in the current folder."""
+    sweep = read_sweep(path)
+    check_cells(sweep.cells, resources.gpus)
+    PRIVATE.mkdir(exist_ok=True)
+    try:
+        lock = FileLock(PRIVATE / "sweep.lock").acquire(blocking=False)
+    except Timeout:
+        raise RollcastError("another sweep is running in this project. Wait for it.") from None
+    with lock:
+        comparison = Comparison(runs := _run_cells(sweep, address, resources), sweep.metric)
+        write_runs(SWEEP / "runs.csv", runs)
+        (SWEEP / "report.html").write_text(render_report(sweep.name, comparison), encoding="utf-8")
+        key = hashlib.sha256(repr([sweep.name, *(run.folder.name for run in runs)]).encode())
+        cells = [(run.cell.label, str(run.folder), run.error) for run in runs]
+        send_sweep(sweep.name, key.hexdigest(), cells, [SWEEP / "runs.csv", SWEEP / "report.html"])
+    return comparison
+
+
+def _run_cells(sweep: Sweep, address: str | None, resources: Resources) -> list[Run]:
+    shelf, failures = Shelf(sweep.cells), {}
+    waiting = [cell for cell in sweep.cells if shelf.missing(cell)]
+    log.info("%d of %d cells have stages to run.", len(waiting), len(sweep.cells))
+    if waiting:
+        with ray_cluster(address) as ray:
+            failures = Scheduler(ray, shelf, waiting, resources).run()
+    for cell in sweep.cells:
+        shelf.fill(cell)
+    return [Run.read(cell, shelf.folder(cell), failures.get(cell, "")) for cell in sweep.cells]

@@ -1,0 +1,107 @@
+"""Hands out the stages that are missing, each of them once."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from rollcast.errors import RollcastError, describe
+from rollcast.settings.writing import render
+from rollcast.sweeps.grid import Cell
+from rollcast.sweeps.shelf import Shelf
+from rollcast.sweeps.working import Result, run_stages
+
+log = logging.getLogger(__name__)
+
+MOST_TRIES = 3
+
+
+@dataclass(frozen=True)
+class Resources:
+    cpus: float | None = None  # per cell; by default its compute.threads
+    gpus: float = 0.0
+    workers: int | None = None  # cells at a time; by default as many as fit
+
+    def of(self, cell: Cell) -> dict[str, float]:
+        return {"CPU": self.cpus or cell.settings.compute.threads, "GPU": self.gpus}
+
+
+class Job(NamedTuple):
+    cell: Cell
+    stages: list[str]
+
+
+class Scheduler:
+    """A job is a cell's next stages, for as long as the same other cells need them too."""
+
+    def __init__(self, ray: Any, shelf: Shelf, cells: Sequence[Cell], resources: Resources) -> None:
+        self.ray, self.shelf, self.cells, self.resources = ray, shelf, cells, resources
+        self.users = Counter(key for cell in cells for key in shelf.keys[cell].values())
+        self.running: dict[Any, Job] = {}
+        self.failures: dict[str, str] = {}  # by key
+        self.tries: Counter[str] = Counter()
+
+    def run(self) -> dict[Cell, str]:
+        """Returns why each failed cell did."""
+        self._require_room()
+        project, task = self.ray.put(self.shelf.project()), self.ray.remote(run_stages)
+        while True:
+            while len(self.running) < self._slots() and (job := self._next_job()):
+                wanted = self.resources.of(job.cell)
+                sized = task.options(num_cpus=wanted["CPU"], num_gpus=wanted["GPU"], max_retries=5)
+                given = render(job.cell.settings), self.shelf.finished(job.cell), job.stages
+                self.running[sized.remote(project, *given, bool(wanted["GPU"]))] = job
+            if not self.running:
+                return {cell: why for cell in self.cells if (why := self._failure_of(cell))}
+            for finished in self.ray.wait(list(self.running), timeout=5)[0]:
+                self._receive(self.running.pop(finished), finished)
+
+    def _slots(self) -> int:
+        """Few more than can run, since each job holds its inputs in memory."""
+        cpus = self.ray.cluster_resources().get("CPU", 1)
+        return self.resources.workers or int(cpus / (self.resources.cpus or 1)) + 1
+
+    def _next_job(self) -> Job | None:
+        keys = self.shelf.keys
+        busy = {keys[job.cell][stage] for job in self.running.values() for stage in job.stages}
+        for cell in self.cells:
+            own, missing = keys[cell], self.shelf.missing(cell)
+            if missing and not self._failure_of(cell) and not busy & {own[s] for s in missing}:
+                users = [self.users[own[stage]] for stage in missing]
+                count = next((i for i, n in enumerate(users) if n != users[0]), len(users))
+                return Job(cell, missing[:count])
+        return None
+
+    def _receive(self, job: Job, reference: Any) -> None:
+        try:
+            result: Result = self.ray.get(reference)
+        except self.ray.exceptions.RayError as error:
+            result = Result({}, describe(getattr(error, "cause", None) or error))
+        folder = self.shelf.folder(job.cell)
+        for stage, packed in result.outputs.items():
+            self.shelf.add(job.cell, stage, packed)
+        with (folder / "log.txt").open("a", encoding="utf-8") as file:
+            file.write(result.log)
+        if result.outputs:
+            log.info("%s: ran %s", job.cell.label, ", ".join(result.outputs))
+        if failed := [stage for stage in job.stages if stage not in result.outputs]:
+            key = self.shelf.keys[job.cell][failed[0]]
+            self.tries[key] += 1
+            # A stage that ends without a word may have been killed, so it gets another try.
+            if result.complaint or self.tries[key] == MOST_TRIES:
+                cause = result.complaint or f"see {folder / 'log.txt'}"
+                self.failures[key] = f"{failed[0]} failed: {cause}"
+
+    def _failure_of(self, cell: Cell) -> str | None:
+        return next(filter(None, map(self.failures.get, self.shelf.keys[cell].values())), None)
+
+    def _require_room(self) -> None:
+        nodes = [node["Resources"] for node in self.ray.nodes() if node["Alive"]]
+        for cell in self.cells:
+            wanted = self.resources.of(cell)
+            if not any(all(node.get(k, 0) >= n for k, n in wanted.items()) for node in nodes):
+                raise RollcastError(
+                    f"the cell {cell.label} needs {wanted['CPU']:g} CPU(s) and {wanted['GPU']:g} "
+                    "GPU(s), and no node has them. Lower --cpus or --gpus, or add a node."
+                )

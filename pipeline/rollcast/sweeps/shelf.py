@@ -1,0 +1,100 @@
+"""The cells' folders, and which stage outputs lie in them already."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from rollcast.settings.reading import read_yaml
+from rollcast.settings.writing import render
+from rollcast.storage.files import digest, publishing, write_json
+from rollcast.storage.project import OUT, STAGES
+from rollcast.sweeps.grid import Cell
+from rollcast.sweeps.working import pack, unpack
+from rollcast.workflow.records import settings_read_by
+
+SWEEP = OUT / "sweep"
+CELLS = SWEEP / "cells"
+LEDGER = "stages.json"  # in a cell's folder: each output's key and hash
+
+
+class Shelf:
+    """A stage's key hashes all that went into it. Cells whose keys agree share its files."""
+
+    def __init__(self, cells: Sequence[Cell]) -> None:
+        self.declared = read_yaml(Path("dvc.yaml"))["stages"]
+        needs = {s: [Path(path) for path in self.declared[s]["deps"]] for s in STAGES}
+        self.sources = {s: [p for p in needs[s] if not p.is_relative_to(OUT)] for s in STAGES}
+        paths = {path for sources in self.sources.values() for path in sources}
+        self.hashes = {path: digest(path) for path in paths}
+        self.keys = {cell: self._keys(cell) for cell in cells}
+        self.outputs: dict[str, tuple[Path, str]] = {}  # by key: where one is, and its hash
+        wanted = {key for keys in self.keys.values() for key in keys.values()}
+        for ledger in sorted(CELLS.glob(f"*/{LEDGER}")):
+            with suppress(OSError, ValueError):  # what is lost or damaged is made again
+                for stage, (key, made) in json.loads(ledger.read_bytes()).items():
+                    path = ledger.parent / OUT / stage
+                    if key in wanted and key not in self.outputs and path.exists():
+                        self.outputs |= {key: (path, made)} if digest(path) == made else {}
+
+    def folder(self, cell: Cell) -> Path:
+        words = "-".join([*cell.choices.values(), f"seed{cell.settings.seed}"])
+        name = re.sub(r"[^A-Za-z0-9_.]+", "-", words).strip("-.")[-80:]
+        return CELLS / f"{name}-{self.keys[cell][STAGES[-1]][:8]}"
+
+    def missing(self, cell: Cell) -> list[str]:
+        return [stage for stage, key in self.keys[cell].items() if key not in self.outputs]
+
+    def project(self) -> bytes:
+        """What a worker needs of the project, apart from `params.yaml`."""
+        tops = {Path(path.parts[0]) for path in self.hashes}
+        tops |= {Path("dvc.yaml"), *Path().glob(".dvcignore"), *Path().glob("*.py")}
+        return pack(Path(), sorted(tops))
+
+    def finished(self, cell: Cell) -> bytes:
+        self.fill(cell)
+        stages = [stage for stage in STAGES if stage not in self.missing(cell)]
+        return pack(self.folder(cell), [OUT / stage for stage in stages])
+
+    def add(self, cell: Cell, stage: str, packed: bytes) -> None:
+        path = self.folder(cell) / OUT / stage
+        shutil.rmtree(path, ignore_errors=True)
+        unpack(packed, self.folder(cell))
+        self.outputs[self.keys[cell][stage]] = path, digest(path)
+        self.fill(cell)
+
+    def fill(self, cell: Cell) -> None:
+        """Give the cell's folder its settings, and every output that there is for it."""
+        folder, ledger = self.folder(cell), {}
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "params.yaml").write_text(render(cell.settings), encoding="utf-8")
+        for stage, key in self.keys[cell].items():
+            if key in self.outputs:
+                (source, made), path = self.outputs[key], folder / OUT / stage
+                if source != path and not (path.exists() and digest(path) == made):
+                    with publishing(path) as draft:
+                        shutil.copytree(source, draft, copy_function=_link, dirs_exist_ok=True)
+                ledger[stage] = key, made
+        write_json(folder / LEDGER, ledger)
+
+    def _keys(self, cell: Cell) -> dict[str, str]:
+        keys: dict[str, str] = {}
+        for stage in STAGES:
+            declared = self.declared[stage]
+            earlier = [key for s, key in keys.items() if f"{OUT}/{s}" in declared["deps"]]
+            own = settings_read_by(declared, cell.settings)
+            files = [self.hashes[path] for path in self.sources[stage]]
+            text = json.dumps([declared["cmd"], own, files, earlier], sort_keys=True)
+            keys[stage] = hashlib.sha256(text.encode()).hexdigest()
+        return keys
+
+
+def _link(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # not every file system has hard links
+        shutil.copyfile(source, target)

@@ -1,0 +1,57 @@
+"""Small trainings that need only torch, NumPy, SciPy and safetensors."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from plants import linear_log
+from rollcast.settings.compute import ComputeSettings
+from rollcast.settings.model import ModelSettings, RssmSettings
+from rollcast.settings.params import Settings
+from rollcast.settings.policy import PolicySettings
+from rollcast.settings.reward import RewardSettings
+from rollcast.workflow.indexing import find_neighbors
+from rollcast.workflow.learning import fit_policy
+from rollcast.workflow.modelling import fit_model
+
+NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
+# The CPU against itself keeps the tests in working order where there is no GPU.
+DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_GPU)]
+KINDS = [
+    ("ddppo", "svg"),
+    ("ensemble", "steve"),
+    ("ensemble", "sac"),
+    ("delta", "mbpo"),
+    ("delta", "ppo"),
+    ("history", "mpc"),
+    ("latent", "imitation"),
+    ("rssm", "dreamer"),
+]
+
+
+def settings_for(model, policy, **compute):
+    usual = PolicySettings(kind=policy, updates=6)
+    smaller = {
+        "svg": replace(usual.svg, horizon=3, learn_temperature=True),
+        "mbpo": replace(usual.mbpo, starts=100),
+        "ppo": replace(usual.ppo, epochs=1, horizon=4),
+        "mpc": replace(usual.mpc, horizon=3),
+        "dreamer": replace(usual.dreamer, horizon=3),
+        "imitation": replace(usual.imitation, teacher="planner", labels=40, imagined_rounds=1),
+    }
+    # Gaussian latents, since rounding could tip a categorical one to another class.
+    rssm = RssmSettings(latent="gaussian", length=4)
+    return Settings(
+        compute=ComputeSettings(**compute),
+        history=2,
+        model=ModelSettings(kind=model, updates=10, learning_rate=1e-3, rssm=rssm),
+        reward=RewardSettings(expression="-next(obs_0) ** 2 - 0.1"),
+        policy=replace(usual, **smaller),
+    )
+
+
+def train(settings):
+    rollouts = linear_log(count=300)
+    model = fit_model(settings, rollouts, find_neighbors(settings, rollouts)).model()
+    return rollouts, model, fit_policy(settings, rollouts, model)

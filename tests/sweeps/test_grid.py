@@ -1,0 +1,105 @@
+"""Sweep files, and what is said of scores. Nothing here starts Ray."""
+
+import contextlib
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from rollcast import RollcastError
+from rollcast.sweeps.checking import check_cells
+from rollcast.sweeps.cluster import ray_cluster
+from rollcast.sweeps.comparison import Comparison, Run
+from rollcast.sweeps.grid import read_sweep
+from rollcast.sweeps.report import render_report, write_runs
+
+
+@pytest.fixture
+def cells_of(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("params.yaml").write_text("policy: {gamma: 0.5}")
+
+    def read(text):
+        Path("s.yaml").write_text(text)
+        return read_sweep(Path("s.yaml")).cells
+
+    return read
+
+
+def test_cells_start_from_the_project_or_from_their_recipe(cells_of):
+    cells = cells_of("grid: {model.learning_rate: [1e-3, 1e-2]}\nseeds: [3, 4]")
+    found = [
+        (c.settings.model.learning_rate, c.settings.seed, c.settings.policy.gamma) for c in cells
+    ]
+    assert found == [(rate, seed, 0.5) for rate in (0.001, 0.01) for seed in (3, 4)]
+    (cell,) = cells_of("grid: {recipe: [ppo-cartpole], env.copies: [4]}\nseeds: [0]")
+    assert (cell.settings.policy.gamma, cell.settings.env.copies) == (0.99, 4)
+    (cell,) = cells_of("grid: {how: {free: {model.kind: none, policy: {kind: sac}}}}\nseeds: [0]")
+    assert (cell.task, cell.method, cell.settings.policy.kind) == ("Pendulum-v1", "free", "sac")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "holds no sweep"),
+        ("grid: {a: [1]\nseeds: [0]", "line 2: not valid YAML"),
+        ("grid: {}\nseed: [0]", "Did you mean 'seeds'"),
+        ("grid: {}\nseeds: [1, 1]", "different whole numbers"),
+        ("grid: {}\nseeds: 5", "seeds is 5"),
+        ("grid: {seed: [1]}\nseeds: [0]", "under `seeds`"),
+        ("grid: {history: 2}\nseeds: [0]", "a list of values"),
+        ("grid: {history: [2, 2]}\nseeds: [0]", "twice"),
+        ("grid: {history: [2], x: {y: {history: 3}}}\nseeds: [0]", "two keys"),
+        ("grid: {policy.gama: [0.9]}\nseeds: [0]", "Did you mean 'policy.gamma'"),
+        ("grid: {recipe: [ppo-cartpol]}\nseeds: [0]", "Did you mean 'ppo-cartpole'"),
+        ("grid: {model.kind: [ddppo, none]}\nseeds: [0]", "model.kind=none.*cannot learn"),
+        ("grid: {env.id: [Pendulum-v1, CartPole-v1]}\nseeds: [0]", "CartPole.*continuous actions"),
+        ("grid: {env.id: [Pendulm-v1]}\nseeds: [0]", "Did you mean 'Pendulum-v1'"),
+        ("grid: {reward.expression: [speed]}\nseeds: [0]", "'speed' is no state"),
+        ("grid: {data.files: [[../log.csv]]}\nseeds: [0]", "Move it into data/"),
+        ("grid: {data.files: [[data/log.csv]]}\nseeds: [0]", "data/log.csv"),
+        ("grid: {compute.device: [cuda]}\nseeds: [0]", "--gpus"),
+    ],
+)
+def test_a_bad_file_or_an_impossible_cell_is_refused(cells_of, text, message):
+    with pytest.raises(RollcastError, match=message):
+        check_cells(cells_of(text), gpus=0)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.sampled_from([*"[]{},:", "recipe", "env", "history", "1", "null", "&a", "*a"])))
+def test_no_grid_gives_another_error_than_ours(cells_of, words):
+    with contextlib.suppress(RollcastError):
+        assert cells_of(f"seeds: [0]\ngrid: {{{' '.join(words)}}}")
+
+
+def compared(cells_of, seeds):
+    grid = "{env.id: [A, B], how: {'<b>': {history: 1}, '=x': {history: 2}}}"
+    runs = []
+    for cell in cells_of(f"grid: {grid}\nseeds: {list(range(seeds))}"):
+        score = cell.settings.seed + 10 * cell.settings.history
+        runs.append(Run(cell, Path(), {"return_mean": score * (100 if cell.task == "B" else 1)}))
+    return Comparison(runs, None)
+
+
+def test_tasks_are_scaled_alike_and_few_seeds_decide_nothing(cells_of):
+    enough, few = compared(cells_of, 5), compared(cells_of, 4)
+    # Scores run from 10 to 24, and the two methods' middles are 12 and 22.
+    assert [s.score.value for s in enough.standings] == pytest.approx(
+        [12, 22, 1200, 2200, 1 / 7, 6 / 7]
+    )
+    assert [duel.word for duel in enough.duels] == ["lower"] * 3 and not enough.caveats
+    assert {duel.word for duel in few.duels} == {"too few seeds to tell"}
+    page = render_report("<i>", few)
+    assert "too few seeds" in page and "&lt;b&gt;" in page and "<i>" not in page
+    write_runs(Path("runs.csv"), few.runs)
+    assert "A,'=x,0,20," in Path("runs.csv").read_text()
+
+
+def test_without_ray_it_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    monkeypatch.setattr("os.environ", {})
+    with pytest.raises(RollcastError, match=r"\[ray\]"), ray_cluster():
+        pass
