@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import psutil
 import pytest
@@ -28,6 +27,15 @@ from rollcast.sweeps.cluster import ray_cluster
 with ray_cluster(num_cpus=0, _temp_dir=sys.argv[1]) as ray:
     print(ray.get_runtime_context().gcs_address, flush=True)
     sys.stdin.read()
+"""
+# `ray start --address` refuses to stay on loopback.
+NODE = """
+import sys
+from ray._private import node, parameter
+wanted = parameter.RayParams(gcs_address=sys.argv[1], num_cpus=1, node_ip_address="127.0.0.1")
+running = node.Node(wanted, head=False)
+print("ready", flush=True)
+sys.stdin.read()
 """
 
 
@@ -144,9 +152,8 @@ class Cluster:
         self.scratch.cleanup()
 
     def add_node(self):
-        options = "--block", "--num-cpus=1", "--disable-usage-stats", f"--address={self.address}"
-        node = self._start(Path(sys.executable).with_name("ray"), "start", *options)
-        assert any("--block" in line for line in node.stdout)
+        node = self._start(sys.executable, "-c", NODE, self.address)
+        assert "ready\n" in node.stdout
         return node
 
     def sockets(self):
