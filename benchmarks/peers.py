@@ -55,7 +55,7 @@ class Peer:
             stdout=subprocess.PIPE,
             text=True,
             cwd=self.scratch.name,
-            env=os.environ | ONE_THREAD,
+            env=os.environ | ONE_THREAD | {"PYTHONWARNINGS": "ignore"},
         )
 
     def __enter__(self) -> "Peer":

@@ -34,8 +34,10 @@ DREAMER_XS = {
 
 
 def settings_with(changes: dict[str, object], recipe: str | None = None) -> Settings:
-    changes = {"compute.device": "cpu"} | changes
-    return check_settings(merge(read_recipe(recipe) if recipe else {}, nest(changes)))
+    method = (
+        {key: part for key, part in read_recipe(recipe).items() if key != "env"} if recipe else {}
+    )
+    return check_settings(merge(method, nest({"compute.device": "cpu"} | changes)))
 
 
 def neighbors(env: str) -> float:

@@ -23,6 +23,11 @@ def pairs(data: Transitions, spec: Spec) -> Pairs:
     return torch.cat([data.window, data.action], dim=1), targets
 
 
+def pick(rows: Tensor, numbers: Tensor) -> Tensor:
+    """`rows[numbers]`, by a kernel that copies whole rows."""
+    return torch.embedding(rows, numbers)
+
+
 def reference_decays(layers: int) -> list[float]:
     """MBPO's weight decay for `layers` hidden layers and the output layer."""
     return [min(2.5e-5 * (index + 1), 7.5e-5) for index in range(layers)] + [1e-4]
@@ -41,13 +46,14 @@ class LikelihoodTask(Task):
         self.sources = (len(self.inputs),)
 
     def loss(self, *batches: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        return self._likelihood(self.net.mlp(self.inputs[batches[0]]), batches[0])
+        rows = pick(self.inputs, batches[0])
+        return self._likelihood(self.net.mlp(rows), rows, batches[0])
 
     def noise_loss(self, batch: Tensor, states: int) -> Tensor:
         """The likelihood, with no say in the mean of the last `states` targets."""
-        outputs, size = self.net.mlp(self.inputs[batch]), self.targets.shape[1]
-        free, held, raw = outputs.split([size - states, states, size], dim=-1)
-        return self._likelihood(torch.cat([free, held.detach(), raw], dim=-1), batch)[0]
+        rows, size = pick(self.inputs, batch), self.targets.shape[1]
+        free, held, raw = self.net.mlp(rows).split([size - states, states, size], dim=-1)
+        return self._likelihood(torch.cat([free, held.detach(), raw], dim=-1), rows, batch)[0]
 
     @torch.no_grad()
     def set_linear_path(self, weights: Tensor) -> None:
@@ -71,9 +77,11 @@ class LikelihoodTask(Task):
         outputs = [self.net.mlp(chunk) for chunk in inputs.split(CHUNK_ROWS, dim=1)]
         return self.net.split(torch.cat(outputs, dim=1), inputs)[0] - targets
 
-    def _likelihood(self, outputs: Tensor, batch: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        mean, raw = self.net.split(outputs, self.inputs[batch])
-        squared_error = (mean - self.targets[batch]).square()
+    def _likelihood(
+        self, outputs: Tensor, rows: Tensor, batch: Tensor
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        mean, raw = self.net.split(outputs, rows)
+        squared_error = (mean - pick(self.targets, batch)).square()
         loss = likelihood_loss(squared_error, bound_log_variance(raw))
         if self.weight_decay:
             layers = self.net.mlp.layers
@@ -108,14 +116,15 @@ class SlopeTask(LikelihoodTask):
     def loss(self, *batches: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         batch, anchors = batches[0], self.pool[batches[-1]]
         others = self.nearest[batches[-1]].transpose(1, 2)  # [E, k, B]
-        rows = anchors if len(batches) == 1 else torch.cat([batch, anchors], dim=1)
-        tangents = self.inputs[others] - self.inputs[anchors][:, None]
-        outputs, derivatives = push_tangents(self.net.mlp, self.inputs[rows], tangents)
-        differences = self.targets[others] - self.targets[anchors][:, None]
+        rows = pick(self.inputs, anchors if len(batches) == 1 else torch.cat([batch, anchors], 1))
+        tangents = pick(self.inputs, others) - rows[:, None, -anchors.shape[1] :]
+        outputs, derivatives = push_tangents(self.net.mlp, rows, tangents)
+        differences = pick(self.targets, others) - pick(self.targets, anchors)[:, None]
         if self.net.linear is not None:
             differences = differences - tangents @ self.net.linear[:, None, :-1]
         slope_mse = (derivatives.chunk(2, dim=-1)[0] - differences).square().mean()
-        loss, metrics = self._likelihood(outputs[:, : batch.shape[1]], batch)
+        own = slice(batch.shape[1])
+        loss, metrics = self._likelihood(outputs[:, own], rows[:, own], batch)
         slope_loss = len(batch) * slope_mse
         return loss + self.weight * slope_loss, metrics | {"slope_loss": slope_loss.detach()}
 

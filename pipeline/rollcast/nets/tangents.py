@@ -4,9 +4,12 @@ The tangents ride below the ordinary rows, so each layer stays one matrix produc
 
     z = h W + b      dz = dh W
     h = silu(z)      dh = silu'(z) dz
+
+The backward pass is written out, since autograd would copy the stacked rows several times over.
 """
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,55 +18,94 @@ from rollcast.nets.mlp import BatchedMlp
 from rollcast.nets.precision import IS_REDUCED
 from rollcast.nets.products import batched_product
 
+CACHE_BYTES = 2**20
+TINY = 1e-18  # keeps a slope off zero, so that dz can be had back from dh
+
 
 def push_tangents(net: BatchedMlp, rows: Tensor, tangents: Tensor) -> tuple[Tensor, Tensor]:
     """rows [E, R, I], tangents [E, k, B, I] -> outputs [E, R, O], derivatives [E, k, B, O].
 
-    The tangents start at the last B of the R rows.
+    The tangents start at the last B of the R rows. Only the weights get gradients.
     """
-    count, directions = rows.shape[1], tangents.shape[1:3]
-    hidden = torch.cat([rows, tangents.flatten(1, 2)], dim=1)
+    layout = _Layout(rows.shape[1], *tangents.shape[1:3])
     kind = torch.bfloat16 if IS_REDUCED.get() else rows.dtype
-    for weight, bias in net.layers[:-1]:
-        hidden = _Layer.apply(hidden.to(kind), weight.to(kind), bias.to(kind), count, directions)
-    weight, bias = net.layers[-1]
-    last = torch.bmm(hidden.to(kind), weight.to(kind)).to(rows.dtype)
-    outputs, derivatives = last.split([count, directions.numel()], dim=1)
-    return outputs + bias, derivatives.unflatten(1, directions)
+    stacked = torch.cat([rows, tangents.flatten(1, 2)], dim=1).to(kind)
+    weights = (part.to(kind) for layer in net.layers for part in layer)
+    return layout.split(_Network.apply(stacked, layout, *weights).to(rows.dtype))
 
 
-class _Layer(torch.autograd.Function):
-    """One hidden layer. Autograd would copy the stacked rows several times over each way."""
+class _Layout(NamedTuple):
+    rows: int
+    directions: int
+    anchors: int
 
+    def split(self, stacked: Tensor) -> tuple[Tensor, Tensor]:
+        """Views of the ordinary rows [E, R, .] and of the tangents [E, k, B, .]."""
+        rows, tangents = stacked.split_with_sizes([self.rows, self.directions * self.anchors], 1)
+        return rows, tangents.view(len(stacked), self.directions, self.anchors, -1)
+
+    def at_anchors(self, rows: Tensor) -> Tensor:
+        return rows if self.rows == self.anchors else rows[:, -self.anchors :]
+
+
+class _Network(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor, count: int, directions: torch.Size
-    ) -> Tensor:
-        out = batched_product(hidden, weight)
-        z, dz = out[:, :count], out[:, count:].unflatten(1, directions)
-        anchors = slice(count - directions[1], count)
-        gate = z.add_(bias).sigmoid()
-        value = z.mul_(gate)
-        # silu' = gate + value (1 - gate), and silu'' = gate + silu' (1 - 2 gate)
-        slope = torch.lerp(value, value.new_ones(()), gate)
-        bend = (gate + slope).addcmul_(gate, slope, value=-2.0)[:, anchors]
-        ctx.save_for_backward(hidden, weight, slope, dz * bend[:, None])
-        ctx.directions = directions
-        dz.mul_(slope[:, None, anchors])
-        return out
+    def forward(ctx: Any, stacked: Tensor, layout: _Layout, *parameters: Tensor) -> Tensor:
+        weights, biases = parameters[::2], parameters[1::2]
+        result = stacked.new_empty(*stacked.shape[:2], weights[-1].shape[2])
+        ctx.save_for_backward(*parameters)
+        ctx.layout, ctx.groups = layout, []
+        for some in _groups(stacked, weights[0].shape[2]):
+            hidden, saved = [stacked[some]], []
+            for weight, bias in zip(weights[:-1], biases, strict=False):
+                hidden.append(batched_product(hidden[-1], weight[some]))
+                saved.append(_activate(hidden[-1], bias[some], layout))
+            batched_product(hidden[-1], weights[-1][some], result[some])
+            ctx.groups.append((some, hidden, saved))
+        result[:, : layout.rows] += biases[-1]
+        return result
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None, None]:
-        hidden, weight, slope, bent = ctx.saved_tensors
-        count = slope.shape[1]
-        anchors = slice(count - ctx.directions[1], count)
-        # In place: the next layer's product made `grad`, and nothing else reads it.
-        grad_z, grad_dz = grad[:, :count], grad[:, count:].unflatten(1, ctx.directions)
-        grad_z.mul_(slope)
-        for direction in range(ctx.directions[0]):
-            grad_z[:, anchors].addcmul_(grad_dz[:, direction], bent[:, direction])
-        grad_dz.mul_(slope[:, None, anchors])
-        grad_hidden = batched_product(grad, weight.mT) if ctx.needs_input_grad[0] else None
-        grad_weight = batched_product(hidden.mT, grad)
-        return grad_hidden, grad_weight, grad_z.sum(1, keepdim=True), None, None
+    def backward(ctx: Any, result_grad: Tensor) -> tuple[Tensor | None, ...]:
+        weights, layout = ctx.saved_tensors[::2], ctx.layout
+        grads = [torch.empty_like(parameter) for parameter in ctx.saved_tensors]
+        for some, hidden, saved in reversed(ctx.groups):
+            grad = result_grad[some]
+            for index in reversed(range(len(weights))):
+                torch.sum(grad[:, : layout.rows], 1, keepdim=True, out=grads[2 * index + 1][some])
+                batched_product(hidden[index].mT, grad, grads[2 * index][some])
+                if index:
+                    grad = batched_product(grad, weights[index][some].mT)
+                    _pull_back(grad, hidden[index], *saved[index - 1], layout)
+        return None, None, *grads
+
+
+def _groups(stacked: Tensor, width: int) -> Iterator[slice]:
+    """On a CPU, as many members at a time as keep a layer's output in its cache."""
+    members, size = len(stacked), stacked.shape[1] * width * stacked.element_size()
+    count = max(CACHE_BYTES * torch.get_num_threads() // size, 1) if stacked.is_cpu else members
+    return (slice(first, first + count) for first in range(0, members, count))
+
+
+def _activate(stacked: Tensor, bias: Tensor, layout: _Layout) -> tuple[Tensor, Tensor]:
+    """Turn z and dz into h and dh in place. Returns silu', and silu'' / silu' at the anchors."""
+    z, dz = layout.split(stacked)
+    one = z.new_ones(())
+    gate = z.add_(bias).sigmoid()
+    # silu' = gate + silu (1 - gate), and silu'' = gate + silu' (1 - 2 gate)
+    slope = torch.lerp(z.mul_(gate), one, gate).add_(TINY)
+    gate, anchored = layout.at_anchors(gate), layout.at_anchors(slope)
+    dz.mul_(anchored[:, None])
+    return slope, torch.add(one, gate, alpha=-2).addcdiv_(gate, anchored)
+
+
+def _pull_back(grad: Tensor, hidden: Tensor, slope: Tensor, bend: Tensor, layout: _Layout) -> None:
+    """Turn the gradients of h and dh into those of z and dz, in place."""
+    (grad_h, grad_dh), dh = layout.split(grad), layout.split(hidden)[1]
+    (first, *others), moves = grad_dh.unbind(1), dh.unbind(1)
+    along = first * moves[0]
+    for other, move in zip(others, moves[1:], strict=True):
+        along.addcmul_(other, move)
+    layout.at_anchors(grad_h.mul_(slope)).addcmul_(along, bend)
+    grad_dh.mul_(layout.at_anchors(slope)[:, None])
