@@ -15,7 +15,7 @@ from rollcast import RollcastError
 from rollcast.data import sequences
 from rollcast.data.timeline import Timeline
 from rollcast.learners.updating import ActorCritic
-from rollcast.nets import device, tangents
+from rollcast.nets import device, products
 from rollcast.nets.trainer import Trainer
 
 # They read a value back, give a result whose size depends on one, or copy from Python.
@@ -56,7 +56,7 @@ class Tape(TorchDispatchMode):
 
 @pytest.fixture(autouse=True)
 def torch_products(monkeypatch):
-    monkeypatch.setattr(tangents, "batched_product", torch.bmm)  # as on a GPU
+    monkeypatch.setattr(products, "_is_amd", lambda: False)  # as on a GPU
 
 
 def test_the_tape_notices_a_wait():

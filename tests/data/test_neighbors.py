@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 
 from plants import rollouts_of
 from rollcast import RollcastError, open_neighbors
-from rollcast.data.neighbors import index_rollouts, nearest_others
+from rollcast.data.neighbors import index_rollouts, is_wide, nearest_others
 from rollcast.settings.neighbors import NeighborsSettings
 
 
@@ -35,3 +35,13 @@ def test_the_index_scales_columns_and_keeps_to_the_newest_training_rows(tmp_path
 def test_too_few_rows_state_the_minimum():
     with pytest.raises(RollcastError, match=r"at least 4 rows.*has 3"):
         index_rollouts(rollouts_of(*np.zeros((3, 3, 1))), 1, NeighborsSettings(k=3))
+
+
+@pytest.mark.parametrize(("free", "by_blocks"), [(3, False), (50, True)])
+def test_wide_rows_are_searched_by_blocks_and_both_ways_are_exact(free, by_blocks):
+    rng = np.random.default_rng(0)
+    points = (rng.normal(size=(300, free)) @ rng.normal(size=(free, 50))).repeat(2, axis=0)
+    distances = cdist(points, points) + np.diag(np.full(600, np.inf))
+    found = np.take_along_axis(distances, nearest_others(points, 3), axis=1)
+    assert is_wide(points) == by_blocks
+    np.testing.assert_allclose(found, np.sort(distances)[:, :3], atol=1e-9)

@@ -87,7 +87,7 @@ def test_windows_follow_interleaved_episodes_and_stop_at_a_split():
     timeline = Timeline(rollouts, rollouts.split == Split.TRAIN)
     windows = timeline.windows(timeline.positions(history=2), history=2)
     assert windows.tolist() == [[0, 0, 1], [1, -1, 2], [2, -2, 3], [12, -12, 13]]
-    with pytest.raises(RollcastError, match="history of 5"):
+    with pytest.raises(RollcastError, match="history is 5, but no episode has more than 4"):
         timeline.require_positions(5)
 
 

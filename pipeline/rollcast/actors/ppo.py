@@ -41,7 +41,7 @@ class PpoActor(WindowActor):
     def scale(self, rows: Tensor) -> Tensor:
         """Rows as the trunk takes them."""
         if not self.spec.images:
-            return self.inputs(rows).clamp(-INPUT_LIMIT, INPUT_LIMIT)
+            return self.inputs.forward(rows).clamp(-INPUT_LIMIT, INPUT_LIMIT)
         window = self.inputs(rows[..., : self.window_size]).clamp(-INPUT_LIMIT, INPUT_LIMIT)
         return torch.cat([window, rows[..., self.window_size :] / 255], dim=-1)
 
@@ -49,7 +49,7 @@ class PpoActor(WindowActor):
         return self.trunk.embed(self.scale(rows))
 
     def raw(self, features: Tensor) -> Tensor:
-        raw = self.head(features)
+        raw = self.head.forward(features)
         if self.log_std is None:
             return raw
         return torch.cat([raw, self.log_std.expand(*raw.shape[:-1], -1)], dim=-1)
@@ -58,9 +58,10 @@ class PpoActor(WindowActor):
         self, rows: Tensor, memory: Tensor, rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The draw, the action that it stands for, and the next memory."""
-        features = self.trunk(self.scale(rows), memory, noisy=rng is not None)
+        trunk = self.trunk
+        features = trunk.forward(self.scale(rows), memory, noisy=rng is not None)
         drawn = self.choices.draw(self.raw(features), rng)
-        return drawn, self._action(drawn, rows), features if self.trunk.cell else memory
+        return drawn, self._action(drawn, rows), features if trunk.memory_size else memory
 
     def decide(
         self, observation: Tensor, carry: Tensor, rng: np.random.Generator | None
@@ -82,6 +83,8 @@ class PpoActor(WindowActor):
         limits, count = self.limits, len(self.limits.places)
         if not count:
             return torch.lerp(*limits.bounds(window), self.choices.parts[0].share(drawn))
+        if len(self.spec.actions) == 1 and not limits.is_narrowed:
+            return limits.decoder.take(drawn.long())
         columns = {
             index: limits.levels(index)[drawn[..., place].long()]
             for place, index in enumerate(limits.places)

@@ -20,4 +20,4 @@ def holdout_split(clock: np.ndarray, share: float, block: int) -> np.ndarray:
     Multiples of the golden ratio spread the blocks evenly, but in step with no episode length.
     """
     is_held = (clock // block + 1) * GOLDEN_RATIO % 1.0 < share
-    return np.where(is_held, Split.HOLDOUT, Split.TRAIN).astype(np.uint8)
+    return np.where(is_held, np.uint8(Split.HOLDOUT), np.uint8(Split.TRAIN))

@@ -15,19 +15,21 @@ class Timeline:
 
     def __init__(self, rollouts: Rollouts, mask: np.ndarray) -> None:
         self.rollouts = rollouts
-        rows = np.flatnonzero(mask)
+        rows = np.flatnonzero(mask).astype(np.int32)
         self.rows = rows[np.argsort(rollouts.episode[rows], kind="stable")]
         opens = np.ones(len(rows), dtype=bool)
         opens[1:] = np.diff(rollouts.episode[self.rows]) != 0
         opens[1:] |= np.diff(rollouts.step[self.rows]) != 1
-        edges = np.append(np.flatnonzero(opens), len(rows))
-        run, positions = np.cumsum(opens) - 1, np.arange(len(rows))
-        self.before = positions - edges[run]
-        self.after = edges[run + 1] - 1 - positions
+        edges = np.append(np.flatnonzero(opens), len(rows)).astype(np.int32)
+        lengths = np.diff(edges)
+        self.before = np.arange(len(rows), dtype=np.int32) - edges[:-1].repeat(lengths)
+        self.after = (lengths - 1).repeat(lengths) - self.before
 
     def positions(self, history: int = 1, ahead: int = 1) -> np.ndarray:
         """Those with `history` observations up to them and `ahead` transitions from them on."""
-        return np.flatnonzero((self.before >= history - 1) & (self.after >= ahead - 1))
+        return np.flatnonzero((self.before >= history - 1) & (self.after >= ahead - 1)).astype(
+            np.int32
+        )
 
     def require_positions(self, history: int, least: int = 1) -> np.ndarray:
         positions = self.positions(history)

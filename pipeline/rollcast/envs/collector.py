@@ -21,6 +21,7 @@ from rollcast.storage.state import State
 log = logging.getLogger(__name__)
 
 REPORT_EVERY = 1000
+ROWS_AT_ONCE = 4096
 
 
 @dataclass
@@ -31,6 +32,31 @@ class Episode:
     observation: np.ndarray
     carry: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
     actions: list[np.ndarray] = field(default_factory=list)
+
+
+class _Table:
+    """Rows as they come. As tuples they take ten times the room, so few stay that way."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.rows: list[tuple[Any, ...]] = []
+        self.pieces: dict[str, list[np.ndarray]] = {name: [] for name in DTYPES}
+
+    def add(self, rows: list[tuple[Any, ...]]) -> None:
+        if len(self.rows) >= ROWS_AT_ONCE:
+            self._pack()
+        self.rows += rows
+        self.count += len(rows)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        self._pack()
+        return {name: np.concatenate(self.pieces.pop(name)) for name in DTYPES}
+
+    def _pack(self) -> None:
+        kinds = DTYPES | {"split": np.int64}
+        for (name, kind), values in zip(kinds.items(), zip(*self.rows, strict=True), strict=True):
+            self.pieces[name].append(np.array(values, kind))
+        self.rows = []
 
 
 class Collector:
@@ -88,20 +114,20 @@ class Collector:
         if steps == 0:
             return Rollouts.empty(self.spec)
         self.round = round
-        rows: list[tuple[Any, ...]] = []
+        table = _Table()
         spools = {name: Spool(self.spec.image_shape) for name in IMAGES if self.spec.images}
         end = None if episodes is None else self.next_episode + episodes
-        while active := self._begin(None if steps is None else steps - len(rows), end):
-            reported = len(rows) // REPORT_EVERY
+        while active := self._begin(None if steps is None else steps - table.count, end):
+            reported = table.count // REPORT_EVERY
             taken = self._step(active, actor, rng)
-            rows += [self._without_pixels(row, spools) for row in taken] if spools else taken
-            if steps and len(rows) // REPORT_EVERY > reported:
-                watcher.report(Progress("collecting", len(rows), steps))
-        arrays = dict(zip(DTYPES, zip(*rows, strict=True), strict=True))
+            table.add([self._without_pixels(row, spools) for row in taken] if spools else taken)
+            if steps and table.count // REPORT_EVERY > reported:
+                watcher.report(Progress("collecting", table.count, steps))
+        arrays = table.arrays()
         # Up to here, the last column has held each copy's clock.
-        clock, holdout = np.array(arrays["split"]), self.holdout
+        clock, holdout = arrays["split"], self.holdout
         if holdout is None:
-            split = np.full(len(rows), Split.TEST)
+            split = np.full(table.count, Split.TEST)
         else:
             split = holdout_split(clock, holdout.holdout_share, holdout.holdout_block)
         images = {name: spool.finish() for name, spool in spools.items()}
@@ -167,11 +193,12 @@ class Collector:
         self, active: dict[int, Episode], actor: Actor, rng: np.random.Generator | None
     ) -> list[tuple[Any, ...]]:
         fresh = np.zeros(actor.carry_size, np.float32)
-        actions, carries = actor.step(
+        batch, carries = actor.step(
             np.array([episode.observation for episode in active.values()]),
             np.array([e.carry if len(e.carry) == len(fresh) else fresh for e in active.values()]),
             rng,
         )
+        actions = list(batch)
         for index, action in zip(active, actions, strict=True):
             self.copies[index].send(action)
         rows = []

@@ -53,9 +53,14 @@ class Categorical(Choice):
         return self.count
 
     def draw(self, raw: Tensor, rng: Rng) -> Tensor:
-        if rng is not None:
-            raw = raw + _like(rng.gumbel(size=tuple(raw.shape)), raw)
-        return raw.argmax(dim=-1, keepdim=True).to(raw.dtype)
+        if rng is None:
+            return raw.argmax(dim=-1, keepdim=True).to(raw.dtype)
+        # In NumPy, whose calls cost a fraction of torch's. This runs once for every step.
+        logits = raw.numpy(force=True)
+        logits = logits + rng.gumbel(size=logits.shape).astype(logits.dtype)
+        return torch.from_numpy(logits.argmax(-1, keepdims=True).astype(logits.dtype)).to(
+            raw.device
+        )
 
     def assess(self, raw: Tensor, drawn: Tensor) -> tuple[Tensor, Tensor]:
         logs = raw.log_softmax(dim=-1)

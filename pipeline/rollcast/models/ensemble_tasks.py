@@ -18,8 +18,9 @@ Pairs = tuple[Tensor, Tensor]  # inputs [N, I] and targets [N, D], in the data's
 
 
 def pairs(data: Transitions, spec: Spec) -> Pairs:
-    change = (data.next_observation - data.observation)[:, : len(spec.states)]
-    targets = torch.cat([data.reward[:, None], change], dim=1) if spec.has_reward else change
+    count, reward = len(spec.states), data.reward[:, None][:, : spec.has_reward]
+    targets = torch.cat([reward, data.next_observation[:, :count]], dim=1)
+    targets[:, spec.has_reward :] -= data.observation[:, :count]
     return torch.cat([data.window, data.action], dim=1), targets
 
 
@@ -34,14 +35,15 @@ def reference_decays(layers: int) -> list[float]:
 
 
 class LikelihoodTask(Task):
-    """Refits the network's scalers to the training rows, then works in standardised units."""
+    """Refits the network's scalers to the training rows, and standardises those in place."""
 
     def __init__(self, net: GaussianNet, train: Pairs, holdout: Pairs, weight_decay: float) -> None:
         net.inputs.fit_inputs(train[0], net.mlp)
         net.targets.fit_targets(train[1], net.mlp)
         self.net = net
-        self.inputs, self.targets = net.inputs(train[0]), net.targets(train[1])
         self.holdout = net.inputs(holdout[0]), net.targets(holdout[1])
+        self.inputs = train[0].sub_(net.inputs.mean).div_(net.inputs.deviation)
+        self.targets = train[1].sub_(net.targets.mean).div_(net.targets.deviation)
         self.weight_decay = weight_decay
         self.sources = (len(self.inputs),)
 

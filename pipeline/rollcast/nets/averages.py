@@ -10,10 +10,31 @@ from rollcast.errors import RollcastError
 from rollcast.progress import Metrics
 
 
+class Tally:
+    """One table for them all, since a tensor of its own for each takes a hundred times the room."""
+
+    def __init__(self, most: int) -> None:
+        self.most, self.count = most, 0
+
+    def add(self, readings: Mapping[str, Tensor]) -> None:
+        values = torch.stack(list(readings.values()))
+        if not self.count:
+            self.names, self.table = list(readings), values.new_empty(self.most, len(values))
+        self.table[self.count] = values
+        self.count += 1
+
+    def column(self, name: str) -> list[float]:
+        return self.table[: self.count, self.names.index(name)].tolist()
+
+    def means(self) -> Metrics:
+        return dict(zip(self.names, self.table[: self.count].mean(dim=0).tolist(), strict=True))
+
+
 def average(updates: Sequence[Mapping[str, Tensor]]) -> Metrics:
-    return {
-        name: torch.stack([update[name] for update in updates]).mean().item() for name in updates[0]
-    }
+    tally = Tally(len(updates))
+    for readings in updates:
+        tally.add(readings)
+    return tally.means()
 
 
 def require_finite(metrics: Metrics, what: str, remedy: str) -> None:

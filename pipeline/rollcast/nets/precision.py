@@ -18,7 +18,7 @@ def reduced(forward: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor]
 
     @wraps(forward)
     def in_precision(*arguments: Arguments.args, **options: Arguments.kwargs) -> Tensor:
-        if torch.compiler.is_compiling() or not IS_REDUCED.get():
+        if not IS_REDUCED.get():
             return forward(*arguments, **options)
         device = next(given.device for given in arguments if isinstance(given, Tensor))
         with torch.autocast(device.type, torch.bfloat16, cache_enabled=False):

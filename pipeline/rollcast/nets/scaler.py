@@ -29,7 +29,7 @@ class Scaler(nn.Module):
         self.register_buffer("is_fitted", torch.tensor(False))
 
     def forward(self, values: Tensor) -> Tensor:
-        return (values - self.mean) / self.deviation
+        return (values - self.mean).div_(self.deviation)
 
     def restore(self, standardised: Tensor) -> Tensor:
         return torch.addcmul(self.mean, standardised, self.deviation)

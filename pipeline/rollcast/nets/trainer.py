@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from rollcast.nets.averages import average, require_finite
+from rollcast.nets.averages import Tally, require_finite
 from rollcast.nets.device import generator
 from rollcast.nets.optimizer import Adam, Factor, annealed
 from rollcast.nets.replay import USES_GRAPHS, Readings, Replayed
@@ -38,7 +38,8 @@ class Task(ABC):
 
     def feed(self, orders: list[Tensor], device: torch.device) -> Iterator[Sequence[Tensor]]:
         """From row numbers [updates, E, B] per source on the host, each update's on the device."""
-        return zip(*(order.to(device) for order in orders), strict=True)
+        moved = [order.to(device) for order in orders]
+        return ([order[update].long() for order in moved] for update in range(len(moved[0])))
 
 
 class Trainer(Stateful):
@@ -130,13 +131,13 @@ class Trainer(Stateful):
         # Drawn on the CPU, so that every device trains on the same batches.
         rng = generator(seed, self.name, self.done)
         orders = [shuffled_batches(n, len(self.best), length, batch, rng) for n in task.sources]
-        results = []
+        tally = Tally(length)
         for batches in task.feed(orders, self.device):
             factor = self.scheduler(self.done, updates) if self.scheduler else 1.0
-            results.append(step(factor, *batches))
+            tally.add(step(factor, *batches))
             self.done += 1
-        self.step_losses = torch.stack([result["loss"] for result in results]).tolist()
-        return average(results)
+        self.step_losses = tally.column("loss")
+        return tally.means()
 
     def _keep_improved(self, score: Tensor, regardless: bool) -> None:
         improved = (score < self.best * (1 - LEAST_GAIN * self.best.sign())) | regardless
@@ -153,9 +154,10 @@ def shuffled_batches(
 ) -> Tensor:
     """Row numbers [updates, members, batch]. Passes follow on, so no batch is ever short."""
     needed = updates * batch
-    passes = math.ceil(needed / rows)
-    orders = [
-        torch.cat([torch.randperm(rows, generator=rng)[:needed] for _ in range(passes)])[:needed]
-        for _ in range(members)
-    ]
-    return torch.stack(orders).view(members, updates, batch).transpose(0, 1).contiguous()
+    order = torch.empty(updates, members, batch, dtype=torch.int32)
+    passes = order.new_empty(math.ceil(needed / rows), rows)
+    for member in range(members):
+        for drawn in passes:
+            torch.randperm(rows, generator=rng, out=drawn)
+        order[:, member] = passes.view(-1)[:needed].view(updates, batch)
+    return order

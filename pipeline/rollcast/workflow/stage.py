@@ -1,5 +1,6 @@
 """What a DVC stage wraps around a step: checks, progress, tracking, resume and publishing."""
 
+import gc
 import logging
 import time
 from collections.abc import Callable, Iterable
@@ -45,7 +46,10 @@ class Stage(Watcher):
             self._declaration = Declaration.read(self.name, self.settings)
             self._resume_folder = real_root() / RESUME / self._declaration.resume_key()
             record = self._declaration.record
-            with Tracker(record, self._resume_folder.name) as self._tracker, self._resumed:
+            # MLflow takes seconds to start, so `evaluate` sends the run of a stage with no work.
+            is_idle = bool(reason_to_idle(self.name, self.settings))
+            tracker = Tracker(record, self._resume_folder.name, waits=is_idle)
+            with tracker as self._tracker, self._resumed:
                 with Display(self.name) as self._display, publishing(OUT / self.name) as self.out:
                     self._attempt(work)
                     self._curves.save(self.out)
@@ -53,6 +57,7 @@ class Stage(Watcher):
                 if self._spent:
                     self._spent.discard()
                 self._tracker.finish(digest(OUT / self.name))
+        gc.freeze()  # or else Python walks through all of torch once more before it ends
 
     def folder(self, stage: str) -> Path | None:
         """Where the newest work of an earlier stage is. None if it had nothing to do."""

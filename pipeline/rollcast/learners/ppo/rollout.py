@@ -14,6 +14,7 @@ from rollcast.goals.goal import Goal
 from rollcast.learners.experience import Steps, recorded_steps, stack
 from rollcast.learners.imagination import Imagination
 from rollcast.models.base import Draw
+from rollcast.nets.device import is_gpu
 
 
 class Rollout(NamedTuple):
@@ -43,7 +44,7 @@ class Recorder(Actor):
 
     def __init__(self, actor: PpoActor) -> None:
         self.actor, self.spec, self.carry_size = actor, actor.spec, actor.carry_size
-        self.device = actor.device
+        self.device, self.is_on_gpu = actor.device, is_gpu(actor.device)
         self.windows: list[Tensor] = []
         self.draws: list[Tensor] = []
 
@@ -51,11 +52,13 @@ class Recorder(Actor):
         self, observation: np.ndarray, carry: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray]:
         with torch.inference_mode():
-            given = (torch.from_numpy(rows).to(self.device) for rows in (observation, carry))
-            action, next_carry, row, drawn = self.actor.decide(next(given), next(given), rng)
+            seen, memory = torch.from_numpy(observation), torch.from_numpy(carry)
+            if self.is_on_gpu:
+                seen, memory = seen.to(self.device), memory.to(self.device)
+            action, next_carry, row, drawn = self.actor.decide(seen, memory, rng)
         self.windows.append(row[:, : self.actor.window_size].clone() if self.spec.images else row)
         self.draws.append(drawn)
-        return action.cpu().numpy(), next_carry.cpu().numpy()
+        return action.numpy(force=True), next_carry.numpy(force=True)
 
     def rollout(self, fresh: Rollouts, goal: Goal, reward_scale: float) -> Rollout:
         """`fresh` holds the same steps in the same order, from every copy at every time."""

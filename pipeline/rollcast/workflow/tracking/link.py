@@ -81,11 +81,11 @@ class Mirror:
 
 
 class Tracker:
-    """One stage's run."""
+    """One stage's run. One that `waits` is left for a later catching up."""
 
-    def __init__(self, record: Record, resume_key: str) -> None:
+    def __init__(self, record: Record, resume_key: str, waits: bool = False) -> None:
         self.started = time.monotonic()
-        self.mirror = Mirror() if is_tracking() else None
+        self.mirror = Mirror() if is_tracking() and not waits else None
         self._send("start", record=asdict(record), resume_key=resume_key, at=time.time())
         self.is_last_stage = record.stage == "evaluate"
 
