@@ -37,7 +37,7 @@ def test_cells_start_from_the_project_or_from_their_recipe(cells_of):
     (cell,) = cells_of("grid: {recipe: [ppo-cartpole], env.copies: [4]}\nseeds: [0]")
     assert (cell.settings.policy.gamma, cell.settings.env.copies) == (0.99, 4)
     (cell,) = cells_of("grid: {how: {free: {model.kind: none, policy: {kind: sac}}}}\nseeds: [0]")
-    assert (cell.task, cell.method, cell.settings.policy.kind) == ("Pendulum-v1", "free", "sac")
+    assert (cell.task, cell.method, cell.settings.policy.kind) == ("Pendulum-v1", "none+sac", "sac")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
 """What the rollout ensemble and the gradient ensemble each minimise."""
 
+from collections.abc import Iterator
+from functools import reduce
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -14,6 +17,7 @@ from rollcast.models.gaussian_net import GaussianNet
 from rollcast.nets.tangents import push_tangents
 from rollcast.nets.trainer import Task
 
+SCORED_AT_ONCE = 1024
 Pairs = tuple[Tensor, Tensor]  # inputs [N, I] and targets [N, D], in the data's units
 
 
@@ -70,14 +74,20 @@ class LikelihoodTask(Task):
             bias[:, 0, weights.shape[-1] :] = variance.log().clamp(MIN_LOG_VARIANCE, 0)
 
     def score(self) -> Tensor:
-        return self.errors(*self.holdout).square().mean(dim=(1, 2))
+        totals = (
+            some.square().mean(dim=2).sum(dim=1) for some in self.errors_by_piece(*self.holdout)
+        )
+        return reduce(torch.add, totals) / len(self.holdout[0])
 
-    @torch.no_grad()
     def errors(self, inputs: Tensor, targets: Tensor) -> Tensor:
         """[E, N, D], from standardised rows: [N, .] for all members, or [E, N, .]."""
-        inputs = inputs.expand(self.net.mlp.members, -1, -1)
-        outputs = [self.net.mlp(chunk) for chunk in inputs.split(CHUNK_ROWS, dim=1)]
-        return self.net.split(torch.cat(outputs, dim=1), inputs)[0] - targets
+        return torch.cat(list(self.errors_by_piece(inputs, targets)), dim=1)
+
+    @torch.no_grad()
+    def errors_by_piece(self, inputs: Tensor, targets: Tensor) -> Iterator[Tensor]:
+        pieces = inputs.expand(self.net.mlp.members, -1, -1).split(SCORED_AT_ONCE, dim=1)
+        for rows, wanted in zip(pieces, targets.split(SCORED_AT_ONCE, dim=-2), strict=True):
+            yield self.net.split(self.net.mlp(rows), rows)[0] - wanted
 
     def _likelihood(
         self, outputs: Tensor, rows: Tensor, batch: Tensor

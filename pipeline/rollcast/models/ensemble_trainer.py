@@ -152,9 +152,9 @@ class EnsembleTrainer(ModelTrainer):
                 f"the {name} model diverged: it fits its training rows far worse than their mean "
                 f"does. {self.trainers[name].remedy}"
             )
-        errors = task.errors(*task.holdout)[elites]
-        return {
-            f"{name}/elite_mse": errors.square().mean().item(),
-            f"{name}/ensemble_mse": errors.mean(dim=0).square().mean().item(),
-            f"{name}/member_variance": errors.var(dim=0, correction=0).mean().item(),
-        }
+        sums = torch.zeros(3, device=self.device)
+        for errors in (piece[elites] for piece in task.errors_by_piece(*task.holdout)):
+            variance, mean = torch.var_mean(errors, dim=0, correction=0)
+            sums += torch.stack([errors.square().mean(dim=0), mean.square(), variance]).sum((1, 2))
+        names = (f"{name}/{what}" for what in ("elite_mse", "ensemble_mse", "member_variance"))
+        return dict(zip(names, (sums / task.holdout[1].numel()).tolist(), strict=True))

@@ -11,9 +11,9 @@ from rollcast.errors import RollcastError, describe
 from rollcast.storage.chunked import ChunkedArray
 from rollcast.storage.files import check_stamp, damaged, publishing, stamp
 
-CHUNK_BYTES = 2**22
+CHUNK_BYTES = 2**20
 IMAGE_CHUNK_BYTES = 2**18  # smaller, since a batch reads a few rows from each of many
-CHUNKS_AT_ONCE = 32
+CHUNKS_AT_ONCE = 8
 
 
 def write_arrays(
@@ -62,7 +62,7 @@ def read_arrays(
         for key, checksum in attributes["crc32"].items():
             place = f"array {key!r}"
             stored = zarr.open_array(path / key, mode="r")
-            arrays[key] = ChunkedArray(stored) if key in by_chunk else np.asarray(stored[...])
+            arrays[key] = ChunkedArray(stored) if key in by_chunk else _read_whole(stored)
             # Zarr reads a lost chunk as fill values, which must never pass for data.
             if _checksum(arrays[key]) != checksum:
                 raise damaged(path, f"{place} has a lost or changed chunk")
@@ -71,6 +71,14 @@ def read_arrays(
     except Exception as error:  # each codec has exceptions of its own
         raise damaged(path, f"{place} cannot be read ({describe(error)})") from None
     return arrays, attributes
+
+
+def _read_whole(stored: Any) -> np.ndarray:
+    """A chunk at a time, since Zarr would hold a second copy of all of them."""
+    array = np.empty(stored.shape, stored.dtype)
+    for piece in _pieces(len(array), stored.chunks[0]):
+        array[piece] = stored[piece]
+    return array
 
 
 def _pieces(count: int, rows: int) -> Iterator[slice]:

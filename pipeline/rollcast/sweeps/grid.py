@@ -24,10 +24,12 @@ TASK_KEYS = ("task", "env.id", "env.kwargs", "env.time_limit", "env.wrappers", "
 class Cell:
     choices: dict[str, str]  # each key of the grid, and its value here as text
     settings: Settings
+    varied: tuple[str, ...]  # the keys that have more than one value
 
     @property
     def label(self) -> str:
-        return _listed(self.choices | {"seed": str(self.settings.seed)})
+        own = {key: self.choices[key] for key in self.varied}
+        return _listed(own | {"seed": str(self.settings.seed)})
 
     @property
     def task(self) -> str:
@@ -39,7 +41,7 @@ class Cell:
 
     @property
     def method(self) -> str:
-        own = {key: value for key, value in self.choices.items() if not _is_task(key)}
+        own = {k: v for k, v in self.choices.items() if k in self.varied and not _is_task(k)}
         if len(own) > 1:
             return _listed(own)
         return next(iter(own.values()), f"{self.settings.model.kind}+{self.settings.policy.kind}")
@@ -115,7 +117,8 @@ def _cells(axes: dict[str, dict[str, Tree]], seeds: list[int]) -> list[Cell]:
         base = read_recipe(str(dotted.pop("recipe")), "recipe") if "recipe" in dotted else project
         for seed in seeds:
             values = merge(base, nest(dotted | {"seed": seed}))
-            cells.append(Cell(choices, check_settings(values, f"the cell {_listed(choices)}")))
+            settings = check_settings(values, f"the cell {_listed(choices)}")
+            cells.append(Cell(choices, settings, tuple(k for k in axes if len(axes[k]) > 1)))
     return cells
 
 

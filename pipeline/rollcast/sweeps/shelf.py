@@ -42,7 +42,7 @@ class Shelf:
                         self.outputs |= {key: (path, made)} if digest(path) == made else {}
 
     def folder(self, cell: Cell) -> Path:
-        words = "-".join([*cell.choices.values(), f"seed{cell.settings.seed}"])
+        words = "-".join([*map(cell.choices.__getitem__, cell.varied), f"seed{cell.settings.seed}"])
         name = re.sub(r"[^A-Za-z0-9_.]+", "-", words).strip("-.")[-80:]
         return CELLS / f"{name}-{self.keys[cell][STAGES[-1]][:8]}"
 

@@ -1,0 +1,116 @@
+"""Adds a tiny sample of each stored format at today's versions, and today's public names.
+
+What is there already stays as it is.
+"""
+
+import json
+import sys
+from dataclasses import asdict
+from inspect import signature
+from pathlib import Path
+
+import numpy as np
+import typer
+
+import rollcast
+from rollcast.cli.main import app
+from rollcast.recipes import list_recipes
+from rollcast.settings.pairings import BONUSES, MODELS, POLICIES
+from rollcast.settings.params import Settings
+from rollcast.settings.trees import flatten
+from rollcast.settings.writing import render
+from rollcast.storage.files import FORMAT_VERSIONS
+from rollcast.workflow.records import Record
+
+HERE = Path(__file__).parent
+sys.path.append(str(HERE.parent))
+
+from support import DREAMER, PPO, settings, tiny  # noqa: E402
+
+SMALL = {
+    **{key: value for key, value in (DREAMER | PPO).items() if key.count(".") > 1},
+    **{f"model.{kind}.width": 3 for kind in ("ensemble", "delta", "history", "latent", "rssm")},
+    **{f"policy.{kind}.width": 3 for kind in ("svg", "dreamer")},
+    **{f"model.rssm.{key}": 2 for key in ("groups", "classes", "memory", "depth")},
+    "policy.imitation.hidden": [3],
+    "policy.imitation.memory": 2,
+    "policy.mpc.horizon": 2,
+    "collect.steps": 40,
+    "history": 2,
+}
+SAMPLES = {
+    "ddppo-svg": {"model.kind": "ddppo", "policy.kind": "svg"},
+    "delta-mpc": {"model.kind": "delta", "policy.kind": "mpc"},
+    "history-imitation": {"model.kind": "history", "policy.kind": "imitation"},
+    "latent-ppo": {"model.kind": "latent", "policy.kind": "ppo", "policy.ppo.memory": 2},
+    "rssm-dreamer": {"model.kind": "rssm", "policy.kind": "dreamer"},
+}
+WITH_TRAINING_STATE = "ddppo-svg"
+
+
+def readings(folder):
+    """What a user gets from the things in `folder`."""
+    found, rows = {}, np.linspace(-1, 1, 12).reshape(3, 4)
+    if (folder / "rollouts.zarr").exists():
+        arrays = rollcast.open_rollouts(folder).arrays.items()
+        found |= {name: [np.sum(a, dtype=float), *np.shape(a)] for name, a in arrays}
+    if (folder / "neighbors.zarr").exists():
+        found["nearest"] = rollcast.open_neighbors(folder).nearest[:3]
+    if (folder / "vae.json").exists():
+        found["reconstructed"] = rollcast.load_vae(folder).reconstruct(rows[:, :3])
+    if (folder / "model.json").exists():
+        found["forecast"] = rollcast.load_model(folder).forecast(rows, [1, -1]).mean
+        policy = rollcast.load_policy(folder)
+        found["first_action"], carry = policy.act(rows[0, :3])
+        found["second_action"] = policy.act(rows[1, :3], carry)[0]
+    return {name: np.ravel(values).tolist() for name, values in found.items()}
+
+
+def public_names():
+    names = [f"setting {key}" for key in flatten(asdict(Settings()))]
+    names += [f"recipe {name}" for name in list_recipes()]
+    kinds = {"model": MODELS, "policy": POLICIES, "bonus": BONUSES}
+    names += [f"kind {section} {kind}" for section in kinds for kind in kinds[section]]
+    for name, command in typer.main.get_command(app).commands.items():
+        options = [option for param in command.params for option in param.opts if "--" in option]
+        names += [f"command {name} {option}".strip() for option in ("", *options)]
+    for name in rollcast.__all__:
+        thing = getattr(rollcast, name)
+        parameters = [] if name == "RollcastError" else signature(thing).parameters.values()
+        names.append(f"python {name}")
+        for place, parameter in enumerate(parameters):
+            where = "keyword" if parameter.kind == parameter.KEYWORD_ONLY else place
+            names.append(f"python {name} {where} {parameter.name}")
+    return names
+
+
+def make(root):
+    for name, changes in SAMPLES.items():
+        chosen, folder = tiny(SMALL | changes), root / name
+        rollouts = rollcast.collect(chosen)
+        neighbors = rollcast.find_neighbors(chosen, rollouts)
+        trainer = rollcast.fit_model(chosen, rollouts, neighbors)
+        learner = rollcast.fit_policy(chosen, rollouts, trainer.model())
+        parts = trainer.model(), learner.actor
+        if name == WITH_TRAINING_STATE:
+            parts = trainer, learner, rollouts, neighbors
+            folder.mkdir(parents=True)
+            (folder / "params.yaml").write_text(render(chosen))
+            Record("model", {"seed": 0}, {}).save(folder)
+        for part in parts:
+            part.save(folder)
+    rollcast.fit_vae(rollouts, root / "vae", latent=1, hidden=(2,), epochs=1)
+    camera = PPO | {"env.id": "toy_envs:Camera", "collect.steps": 6}
+    rollcast.collect(settings(camera)).save(root / "images")
+    expected = {folder.name: readings(folder) for folder in sorted(root.iterdir())}
+    (root / "expected.json").write_text(json.dumps(expected) + "\n")
+
+
+SAMPLES_TODAY = HERE / f"formats-{sum(FORMAT_VERSIONS.values()) - len(FORMAT_VERSIONS) + 1}"
+
+if __name__ == "__main__":
+    if not SAMPLES_TODAY.exists():
+        make(SAMPLES_TODAY)
+    path = HERE / "names.json"
+    known = json.loads(path.read_text()) if path.exists() else []
+    path.write_text(json.dumps(sorted({*known, *public_names()}), indent=0) + "\n")
