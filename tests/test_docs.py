@@ -1,10 +1,25 @@
 import re
+import shlex
+import sys
+from pathlib import Path
 
+import typer
+
+import rollcast
+from rollcast.cli.main import app
+from rollcast.envs.building import write_log
+from rollcast.recipes import SAMPLE_LOGS, read_recipe, write_sample_logs
 from rollcast.settings.pairings import MODELS, POLICIES
+from rollcast.settings.params import Settings
+from rollcast.settings.reading import check_settings, parse_yaml
 from rollcast.settings.reference import reference
-from support import CHECKOUT
+from rollcast.settings.trees import flatten, merge
+from rollcast.settings.writing import render
+from rollcast.sweeps.checking import check_cells
+from rollcast.sweeps.grid import read_sweep
+from support import CHECKOUT, PPO, learn, settings, tiny
 
-PAGES = [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")]
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "CONTRIBUTING.md", *CHECKOUT.glob("docs/*.md")]
 
 
 def test_the_settings_page_is_what_the_code_writes():
@@ -26,3 +41,54 @@ def test_every_link_between_pages_leads_somewhere():
         link for page, link in links if link != "https" and not (page.parent / link).exists()
     ]
     assert links and not missing
+
+
+def blocks(language):
+    """The walk-through and the page for teams run whole, in tests of their own."""
+    pages = (page for page in PAGES if page.stem not in ("walkthrough", "team"))
+    pattern = f"```{language}\n(.*?)```"
+    return [block for page in pages for block in re.findall(pattern, page.read_text(), re.DOTALL)]
+
+
+def test_every_yaml_block_is_settings_or_a_sweep(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("params.yaml").write_text("seed: 0")
+    for block in [*blocks("yaml"), (CHECKOUT / "benchmarks/comparison.yaml").read_text()]:
+        if "grid:" in block:
+            Path("sweep.yaml").write_text(block)
+            check_cells(read_sweep(Path("sweep.yaml")).cells, gpus=0)
+        else:
+            around = {"history": 2, "data": {"files": ["data/may.csv"]}}
+            assert check_settings(merge(around, parse_yaml(block, "block"))) != Settings()
+
+
+def test_every_init_makes_a_project_and_every_other_command_parses(tmp_path, monkeypatch):
+    lines = "\n".join(blocks("sh")).replace("\\\n", " ").replace("&&", "\n").splitlines()
+    commands = [
+        shlex.split(line, comments=True) for line in lines if line.split()[:1] == ["rollcast"]
+    ]
+    known = typer.main.get_command(app).commands
+    for number, (_, name, *arguments) in enumerate(commands):
+        (here := tmp_path / str(number) / "clone").mkdir(parents=True)
+        monkeypatch.chdir(here)
+        write_log(Path("log.csv"), days=3)
+        context = known[name].make_context(name, list(arguments))
+        if name == "init":
+            known[name].invoke(context)
+            assert rollcast.load_settings(Path(arguments[0], "params.yaml"))
+    assert len(commands) > 5
+
+
+def test_every_python_block_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_sample_logs(tmp_path, SAMPLE_LOGS)
+    building = flatten(read_recipe("thermostat")) | {"model.updates": 2, "model.judge": False}
+    for folder, chosen in ((Path(), tiny()), (Path("building"), settings(building))):
+        learn(chosen, tmp_path / "state").save(folder)
+        (folder / "params.yaml").write_text(render(chosen))
+    Path("snippets.py").write_text("\n".join(blocks("python")))
+    monkeypatch.syspath_prepend(tmp_path)
+    own = PPO | {"bonus.kind": "snippets:FarFromZero", "bonus.custom": {"power": 0}}
+    # Loading the bonus that one block defines runs them all.
+    assert learn(tiny(own), tmp_path / "state").learner.bonus.metrics()["bonus/raw_max"] == 1
+    assert sys.modules.pop("snippets").forecast.mean.shape == (3, 3)

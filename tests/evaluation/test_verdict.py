@@ -7,6 +7,7 @@ import torch
 import rollcast
 from plants import A, B, LinearModel, linear_log
 from rollcast.actors.network import NetworkActor
+from rollcast.data.spec import Action, Spec
 from rollcast.data.timeline import Timeline
 from rollcast.evaluation.responses import step_responses
 from rollcast.evaluation.verdict.excitation import doubts_on_actions
@@ -170,3 +171,13 @@ def test_the_report_shows_the_verdict_and_every_view(tmp_path):
         "coverage",
     ):
         assert any(heading in part.partition("</h2>")[0] for part in page.split("<h2>")[1:])
+
+
+@pytest.mark.parametrize(("overridden", "is_free"), [(0.0, False), (0.4, True)])
+def test_a_switch_is_judged_by_its_value_and_not_by_its_other_level(overridden, is_free):
+    def on_off(state, last, rng):
+        return rng.choice([-1, 1]) if rng.random() < overridden else -np.sign(state[1])
+
+    spec = Spec(states=("x", "v"), actions=(Action("switch", -1, 1, (-1, 1)),))
+    log = linear_log(on_off, spec=spec)
+    assert (doubts_on_actions(Timeline(log, log.learnable)) == []) == is_free

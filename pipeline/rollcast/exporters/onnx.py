@@ -13,6 +13,7 @@ import torch
 
 from rollcast.actors.network import NetworkActor
 from rollcast.errors import RollcastError, describe, install_advice
+from rollcast.storage.files import publishing_file
 
 CHECKED_ROWS = 16
 CHECKED_STEPS = 30
@@ -50,12 +51,8 @@ def export_policy(policy: NetworkActor, path: Path) -> None:
     onnxruntime.disable_telemetry_events()
     content = _convert(policy.cpu())
     _require_agreement(policy, onnxruntime.InferenceSession(content), path)
-    draft = path.with_name(f".{path.name}.partial")
-    try:
+    with publishing_file(path) as draft:
         draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _convert(policy: NetworkActor) -> bytes:

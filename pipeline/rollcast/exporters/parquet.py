@@ -7,18 +7,13 @@ from rollcast.data.rollouts import Rollouts
 from rollcast.errors import RollcastError
 from rollcast.importers.formats import SPEC_KEY
 from rollcast.importers.sets.exported import is_exported
+from rollcast.storage.files import publishing_file
 
 
 def export_parquet(rollouts: Rollouts, path: Path) -> None:
-    draft = path.with_name(f".{path.name}.partial")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with draft.open("wb") as file:
-            metadata = {SPEC_KEY: json.dumps(rollouts.spec.to_dict())}
-            rollouts.to_polars().write_parquet(file, metadata=metadata)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with publishing_file(path) as draft, draft.open("wb") as file:
+        metadata = {SPEC_KEY: json.dumps(rollouts.spec.to_dict())}
+        rollouts.to_polars().write_parquet(file, metadata=metadata)
 
 
 def is_our_parquet(path: Path) -> bool:

@@ -77,7 +77,8 @@ class _Network(torch.autograd.Function):
                 batched_product(hidden[index].mT, grad, grads[2 * index][some])
                 if index:
                     grad = batched_product(grad, weights[index][some].mT)
-                    _pull_back(grad, hidden[index], *saved[index - 1], layout)
+                    slope, bend = saved[index - 1]
+                    _pull_back(grad, hidden[index], slope, bend, layout)
         return None, None, *grads
 
 

@@ -43,6 +43,18 @@ def publishing(folder: Path) -> Iterator[Path]:
             shutil.rmtree(leftover, ignore_errors=True)
 
 
+@contextmanager
+def publishing_file(path: Path) -> Iterator[Path]:
+    """The same for one file, whose draft does not exist yet."""
+    draft = path.with_name(f".{path.name}.partial")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def digest(path: Path, skip: tuple[str, ...] = ()) -> str:
     """SHA-256 of a file, or of a folder's names and contents apart from those named in `skip`."""
     if path.is_file():
