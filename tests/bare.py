@@ -53,5 +53,6 @@ def settings_for(model, policy, **compute):
 
 def train(settings):
     rollouts = linear_log(count=300)
+    rollouts.terminated[209] = True  # the last training row, so that terminations are learned too
     model = fit_model(settings, rollouts, find_neighbors(settings, rollouts)).model()
     return rollouts, model, fit_policy(settings, rollouts, model)

@@ -105,3 +105,10 @@ def test_too_many_heads_are_refused_before_any_is_made():
     settings = tiny(ACB | {"bonus.acb.heads": 10**12})
     with pytest.raises(rollcast.RollcastError, match=r"GB are free\. Lower bonus\.acb\.heads"):
         rollcast.fit_policy(settings, rollcast.collect(settings))
+
+
+def test_the_slow_copy_takes_the_first_scaling_even_with_no_first_rollouts(tmp_path):
+    learner = learn(tiny(PPO | {"bonus.kind": "acb", "online.rounds": 1}), tmp_path).learner
+    slow = learner.bonus.surprise.actor.inputs
+    assert slow.mean.abs().max() > 0.1
+    torch.testing.assert_close(slow.mean, learner.actor.inputs.mean)

@@ -85,6 +85,16 @@ def test_no_update_waits_for_the_device(kinds, monkeypatch):
     assert tapes and set().union(*(tape.waits() for tape in tapes)) == set()
 
 
+@pytest.mark.parametrize("policy", ["svg", "steve"])
+def test_no_backward_pass_waits_either(policy):
+    """Torch takes another branch under a tape, so only the profiler sees these."""
+    learner = train(settings_for("ensemble", policy, device="cpu"))[2]
+    with torch.profiler.profile() as profile:
+        learner.update(torch.Generator())
+    callers = {event.cpu_parent.name for event in profile.events() if event.name == "aten::item"}
+    assert callers == {"aten::_fused_adam_"}  # which on a CPU reads its step count
+
+
 @pytest.mark.parametrize("policy", ["svg", "steve", "sac"])
 def test_replaying_a_recorded_step_trains_as_plain_steps_do(policy, monkeypatch):
     _, model, learner = train(settings_for("ddppo", policy, device="cpu"))
@@ -95,7 +105,7 @@ def test_replaying_a_recorded_step_trains_as_plain_steps_do(policy, monkeypatch)
         monkeypatch.setattr(torch.cuda, name, fake)
     monkeypatch.setattr(device, "is_gpu", lambda _: True)
     _, its_model, its_learner = train(settings_for("ddppo", policy, device="cpu", cuda_graphs=True))
-    assert [tape.replays for tape in tapes] == [7, 7, 3]
+    assert [tape.replays for tape in tapes] == [7, 7, 7, 3]
     torch.testing.assert_close(its_model.state_dict(), model.state_dict())
     torch.testing.assert_close(its_learner.actor.state_dict(), learner.actor.state_dict())
 

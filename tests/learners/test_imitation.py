@@ -53,7 +53,8 @@ def test_no_window_lies_in_both_parts():
     rollouts = rollouts_of(clock, clock, clock + 1)
     labels = recorded_labels(rollouts, rollouts.learnable, 3, 0.2, "cpu")
     train, held = (
-        set(labels.window[part].flatten().tolist()) for part in (~labels.is_held, labels.is_held)
+        set(labels.window[part][:, ::2].flatten().tolist())
+        for part in (~labels.is_held, labels.is_held)
     )
     assert not train & held and len(held) == pytest.approx(1000, abs=250)
 
@@ -92,3 +93,16 @@ def test_a_bad_baseline_is_refused(baseline, message):
     with pytest.raises(rollcast.RollcastError, match=message):
         chosen = settings(CLONING | {"policy.imitation.baseline": baseline})
         rollcast.fit_policy(chosen, linear_log())
+
+
+def test_an_episodes_first_rows_are_labelled_without_giving_the_label_away():
+    clock = np.arange(100.0)[:, None]
+    rollouts = rollouts_of(clock, clock + 0.5, clock + 1)
+    labels = recorded_labels(rollouts, rollouts.learnable, 3, 0.2, "cpu")
+    assert labels.window[:2].tolist() == [[0, 50, 0, 50, 0], [0, 0.5, 0, 0.5, 1]]
+    assert labels.is_held.any()
+
+
+def test_cloning_outlives_the_teachers_rows(tmp_path):
+    rounds = {"policy.updates": 2, "online.rounds": 4, "online.max_rows": 60}
+    assert learn(tiny(CLONING | rounds), tmp_path).buffer.rollouts.round.min() > 0

@@ -131,3 +131,25 @@ def test_with_no_reward_it_is_refused_before_the_model_trains(kind):
     chosen = {"model.kind": "delta", "policy.kind": kind, "policy.imitation.teacher": "planner"}
     with pytest.raises(rollcast.RollcastError, match=r"no reward to plan for.*reward\.expression"):
         rollcast.fit_model(tiny(chosen), linear_log(spec=spec))
+
+
+class Fan(Scripted):
+    def step(self, carry, action, outside, draw):
+        return carry, Prediction(action[:, :1])
+
+
+def test_levels_keep_to_range_and_rate_whatever_the_rounding():
+    spec = Spec(states=("s",), actions=(Action("fan", 0.1, 0.4, (0.1, 0.2, 0.3, 0.4)),))
+
+    def fan(low=0.1, high=0.4, change=0.1):
+        limits = {"policy__action_low": [low], "policy__action_high": [high]}
+        lowest = {"reward__expression": "-fan", "policy__max_change": [change]}
+        return planner_in(Fan(spec, history=2), **limits, **lowest)
+
+    after_third_level = np.float32([[0, 0, 0, 1, 0, 0]])
+    for planner, expected in ((fan(), 0.2), (fan(low=0.34), 0.4)):
+        assert planner.plan(torch.tensor(after_third_level))[0][0].item() == pytest.approx(expected)
+    with pytest.raises(rollcast.RollcastError, match="none of its levels"):
+        fan(0.34, 0.36)
+    with pytest.raises(rollcast.RollcastError, match=r"Raise it to 0\.1"):
+        fan(change=0.05)

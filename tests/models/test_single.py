@@ -109,3 +109,10 @@ def test_a_deterministic_models_band_holds_the_plants_noise():
 def test_a_window_longer_than_every_episode_is_refused():
     with pytest.raises(rollcast.RollcastError, match=r"history is 30.*more than 20.*Lower history"):
         fitted("history", delayed_plant(0, length=20), history=30)
+
+
+@pytest.mark.parametrize("kind", ["delta", "history", "latent"])
+def test_a_set_point_that_never_moved_does_not_drift(kind):
+    rows = np.hstack([linear_rollouts().observation, np.full((600, 1), 5.0)])
+    model = fitted(kind, rollouts_of(rows[:-1], rows[1:, :1], rows[1:]), model__updates=20)
+    assert model.forecast([[0, 0, 5]], np.ones(50)).mean[-1, 2] == 5

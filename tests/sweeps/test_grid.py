@@ -14,6 +14,8 @@ from rollcast.sweeps.cluster import ray_cluster
 from rollcast.sweeps.comparison import Comparison, Run
 from rollcast.sweeps.grid import read_sweep
 from rollcast.sweeps.report import render_report, write_runs
+from rollcast.sweeps.shelf import Shelf
+from support import Project
 
 
 @pytest.fixture
@@ -60,6 +62,10 @@ def test_cells_start_from_the_project_or_from_their_recipe(cells_of):
         ("grid: {reward.expression: [speed]}\nseeds: [0]", "'speed' is no state"),
         ("grid: {data.files: [[../log.csv]]}\nseeds: [0]", "Move it into data/"),
         ("grid: {data.files: [[data/log.csv]]}\nseeds: [0]", "data/log.csv"),
+        ("grid: {policy: [{gamma: 0.5}], policy.gamma: [0.9]}\nseeds: [0]", "two keys"),
+        ("grid: {policy.gamma: &x [*x]}\nseeds: [0]", "anchor holds itself"),
+        ("grid: {collect.policy: [data/old]}\nseeds: [0]", "no folder data/old"),
+        ("grid: {history: [2], policy.max_change: [[1, 1]]}\nseeds: [0]", "Give 1"),
         ("grid: {compute.device: [cuda]}\nseeds: [0]", "--gpus"),
     ],
 )
@@ -73,6 +79,25 @@ def test_a_bad_file_or_an_impossible_cell_is_refused(cells_of, text, message):
 def test_no_grid_gives_another_error_than_ours(cells_of, words):
     with contextlib.suppress(RollcastError):
         assert cells_of(f"seeds: [0]\ngrid: {{{' '.join(words)}}}")
+
+
+def test_tasks_are_told_apart_by_their_settings(cells_of):
+    grid = "{task: {pole: {env.id: A}}, length: {a: {env.time_limit: 20}, b: {env.time_limit: 50}}}"
+    assert [(cell.task, cell.method) for cell in cells_of(f"grid: {grid}\nseeds: [0]")] == [
+        (f"pole (env.time_limit={limit})", "ddppo+svg") for limit in (20, 50)
+    ]
+    first, second = cells_of("grid: {recipe: [ppo-cartpole, ppo-recurrent]}\nseeds: [0]")
+    assert first.task != second.task and first.method == "ppo-cartpole"
+
+
+def test_editing_code_that_no_stage_lists_still_reruns_a_cell(tmp_path, monkeypatch):
+    monkeypatch.chdir(Project(tmp_path / "project").path)
+    Path("s.yaml").write_text("grid: {}\nseeds: [0]")
+    cells, folders = read_sweep(Path("s.yaml")).cells, set()
+    for gain in (1, 2, 1):
+        Path("custom/helper.py").write_text(f"GAIN = {gain}")
+        folders.add(Shelf(cells).folder(cells[0]))
+    assert len(folders) == 2
 
 
 def compared(cells_of, seeds):

@@ -101,7 +101,7 @@ def test_a_rerun_does_only_what_is_missing_and_outlives_a_killed_node(swept, tmp
         output = sweep.communicate(timeout=300)[0]
         listening = [c.laddr.ip for c in cluster.sockets() if c.status == psutil.CONN_LISTEN]
     assert sweep.returncode == 0, output
-    assert "ran evaluate" in output and "ran policy, online, evaluate" in output
+    assert "ran evaluate" in output and output.count("ran policy") == 1
     assert "collect" not in output
     assert rows_of(project) == rows[:2]
     assert all(outputs_of(project, row) == outputs_of(swept, row) for row in rows[:2])

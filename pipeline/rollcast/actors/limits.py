@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from rollcast.data.spec import Spec
 
+ROUNDING = 1e-6
+
 
 class Limits(nn.Module):
     """Actions are [..., A] in the data's units. It all follows from the spec, so none is saved."""
@@ -68,7 +70,10 @@ class Limits(nn.Module):
         columns = list(action.split(1, dim=-1))
         for index in self.places:
             levels = self.levels(index)
-            is_barred = (levels < low[..., index, None]) | (levels > high[..., index, None])
+            slack = ROUNDING * levels.abs().max()  # 0.3 - 0.1 is a little over 0.2 in float32
+            is_barred = (levels + slack < low[..., index, None]) | (
+                levels - slack > high[..., index, None]
+            )
             distance = (levels - columns[index]).abs()
             distance = distance + is_barred * (distance.amax(dim=-1, keepdim=True) + 1)
             columns[index] = levels[distance.argmin(dim=-1, keepdim=True)]

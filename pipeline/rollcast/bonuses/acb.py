@@ -106,6 +106,7 @@ class Acb(Bonus):
         self.readings["average_norm"] = self.heads.average.norm()
         self.fits += 1
         is_reset = self._age() == 0
+        self.see(visits)  # with no first rollouts, the policy has only just got its scaling
         follow(self.surprise.actor, self.sources.policy, 1.0 if is_reset else own.slow_rate)
         if is_reset:
             self._restart()

@@ -12,9 +12,9 @@ from rollcast.settings.expression import find_column
 from rollcast.settings.pairings import check_spaces
 from rollcast.settings.params import Settings
 from rollcast.settings.reading import check_settings
-from rollcast.settings.trees import Tree, flatten, merge
+from rollcast.settings.trees import Tree, merge
 
-METHOD = ("collect", "history", "model", "policy")
+METHOD = ("history", "model", "policy")
 
 
 def plan_project(
@@ -46,9 +46,8 @@ def plan_project(
     parts = read_files(data)
     rollouts = split_parts(parts, data, first.collect)
     episodes = max(int((rollouts.step[rollouts.learnable] == 0).sum()), 1)
-    kinds = (str(flatten(values).get(f"{section}.kind", "")) for section in ("model", "policy"))
     is_log = parts[0].is_log
-    defaults = defaults_for_log(rollouts.env_steps + episodes, episodes, *kinds) if is_log else {}
+    defaults = defaults_for_log(rollouts.env_steps + episodes, episodes, values) if is_log else {}
     values = merge(merge(defaults, {} if recipe else {"env": {"id": None}}), values)
     listed = {"files": [name for name in dict.fromkeys(files) if name not in tests]}
     values = merge(merge({"data": listed}, values), {"data": {"test_files": tests}})

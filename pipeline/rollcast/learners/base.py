@@ -3,17 +3,20 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from rollcast.actors.base import Actor
+from rollcast.actors.limits import ROUNDING
 from rollcast.actors.network import NetworkActor
 from rollcast.bonuses.base import Bonus, Sources
 from rollcast.bonuses.visits import Visits
 from rollcast.data.rollouts import Rollouts
-from rollcast.data.spec import Spec
+from rollcast.data.spec import Action, Spec
 from rollcast.errors import RollcastError
 from rollcast.goals.goal import Goal
 from rollcast.models.base import WorldModel
@@ -111,13 +114,9 @@ class Learner(Stateful, ABC):
     def limited_spec(self) -> Spec:
         """The spec with the policy's own action limits."""
         settings, spec = self.settings, self.spec
-        for key in ("action_low", "max_change"):
-            if len(getattr(settings, key)) not in (0, len(spec.actions)):
-                raise RollcastError(
-                    f"policy.{key} has {len(getattr(settings, key))} numbers. Give "
-                    f"{len(spec.actions)}, one for each of {', '.join(spec.action_names)}."
-                )
-        return spec.with_limits(settings.action_low, settings.action_high)
+        spec = spec.with_limits(settings.action_low, settings.action_high)
+        changes = settings.max_change or [None] * len(spec.actions)
+        return replace(spec, actions=tuple(map(_on_levels, spec.actions, changes)))
 
     def preview(self, folder: Path) -> None:
         self.actor.save(folder)
@@ -126,3 +125,26 @@ class Learner(Stateful, ABC):
         """Write the policy, and the state from which online rounds continue."""
         self.actor.save(folder)
         write_state(Path(folder), "learner", self.state_dict())
+
+
+def _on_levels(action: Action, max_change: float | None) -> Action:
+    """With a discrete action's limits moved inwards to its levels."""
+    if not action.levels:
+        return action
+    slack, listed = (
+        ROUNDING * max(map(abs, action.levels)),
+        ", ".join(map("{:g}".format, action.levels)),
+    )
+    levels = sorted(v for v in action.levels if action.low - slack <= v <= action.high + slack)
+    if not levels:
+        raise RollcastError(
+            f"policy.action_low and action_high leave {action.name} none of its levels ({listed}). "
+            "Widen them."
+        )
+    gap = max((b - a for a, b in pairwise(levels)), default=0.0)
+    if max_change is not None and max_change + slack < gap:
+        raise RollcastError(
+            f"policy.max_change keeps {action.name} from moving between its levels ({listed}). "
+            f"Raise it to {gap:g}, or set it to null."
+        )
+    return replace(action, low=levels[0], high=levels[-1])

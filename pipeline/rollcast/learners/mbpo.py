@@ -31,6 +31,7 @@ class Mbpo(ImaginingSac):
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
+        self.readings = {name: value.to(self.device) for name, value in self.readings.items()}
         if self.imagined is not None:
             self.imagined = Steps(*(field.to(self.device) for field in self.imagined))
 

@@ -1,5 +1,7 @@
 """The one return estimator, and its weights. Time is the first dimension."""
 
+from itertools import accumulate
+
 import torch
 from torch import Tensor
 
@@ -23,7 +25,10 @@ def lambda_returns(
 
 def reach(discount: Tensor) -> Tensor:
     """The product of `discount` [T, ...] over the steps before each one: 1, d_0, d_0 d_1, ..."""
-    return torch.cat([torch.ones_like(discount[:1]), discount[:-1]]).cumprod(dim=0)
+    # Not `cumprod`, whose backward pass waits for the GPU to say whether there is a zero.
+    return torch.stack(
+        list(accumulate(discount[:-1], torch.mul, initial=torch.ones_like(discount[0])))
+    )
 
 
 def expansions(reward: Tensor, next_value: Tensor, discount: Tensor) -> Tensor:

@@ -37,7 +37,6 @@ class Optimizer(ABC):
         self.state = {name: list(map(torch.zeros_like, self.parameters)) for name in self.moments}
         self.state["steps"] = [torch.zeros((), device=p.device) for p in self.parameters]
         self.gradients: list[Tensor] = []
-        self._norm: Tensor | None = None
 
     def minimise(self, loss: Tensor, rate_factor: Factor = 1.0) -> None:
         """One step on this optimiser's parameters. No other weight gets a gradient."""
@@ -45,7 +44,7 @@ class Optimizer(ABC):
 
     @torch.no_grad()
     def follow(self, gradients: Iterable[Tensor], rate_factor: Factor = 1.0) -> None:
-        self.gradients, self._norm = [gradient.contiguous() for gradient in gradients], None
+        self.gradients = [gradient.contiguous() for gradient in gradients]
         clipped = self.gradients
         if self.clip is not None:
             shrink = (self.clip / (self.gradient_norm() + 1e-6)).clamp(max=1.0)
@@ -54,9 +53,7 @@ class Optimizer(ABC):
 
     def gradient_norm(self) -> Tensor:
         """Of the last step, before clipping."""
-        if self._norm is None:
-            self._norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(self.gradients)))
-        return self._norm
+        return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(self.gradients)))
 
     def state_dict(self) -> State:
         return dict(self.state)

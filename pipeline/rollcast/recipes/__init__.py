@@ -7,7 +7,7 @@ from rollcast.errors import RollcastError, suggest
 from rollcast.plugins import resolve
 from rollcast.settings.pairings import ANYTHING, ENSEMBLES, POLICIES, SINGLE
 from rollcast.settings.reading import read_yaml
-from rollcast.settings.trees import Tree
+from rollcast.settings.trees import Tree, flatten
 
 FOLDER = Path(__file__).parent
 # The logs that recipes name, and what writes each.
@@ -34,10 +34,14 @@ def write_sample_logs(project: Path, files: Iterable[str]) -> None:
             resolve(SAMPLE_LOGS[name], "data.files")(project / name)
 
 
-def defaults_for_log(rows: int, episodes: int = 1, model: str = "", policy: str = "") -> Tree:
-    """Settings that work untuned on `rows` training rows of a plant's log, for those kinds."""
-    # A window costs each episode its first rows, and a short log cannot fit many weights.
-    history = min(max(rows // episodes // 60, 2), 16)
+def defaults_for_log(rows: int, episodes: int = 1, chosen: Tree | None = None) -> Tree:
+    """Settings that work untuned on `rows` training rows of a plant's log, beside the `chosen`."""
+    given = flatten(chosen or {})
+    model, policy = (str(given.get(f"{section}.kind", "")) for section in ("model", "policy"))
+    history = given.get("history")
+    if not isinstance(history, int):
+        # A window costs each episode its first rows, and a short log cannot fit many weights.
+        history = min(max(rows // episodes // 60, 2), 16)
     ensemble = {"elites": 5, "width": 48, "layers": 2, "linear": True, "loss_steps": [0, 1, 30]}
     fitting = {
         "kind": "ensemble",

@@ -6,3 +6,4 @@ policy:
   kind: mpc
   gamma: 0.99
   mpc: {horizon: 25, candidates: 48, elites: 6}
+  imitation: {teacher: planner}  # for policy.kind: imitation

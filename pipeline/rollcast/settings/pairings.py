@@ -53,6 +53,8 @@ class Spaces(Protocol):
     def has_reward(self) -> bool: ...
     @property
     def pixels(self) -> int: ...
+    @property
+    def action_names(self) -> tuple[str, ...]: ...
 
 
 def check_pairings(settings: Settings) -> None:
@@ -75,6 +77,13 @@ def check_spaces(settings: Settings, spaces: Spaces) -> None:
             "the planner has no reward to plan for, since the data records none. Give one as "
             "reward.expression or reward.function."
         )
+    names = spaces.action_names
+    for key in ("action_low", "max_change"):
+        if names and len(given := getattr(settings.policy, key)) not in (0, len(names)):
+            raise RollcastError(
+                f"policy.{key} has {len(given)} numbers. Give {len(names)}, one for each of "
+                f"{', '.join(names)}."
+            )
     if spaces.is_discrete and has_reward and not needs.takes_discrete:
         able = [kind for kind, other in POLICIES.items() if other.takes_discrete]
         raise RollcastError(
@@ -132,7 +141,8 @@ def _check_kinds(settings: Settings) -> None:
             f"{_either(POLICIES['mpc'].models)}, or the teacher to logged."
         )
     learns_no_reward = model in SINGLE and not getattr(settings.model, model).reward_weight
-    if learns_no_reward and policy != "none" and not settings.reward.is_given:
+    needs_reward = policy != "none" and settings.policy.needs_reward
+    if learns_no_reward and needs_reward and not settings.reward.is_given:
         raise RollcastError(
             f"model.{model}.reward_weight is 0, so the model predicts no reward. Raise it, or give "
             "one as reward.expression or reward.function."

@@ -34,11 +34,25 @@ def check_cells(cells: Iterable[Cell], gpus: float) -> None:
 
 
 def _check_references(settings: Settings) -> None:
-    for name in (*settings.data.files, *settings.data.test_files):
+    folders = {settings.collect.policy, settings.bonus.encoder} - {"random", "policy", "model"}
+    for name in (*settings.data.files, *settings.data.test_files, *folders):
         if not Path(name).is_relative_to("data") or ".." in Path(name).parts:
             raise RollcastError(f"{name} would not travel to the workers. Move it into data/.")
+        if name in folders and not Path(name).is_dir():
+            raise RollcastError(f"there is no folder {name}. Check the path.")
     named = {f"{key}.kind": getattr(settings, key).kind for key in ("model", "policy", "bonus")}
     named |= {f"reward.{key}": getattr(settings.reward, key) for key in ("function", "termination")}
+    wrappers = [wrapper.name for wrapper in settings.env.wrapper_list()]
+    for reference in filter(None, [*named.values(), settings.env.id, *wrappers]):
+        package = reference.partition(":")[0].partition(".")[0]
+        if (
+            ":" in reference
+            and package not in ("custom", "rollcast")
+            and any(Path(package).glob("*.py"))
+        ):
+            raise RollcastError(
+                f"{reference} would not travel to the workers. Move it into custom/."
+            )
     for key, reference in named.items():
         if reference and ":" in reference:
             resolve(reference, key)

@@ -105,6 +105,9 @@ class Comparison:
             )
         if failed := sum(bool(run.error) for run in self.runs):
             found.append(f"{failed} cell(s) failed and are left out, which flatters their methods.")
+        scored = sum(len(runs) for methods in self.scored.values() for runs in methods.values())
+        if scored and (lacking := len(self.runs) - scored - failed):
+            found.append(f"{lacking} cell(s) have no {self.metric}, and are left out.")
         return found
 
     def _tables(self) -> Iterator[tuple[str, dict[str, list[np.ndarray]]]]:

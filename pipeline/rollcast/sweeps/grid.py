@@ -3,7 +3,9 @@
 import itertools
 import json
 import math
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -17,34 +19,22 @@ KEYS = ("grid", "seeds", "metric")
 MOST_CELLS = 10_000
 EXAMPLE = "such as `grid: {policy.kind: [svg, mbpo]}` and `seeds: [0, 1, 2, 3, 4]`"
 # These say what is to be solved. Every other key says how.
-TASK_KEYS = ("task", "env.id", "env.kwargs", "env.time_limit", "env.wrappers", "data.files")
+TASK_KEYS = ("env.id", "env.kwargs", "env.time_limit", "env.wrappers", "data.files")
+
+Axis = dict[str, Tree]  # each value's name, and the dotted settings that it stands for
 
 
 @dataclass(frozen=True, eq=False)
 class Cell:
     choices: dict[str, str]  # each key of the grid, and its value here as text
     settings: Settings
-    varied: tuple[str, ...]  # the keys that have more than one value
+    varied: dict[str, str]  # the choices that are not the same in every cell
+    task: str
+    method: str
 
     @property
     def label(self) -> str:
-        own = {key: self.choices[key] for key in self.varied}
-        return _listed(own | {"seed": str(self.settings.seed)})
-
-    @property
-    def task(self) -> str:
-        if "task" in self.choices:
-            return self.choices["task"]
-        own = {k: v for k, v in self.choices.items() if _is_task(k) and k != "env.id"}
-        name = self.settings.env.id or " ".join(self.settings.data.files)
-        return f"{name} ({_listed(own)})" if own else name
-
-    @property
-    def method(self) -> str:
-        own = {k: v for k, v in self.choices.items() if k in self.varied and not _is_task(k)}
-        if len(own) > 1:
-            return _listed(own)
-        return next(iter(own.values()), f"{self.settings.model.kind}+{self.settings.policy.kind}")
+        return _listed(self.varied | {"seed": str(self.settings.seed)})
 
 
 @dataclass(frozen=True)
@@ -65,9 +55,11 @@ def read_sweep(path: Path) -> Sweep:
         return Sweep(path.stem, _cells(axes, seeds), metric)
     except RollcastError as error:
         raise RollcastError(f"{path}: {error}") from None
+    except RecursionError:
+        raise RollcastError(f"{path}: a YAML anchor holds itself. Write the values out.") from None
 
 
-def _parts(content: Any) -> tuple[dict[str, dict[str, Tree]], list[int], str | None]:
+def _parts(content: Any) -> tuple[dict[str, Axis], list[int], str | None]:
     if not isinstance(content, dict):
         raise RollcastError(f"it holds no sweep. Write its two keys, {EXAMPLE}.")
     for key in content:
@@ -84,8 +76,7 @@ def _parts(content: Any) -> tuple[dict[str, dict[str, Tree]], list[int], str | N
     return {str(k): _axis(str(k), values) for k, values in grid.items()}, content["seeds"], metric
 
 
-def _axis(key: str, values: Any) -> dict[str, Tree]:
-    """Each value's name, and the dotted settings that it stands for."""
+def _axis(key: str, values: Any) -> Axis:
     is_named = isinstance(values, dict) and all(isinstance(v, dict) for v in values.values())
     if not values or not (is_named or isinstance(values, list)):
         raise RollcastError(
@@ -95,7 +86,7 @@ def _axis(key: str, values: Any) -> dict[str, Tree]:
     if is_named:
         options = {_text(name): flatten(group) for name, group in values.items()}
     else:
-        options = {_text(value): {key: value} for value in values}
+        options = {_text(value): flatten({key: value}) for value in values}
     if len(options) < len(values):
         raise RollcastError(f"grid.{key} holds a value twice. Remove one.")
     if key == "seed" or any("seed" in option for option in options.values()):
@@ -103,27 +94,55 @@ def _axis(key: str, values: Any) -> dict[str, Tree]:
     return options
 
 
-def _cells(axes: dict[str, dict[str, Tree]], seeds: list[int]) -> list[Cell]:
+def _cells(axes: dict[str, Axis], seeds: list[int]) -> list[Cell]:
     if (count := math.prod(map(len, axes.values())) * len(seeds)) > MOST_CELLS:
         raise RollcastError(f"it has {count:,} cells. Split it into sweeps of {MOST_CELLS:,}.")
-    project, cells = read_yaml(Path("params.yaml")), []
-    for names in itertools.product(*axes.values()):
-        choices, dotted = dict(zip(axes, names, strict=True)), {}
-        for key, name in choices.items():
-            for setting, value in axes[key][name].items():
-                if setting in dotted:
-                    raise RollcastError(f"two keys of the grid set {setting}. Leave it to one.")
-                dotted[setting] = value
-        base = read_recipe(str(dotted.pop("recipe")), "recipe") if "recipe" in dotted else project
-        for seed in seeds:
-            values = merge(base, nest(dotted | {"seed": seed}))
-            settings = check_settings(values, f"the cell {_listed(choices)}")
-            cells.append(Cell(choices, settings, tuple(k for k in axes if len(axes[k]) > 1)))
+    project = read_yaml(Path("params.yaml"))
+    combinations = [
+        dict(zip(axes, names, strict=True)) for names in itertools.product(*axes.values())
+    ]
+    checked = [_settings(project, axes, choices) for choices in combinations]
+    tasks = _task_names(combinations, checked)
+    cells = []
+    for choices, settings, task in zip(combinations, checked, tasks, strict=True):
+        varied = {key: name for key, name in choices.items() if len(axes[key]) > 1}
+        how = {key: name for key, name in varied.items() if not _is_task(key, axes[key])}
+        usual = f"{settings.model.kind}+{settings.policy.kind}"
+        method = _listed(how) if len(how) > 1 else next(iter(how.values()), usual)
+        cells += [Cell(choices, replace(settings, seed=s), varied, task, method) for s in seeds]
     return cells
 
 
-def _is_task(key: str) -> bool:
-    return any(f"{key}.".startswith(f"{known}.") for known in TASK_KEYS)
+def _settings(project: Tree, axes: dict[str, Axis], choices: dict[str, str]) -> Settings:
+    dotted: Tree = {}
+    for key, name in choices.items():
+        for setting, value in axes[key][name].items():
+            if setting in dotted:
+                raise RollcastError(f"two keys of the grid set {setting}. Leave it to one.")
+            dotted[setting] = value
+    base = read_recipe(str(dotted.pop("recipe")), "recipe") if "recipe" in dotted else project
+    return check_settings(merge(base, nest(dotted)), f"the cell {_listed(choices)}")
+
+
+def _task_names(combinations: list[dict[str, str]], checked: list[Settings]) -> list[str]:
+    """The environment or the files, and whatever tells two tasks of that name apart."""
+    names, facts = [], []
+    seen: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for choices, settings in zip(combinations, checked, strict=True):
+        names.append(choices.get("task") or settings.env.id or " ".join(settings.data.files))
+        facts.append({key: _text(attrgetter(key)(settings)) for key in TASK_KEYS})
+        for key, text in facts[-1].items():
+            seen[names[-1], key].add(text)
+    apart = (
+        _listed({key: text for key, text in own.items() if len(seen[name, key]) > 1})
+        for name, own in zip(names, facts, strict=True)
+    )
+    return [f"{name} ({more})" if more else name for name, more in zip(names, apart, strict=True)]
+
+
+def _is_task(key: str, axis: Axis) -> bool:
+    starts = tuple(f"{known}." for known in TASK_KEYS)
+    return key == "task" or all(f"{s}.".startswith(starts) for one in axis.values() for s in one)
 
 
 def _listed(choices: dict[str, str]) -> str:

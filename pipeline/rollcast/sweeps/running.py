@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from contextlib import ExitStack
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -44,8 +45,10 @@ def _run_cells(sweep: Sweep, address: str | None, resources: Resources) -> list[
     waiting = [cell for cell in sweep.cells if shelf.missing(cell)]
     log.info("%d of %d cells have stages to run.", len(waiting), len(sweep.cells))
     if waiting:
-        with ray_cluster(address) as ray:
-            failures = Scheduler(ray, shelf, waiting, resources).run()
+        with ExitStack() as afterwards, ray_cluster(address) as ray:
+            scheduler = Scheduler(ray, shelf, waiting, resources)
+            afterwards.callback(scheduler.tidy_up)
+            failures = scheduler.run()
     for cell in sweep.cells:
         shelf.fill(cell)
     return [Run.read(cell, shelf.folder(cell), failures.get(cell, "")) for cell in sweep.cells]

@@ -1,9 +1,13 @@
 """Hands out the stages that are missing, each of them once."""
 
 import logging
+import shutil
+import tempfile
+import uuid
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from rollcast.errors import RollcastError, describe
@@ -11,10 +15,12 @@ from rollcast.settings.writing import render
 from rollcast.sweeps.grid import Cell
 from rollcast.sweeps.shelf import Shelf
 from rollcast.sweeps.working import Result, run_stages
+from rollcast.workflow.idle import reason_to_idle
 
 log = logging.getLogger(__name__)
 
 MOST_TRIES = 3
+TRAINING = ("model", "policy", "online")  # a job ends after each, so that no kill loses one
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,7 @@ class Scheduler:
         self.running: dict[Any, Job] = {}
         self.failures: dict[str, str] = {}  # by key
         self.tries: Counter[str] = Counter()
+        self.prefix = f"rollcast-{uuid.uuid4().hex[:12]}-"  # of the workers' scratch folders
 
     def run(self) -> dict[Cell, str]:
         """Returns why each failed cell did."""
@@ -51,11 +58,16 @@ class Scheduler:
                 wanted = self.resources.of(job.cell)
                 sized = task.options(num_cpus=wanted["CPU"], num_gpus=wanted["GPU"], max_retries=5)
                 given = render(job.cell.settings), self.shelf.finished(job.cell), job.stages
-                self.running[sized.remote(project, *given, bool(wanted["GPU"]))] = job
+                self.running[sized.remote(project, *given, bool(wanted["GPU"]), self.prefix)] = job
             if not self.running:
                 return {cell: why for cell in self.cells if (why := self._failure_of(cell))}
             for finished in self.ray.wait(list(self.running), timeout=5)[0]:
                 self._receive(self.running.pop(finished), finished)
+
+    def tidy_up(self) -> None:
+        """Remove the copies of the project that killed workers have left on this machine."""
+        for folder in Path(tempfile.gettempdir()).glob(f"{self.prefix}*"):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def _slots(self) -> int:
         """Few more than can run, since each job holds its inputs in memory."""
@@ -70,6 +82,9 @@ class Scheduler:
             if missing and not self._failure_of(cell) and not busy & {own[s] for s in missing}:
                 users = [self.users[own[stage]] for stage in missing]
                 count = next((i for i, n in enumerate(users) if n != users[0]), len(users))
+                for index, stage in enumerate(missing[:count]):
+                    if stage in TRAINING and not reason_to_idle(stage, cell.settings):
+                        return Job(cell, missing[: index + 1])
                 return Job(cell, missing[:count])
         return None
 

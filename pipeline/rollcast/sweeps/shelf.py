@@ -31,6 +31,9 @@ class Shelf:
         self.sources = {s: [p for p in needs[s] if not p.is_relative_to(OUT)] for s in STAGES}
         paths = {path for sources in self.sources.values() for path in sources}
         self.hashes = {path: digest(path) for path in paths}
+        # No stage lists these, but they travel, so any stage may import them.
+        loose = {*Path().glob("*.py"), *Path("custom").rglob("*.py")} - paths
+        self.loose_code = [(path.as_posix(), digest(path)) for path in sorted(loose)]
         self.keys = {cell: self._keys(cell) for cell in cells}
         self.outputs: dict[str, tuple[Path, str]] = {}  # by key: where one is, and its hash
         wanted = {key for keys in self.keys.values() for key in keys.values()}
@@ -42,7 +45,7 @@ class Shelf:
                         self.outputs |= {key: (path, made)} if digest(path) == made else {}
 
     def folder(self, cell: Cell) -> Path:
-        words = "-".join([*map(cell.choices.__getitem__, cell.varied), f"seed{cell.settings.seed}"])
+        words = "-".join([*cell.varied.values(), f"seed{cell.settings.seed}"])
         name = re.sub(r"[^A-Za-z0-9_.]+", "-", words).strip("-.")[-80:]
         return CELLS / f"{name}-{self.keys[cell][STAGES[-1]][:8]}"
 
@@ -88,7 +91,9 @@ class Shelf:
             earlier = [key for s, key in keys.items() if f"{OUT}/{s}" in declared["deps"]]
             own = settings_read_by(declared, cell.settings)
             files = [self.hashes[path] for path in self.sources[stage]]
-            text = json.dumps([declared["cmd"], own, files, earlier], sort_keys=True)
+            text = json.dumps(
+                [declared["cmd"], own, files, self.loose_code, earlier], sort_keys=True
+            )
             keys[stage] = hashlib.sha256(text.encode()).hexdigest()
         return keys
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import subprocess
 import tarfile
 import tempfile
@@ -26,6 +27,8 @@ class Result(NamedTuple):
         """What a stage had to say of its failure. None if it was killed, or never got that far."""
         lines = self.log.splitlines()
         said = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
+        if not said and "Traceback (most recent call last):" in lines:
+            said = [line for line in lines if re.match(r"[\w.]+(Error|Exception)\b", line)]
         return said[-1] if said else None
 
 
@@ -43,9 +46,11 @@ def unpack(packed: bytes, root: Path) -> None:
         archive.extractall(root, filter="data")
 
 
-def run_stages(project: bytes, params: str, earlier: bytes, stages: list[str], gpu: bool) -> Result:
+def run_stages(
+    project: bytes, params: str, earlier: bytes, stages: list[str], gpu: bool, prefix: str
+) -> Result:
     """`dvc repro` of `stages`, in a fresh copy of the project that holds the `earlier` outputs."""
-    with tempfile.TemporaryDirectory(prefix="rollcast-cell-") as scratch:
+    with tempfile.TemporaryDirectory(prefix=prefix) as scratch:
         folder = Path(scratch, "project")
         for packed in (project, earlier):
             unpack(packed, folder)

@@ -1,7 +1,7 @@
 """Fits a VAE to a store's observations. No stage does this; users call it from Python."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -41,7 +41,7 @@ def fit_vae(
     folder: str | Path | None = None,
     *,
     latent: int = 10,
-    hidden: tuple[int, ...] = (512,),
+    hidden: int | Sequence[int] = 512,
     decoder: Literal["normal", "bernoulli"] = "normal",
     prior: tuple[float, float] = (0.0, 1.0),
     epochs: int = 20,
@@ -56,6 +56,7 @@ def fit_vae(
 
     `prior` is a mean and a deviation. `resume` goes on from the checkpoint, up to `epochs`.
     """
+    hidden = [hidden] if isinstance(hidden, int) else hidden
     sizes = {"latent": latent, "hidden": min(hidden, default=1), "epochs": epochs, "batch": batch}
     sizes |= {"checkpoint_every": checkpoint_every}
     for name, value in (sizes | {"learning_rate": learning_rate, "prior": prior[1]}).items():
@@ -71,8 +72,9 @@ def fit_vae(
         batch=batch, learning_rate=learning_rate, anneal=False, epoch_updates=None
     )
     trainer = Trainer("vae", vae, 1, settings, section="")
+    fit = vae.config | {"rows": len(train.inputs[0]), "columns": vae.size, "batch": batch}
     if folder is not None:
-        _open(Path(folder), trainer, vae, resume)
+        _open(Path(folder), trainer, fit, resume)
     task = SupervisedTask(trainer, OUTPUTS, train, holdout if len(holdout[0][0]) else train, seed)
     length = math.ceil(task.sources[0] / batch)
     for progress in task.fit(epochs * length, stop=epochs * length):
@@ -80,7 +82,7 @@ def fit_vae(
         if folder is not None and (number % checkpoint_every == 0 or number == epochs):
             with publishing(Path(folder).resolve()) as draft:
                 vae.save(draft)
-                write_state(draft, "trainer", trainer.state_dict())
+                write_state(draft, "trainer", trainer.state_dict() | {"fit": fit})
         if callback:
             callback(Epoch(number, _metrics(progress.metrics, vae.size), trainer.step_losses, vae))
     return vae.requires_grad_(False)
@@ -109,17 +111,17 @@ def _fit_scale(vae: Autoencoder, readings: torch.Tensor, decoder: str) -> None:
         )
 
 
-def _open(folder: Path, trainer: Trainer, vae: Autoencoder, resume: bool) -> None:
+def _open(folder: Path, trainer: Trainer, fit: Mapping[str, object], resume: bool) -> None:
     if folder.is_file() or {path.name for path in folder.glob("*")} - OWN_FILES:
         raise RollcastError(f"fit_vae: {folder} holds other files. Name a folder of its own.")
     if resume and (folder / "vae.json").exists():
-        saved = read_state(folder, "vae")
-        if saved["config"] != vae.config or len(saved["weights"]["inputs.mean"]) != vae.size:
+        saved = read_state(folder, "trainer")
+        if saved["fit"] != fit:
             raise RollcastError(
-                f"fit_vae: {folder} holds a VAE of other sizes, {saved['config']}. Pass the same "
-                "arguments and data, or name another folder."
+                f"fit_vae: {folder} holds another fit, of {saved['fit']}. Pass the same arguments "
+                "and data, or name another folder."
             )
-        trainer.load_state_dict(read_state(folder, "trainer"))
+        trainer.load_state_dict(saved)
 
 
 def _metrics(reported: Metrics, dimensions: int) -> Metrics:

@@ -1,5 +1,7 @@
 """The policy step."""
 
+import logging
+
 from rollcast.bonuses.base import new_bonus
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
@@ -12,6 +14,8 @@ from rollcast.plugins import resolve_kind
 from rollcast.progress import QUIET, Watcher
 from rollcast.settings.pairings import check_spaces
 from rollcast.settings.params import Settings
+
+log = logging.getLogger(__name__)
 
 
 def fit_policy(
@@ -39,6 +43,9 @@ def new_learner(settings: Settings, spec: Spec) -> Learner:
     check_spaces(settings, spec)
     if settings.policy.needs_reward and not goal.has_reward:
         raise NothingToDo("The data has no reward. Give one under `reward` to get a policy.")
+    is_random = not settings.data.files and settings.collect.policy == "random"
+    if is_random and not settings.policy.needs_reward:
+        log.warning("The logged actions are random. Set policy.imitation.teacher to planner.")
     kind = resolve_kind(settings.policy.kind, LEARNERS, Learner, "policy.kind")
     device = prepare(settings.compute)
     bonus = new_bonus(settings.bonus, spec, settings.seed, device, settings.policy.kind == "ppo")

@@ -28,7 +28,8 @@ class Labels(NamedTuple):
 
 def held_rows(rollouts: Rollouts, history: int, share: float) -> np.ndarray:
     """Whole episodes, or long stretches of them, since neighbouring windows overlap."""
-    stretch = rollouts.episode + rollouts.step // (WINDOWS_PER_STRETCH * max(history, 4))
+    rows = min(WINDOWS_PER_STRETCH * max(history, 4), max(len(rollouts) // 10, 4 * history))
+    stretch = rollouts.episode + rollouts.step // rows
     return holdout_split(stretch, share, 1) == Split.HOLDOUT
 
 
@@ -37,13 +38,23 @@ def recorded_labels(
 ) -> Labels:
     """The rows of the mask `wanted`, oldest first, without windows that span both parts."""
     is_held = held_rows(rollouts, history, share)
-    timelines = (Timeline(rollouts, rollouts.learnable & part) for part in (~is_held, is_held))
-    train, holdout = (Transitions.of(timeline, history, device) for timeline in timelines)
-    rows = np.concatenate([train.rows, holdout.rows])
-    labels = Labels(
+    timelines = [Timeline(rollouts, rollouts.learnable & part) for part in (~is_held, is_held)]
+    train, holdout = (Transitions.of(part, history, device, padded=True) for part in timelines)
+    rows, before = (
+        np.concatenate([train.rows, holdout.rows]),
+        np.concatenate([t.before for t in timelines]),
+    )
+    window, action = (
         torch.cat([train.window, holdout.window]),
         torch.cat([train.action, holdout.action]),
-        torch.from_numpy(is_held[rows]).to(device),
     )
+    # Padding repeats an episode's first action, which would give its own label away.
+    observed = len(rollouts.spec.observed)
+    for column in range(observed, window.shape[1], observed + action.shape[1]):
+        window[torch.from_numpy(before == 0), column : column + action.shape[1]] = action.mean(
+            dim=0
+        )
+    is_true = before >= np.minimum(rollouts.step[rows], history - 1)  # padded only at a real start
     order = np.argsort(rows)
-    return labels.take(torch.from_numpy(order[wanted[rows[order]]]))
+    labels = Labels(window, action, torch.from_numpy(is_held[rows]).to(device))
+    return labels.take(torch.from_numpy(order[(wanted[rows] & is_true)[order]]))

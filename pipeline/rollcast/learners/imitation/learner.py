@@ -1,5 +1,6 @@
 """Fits the imitator to the logged actions, or to what the planner would do where it goes."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -25,6 +26,8 @@ from rollcast.progress import Progress
 from rollcast.seeds import derive
 from rollcast.settings.expression import columns_in, parse
 from rollcast.storage.state import State
+
+log = logging.getLogger(__name__)
 
 
 class Imitation(Learner):
@@ -70,10 +73,10 @@ class Imitation(Learner):
                 labels = self.queue
             else:
                 labels = self.queue = self._ask_planner(timeline, model, round)
-            if not len(labels.window):
-                raise RollcastError(
-                    "no window is left to imitate. Lower history or policy.imitation.holdout_share."
-                )
+            if not len(labels.window):  # online.max_rows has dropped the teacher's last rows
+                break
+            if round == self.lesson == 0 and self.own.holdout_share and not labels.is_held.any():
+                log.warning("Too few labels to hold any out, so they judge their own fit.")
             self._fit_scaler(labels.window)
             for progress in self._task(labels, round).fit(updates):
                 done = self.lesson * updates + progress.done

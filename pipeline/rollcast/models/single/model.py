@@ -20,6 +20,7 @@ class SingleModel(WorldModel):
     """The carry is the window. The targets are the states, then the reward if it learns one."""
 
     noise: Tensor  # the held-out error of each standardised target, which a sample adds
+    moves: Tensor  # false for a target that was constant, which the network would let drift
     is_level: Tensor
 
     def __init__(
@@ -40,6 +41,7 @@ class SingleModel(WorldModel):
         self.inputs, self.targets = Scaler(self.row_size), Scaler(sum(self.target_sizes))
         self.termination = TerminationNet(len(spec.observed)) if has_termination else None
         self.register_buffer("noise", torch.zeros(sum(self.target_sizes)))
+        self.register_buffer("moves", torch.ones(sum(self.target_sizes), dtype=torch.bool))
         levels = [bool(action.levels) for action in spec.actions for _ in action.levels or [0]]
         is_level = torch.tensor([False] * len(spec.observed) + levels)
         self.register_buffer("is_level", is_level, persistent=False)
@@ -69,7 +71,8 @@ class SingleModel(WorldModel):
     def fit_scalers(self, data: Transitions) -> None:
         self.inputs.fit_inputs(torch.cat([data.observation, data.action], dim=1))
         self.inputs.mean[self.is_level], self.inputs.deviation[self.is_level] = 0.0, 1.0
-        self.targets.fit_inputs(self.targets_of(data))
+        self.targets.fit_inputs(targets := self.targets_of(data))
+        self.moves.copy_((targets != targets[0]).any(dim=0))
 
     def start(self, window: Tensor) -> Tensor:
         return window
@@ -81,7 +84,7 @@ class SingleModel(WorldModel):
         target = self.guess(self.read(carry, action), draw)
         if draw.sample:
             target = torch.addcmul(target, self.noise, noise_like(target, draw.rng))
-        target = self.targets.restore(target).view(*carry.shape[:-1], -1)
+        target = self.targets.restore(target * self.moves).view(*carry.shape[:-1], -1)
         observation = target[..., :count]
         if self.relative:
             observation = observation + newest(carry, len(spec.observed))[..., :count]

@@ -1,5 +1,6 @@
 """Fits a single network, the terminations, and an ensemble to judge policies in."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import ClassVar
@@ -25,6 +26,8 @@ from rollcast.nets.trainer import Trainer
 from rollcast.progress import Progress
 from rollcast.seeds import derive
 from rollcast.settings.model import ModelSettings
+
+log = logging.getLogger(__name__)
 
 
 class SingleTrainer(ModelTrainer):
@@ -82,6 +85,8 @@ class SingleTrainer(ModelTrainer):
             self._measure_noise(task)
             held = Timeline(rollouts, rollouts.split == Split.HOLDOUT)
             self.band_factors = holdout_factors(self.net, held, self.settings.ensemble.scored_steps)
+            if round == 0 and not self.band_factors:
+                log.warning("Too few windows are held out to scale the forecasts' bands.")
             self.finished.append("bands")
         if train.terminated.any() and "termination" not in self.finished:
             ends = TerminationTask(self.termination, train, holdout)
