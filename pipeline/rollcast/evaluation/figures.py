@@ -60,6 +60,7 @@ def visits_figure(coverage: Coverage, env_steps: int) -> str:
         steps = np.linspace(0, env_steps, 200)
         axes.plot(steps, np.searchsorted(coverage.first_visits, steps, "right"), color=BLUE)
         axes.set(xlabel="environment steps", ylabel="distinct states")
+        axes.locator_params(axis="x", nbins=5)
 
     def heat_map(axes: Axes) -> None:
         x, y = coverage.map_points.T
@@ -68,7 +69,7 @@ def visits_figure(coverage: Coverage, env_steps: int) -> str:
         image = axes.imshow(
             counts.T, norm="log", origin="lower", extent=extent, aspect="auto", interpolation="none"
         )
-        axes.figure.colorbar(image, label="visits")
+        axes.figure.colorbar(image, label="visits", format="{x:,.0f}").minorticks_off()
         axes.set(xlabel=coverage.map_names[0], ylabel=coverage.map_names[1])
         axes.grid(False)
 
