@@ -30,9 +30,14 @@ def change_matrix(a, b):
     return torch.tensor(np.vstack([np.zeros(3), np.hstack([a - np.eye(2), b])])).float()
 
 
+@pytest.mark.parametrize(("is_amd", "cache_bytes"), [(False, 2**20), (True, 1)])
 @pytest.mark.parametrize("pool_size", [30, 12])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-10), (torch.float32, 1e-4)])
-def test_slope_loss_and_weight_gradient_equal_the_full_jacobians(pool_size, dtype, tolerance):
+def test_slope_loss_and_weight_gradient_equal_the_full_jacobians(
+    pool_size, dtype, tolerance, is_amd, cache_bytes, monkeypatch
+):
+    monkeypatch.setattr("rollcast.nets.products._is_amd", lambda: is_amd)
+    monkeypatch.setattr("rollcast.nets.tangents.CACHE_BYTES", cache_bytes)
     rng = generator(0)
     net = GaussianNet(2, 4, 3, [8, 8, 8]).to(dtype)
     net.mlp.start_uniform(rng, first_gain=3)
@@ -40,8 +45,10 @@ def test_slope_loss_and_weight_gradient_equal_the_full_jacobians(pool_size, dtyp
     y = torch.randn(30, 3, generator=rng, dtype=dtype) * 5
     pool = torch.arange(30 - pool_size, 30)
     nearest = torch.randint(30, (pool_size, 3), generator=rng)
-    task = SlopeTask(net, (x, y), (x, y), 0.0, pool=pool, nearest=nearest, weight=7.0)
-    plain = LikelihoodTask(net, (x, y), (x, y), 0.0)
+    task = SlopeTask(
+        net, (x.clone(), y.clone()), (x, y), 0.0, pool=pool, nearest=nearest, weight=7.0
+    )
+    plain = LikelihoodTask(net, (x.clone(), y.clone()), (x, y), 0.0)
     batches = [torch.randint(rows, (2, 5), generator=rng) for rows in task.sources]
     loss, metrics = task.loss(*batches)
 

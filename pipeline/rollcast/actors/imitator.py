@@ -45,10 +45,10 @@ class Imitator(WindowActor):
 
     def outputs(self, window: Tensor, rng: torch.Generator | None = None) -> list[Tensor]:
         """Of `plain`, and then of the network with a history if there is one."""
-        scaled = self.inputs(window).clamp(-INPUT_LIMIT, INPUT_LIMIT)
+        scaled = self.inputs.forward(window).clamp(-INPUT_LIMIT, INPUT_LIMIT)
         now = newest(scaled, len(self.spec.observed))
         if self.lstm is None or self.head is None:
-            return [self.plain(now)]
+            return [self.plain.forward(now)]
         earlier = scaled[:, : -now.shape[1]].unflatten(1, (self.history - 1, -1)).transpose(0, 1)
         remembered = dropout(self.lstm(earlier)[0][-1], self.config["dropout"], rng)
         return [self.plain(now), self.head(torch.cat([remembered, now], dim=1))]
@@ -71,6 +71,8 @@ class Imitator(WindowActor):
         limits = self.limits
         if not limits.places:
             return torch.lerp(limits.low, limits.high, (2 * raw).sigmoid())
+        if len(self.spec.actions) == 1:
+            return limits.decoder.take(raw.argmax(dim=1, keepdim=True))
         columns = [
             limits.levels(index)[raw[:, limits.places[index]].argmax(dim=1)]
             if action.levels

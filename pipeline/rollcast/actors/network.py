@@ -59,10 +59,13 @@ class NetworkActor(nn.Module, Actor):
     def step(
         self, observation: np.ndarray, carry: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray]:
+        device = self.device
         with torch.no_grad():
-            tensors = (torch.tensor(rows, device=self.device) for rows in (observation, carry))
-            action, next_carry = self(*tensors, rng)
-        return action.cpu().numpy(), next_carry.cpu().numpy()
+            seen, memory = (
+                torch.from_numpy(rows.copy()).to(device) for rows in (observation, carry)
+            )
+            action, next_carry = self.forward(seen, memory, rng)
+        return action.numpy(force=True), next_carry.numpy(force=True)
 
     def whole_state(self) -> State:
         """All that `actor_from` needs."""

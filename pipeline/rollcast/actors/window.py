@@ -33,6 +33,10 @@ class WindowActor(NetworkActor):
         self.inputs = inputs(self.window_size)
         self.limits = Limits(spec, max_change)
 
+    @property
+    def device(self) -> torch.device:
+        return self.limits.low.device
+
     def window(self, observation: Tensor, carry: Tensor) -> Tensor:
         """[B, O] -> [B, window_size]."""
         if self.history == 1:

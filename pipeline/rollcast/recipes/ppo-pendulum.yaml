@@ -4,7 +4,7 @@ collect: {steps: 0}
 model: {kind: none}
 policy:
   kind: ppo
-  gamma: 0.95
+  gamma: 0.97
   ppo:
     learning_rate: 1.0e-3
     anneal_updates: 97
