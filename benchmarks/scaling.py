@@ -92,10 +92,10 @@ def workers() -> None:
 def tracking() -> None:
     from contests.commands import project_of
 
-    with project_of("sac-pendulum", {"policy.updates": 20_000}) as project:
+    with project_of("sac-pendulum", {"policy.updates": 16_000}) as project:
         for stage in ("collect", "neighbors", "model"):
             subprocess.run([sys.executable, f"stages/{stage}.py"], cwd=project, check=True)
-        for switch in ("off", "on", "on", "off"):
+        for switch in ("off", "on"):
             variables, started = os.environ | {"ROLLCAST_TRACKING": switch}, time.perf_counter()
             command = [sys.executable, "stages/policy.py"]
             subprocess.run(command, cwd=project, env=variables, check=True, capture_output=True)

@@ -69,10 +69,15 @@ def is_wide(points: np.ndarray) -> bool:
 
 
 def search_tree(points: np.ndarray, count: int) -> Found:
+    order = np.arange(len(points), dtype=np.int32)
+    if points.shape[1] > FEWEST_DIRECTIONS:
+        # A query then reads many leaves, so each leaf's rows should lie side by side.
+        order = cKDTree(points, leafsize=32, balanced_tree=False).indices
+        points = points[order]
     tree = cKDTree(points, leafsize=32, balanced_tree=False)
     # In the tree's own order, one query finds the leaves of the last still in the cache.
     for rows in np.array_split(tree.indices, 1 + len(points) // ROWS_AT_ONCE):
-        yield rows, tree.query(points[rows], count)[1]
+        yield order[rows], order[tree.query(points[rows], count)[1]]
 
 
 def search_blocks(points: np.ndarray, count: int) -> Found:

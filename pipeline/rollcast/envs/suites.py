@@ -23,13 +23,11 @@ def minigrid(task: str, tile_size: int = 8) -> Env:
 class MinigridPose(gymnasium.ObservationWrapper[Any, Any, Any]):
     """Where the agent stands and faces, and whether it carries something. For fixed layouts."""
 
-    def __init__(self, task: str, **options: Any) -> None:
+    def __init__(self, task: str) -> None:
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
         _require("minigrid", "minigrid")
         # The agent's own view is thrown away, so the smallest one will do.
-        super().__init__(
-            gymnasium.make(task, agent_view_size=3, disable_env_checker=True, **options)
-        )
+        super().__init__(gymnasium.make(task, agent_view_size=3, disable_env_checker=True))
         world: Any = self.env.unwrapped
         self.world = world
         self.observation_space = spaces.Dict(

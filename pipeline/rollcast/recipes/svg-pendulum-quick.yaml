@@ -1,11 +1,11 @@
 # The quickest way to -200 on Pendulum: value gradients in a small ensemble, online
 env: {id: Pendulum-v1}
-collect: {steps: 600}
+collect: {steps: 1000}
 model: {kind: ensemble, updates: 400, ensemble: {members: 3, elites: 3}}
-policy: {kind: svg, updates: 60}
+policy: {kind: svg, updates: 80}
 online:
   rounds: 30
-  steps_per_round: 200
+  steps_per_round: 400
   model_updates: 200
   policy_updates: 50
   evaluate_every: 1
