@@ -43,8 +43,12 @@ def test_every_link_between_pages_leads_somewhere():
     assert links and not missing
     for page in PAGES:
         for link, anchor in re.findall(r"\]\(([\w./-]*)#([\w-]+)", page.read_text()):
-            titles = re.findall(r"^#+ (.*)", (page.parent / (link or page)).read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles], link
+            titles = re.findall(
+                r"^#+ (.*)", (page.parent / (link or page)).read_text(), re.MULTILINE
+            )
+            assert anchor in [
+                re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles
+            ], link
 
 
 def blocks(language):
