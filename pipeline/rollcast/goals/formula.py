@@ -44,6 +44,11 @@ class Formula:
         rows = torch.cat([window, action, next_observation], dim=-1)
         return self._compute(self.expression, rows).expand(rows.shape[:-1])
 
+    def values(self, window: Tensor, action: Tensor, next_observation: Tensor) -> Tensor:
+        """Rows [N, .] -> [N, len(places)]: all that the expression reads."""
+        rows = torch.cat([window, action, next_observation], dim=-1)
+        return torch.column_stack([rows[:, :0], *(self._read(c, rows) for c in self.places)])
+
     def _compute(self, expression: Expression, rows: Tensor) -> Tensor:
         if isinstance(expression, Column):
             return self._read(expression, rows)

@@ -14,6 +14,8 @@ class Goal:
     """Each method takes any leading dimensions, and falls back on what the data or model says."""
 
     def __init__(self, settings: RewardSettings, spec: Spec) -> None:
+        if settings.is_control:  # its expression is only a term of what `Tracking` makes
+            settings = RewardSettings(termination=settings.termination)
         self.settings, self.spec = settings, spec
         reward, termination = settings.function, settings.termination
         self._reward = reward and _UserFunction(reward, "reward.function")

@@ -1,5 +1,6 @@
 """One step of a model, as a policy or a planner is paid for it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -25,14 +26,17 @@ class World:
     goal: Goal
     reward_scale: float = 1.0
     penalty: float = 0.0
-    uncertainty: Literal["spread", "disagreement"] = "spread"
+    uncertainty: Literal["spread", "disagreement", "value"] = "spread"
     sample: bool = False
+    value: Callable[[Tensor], Tensor] | None = None  # of windows, discounted by one step
 
     def step(
         self, window: Tensor, carry: Any, action: Tensor, outside: Tensor, rng: torch.Generator
     ) -> Outcome:
-        draw = Draw(rng, self.sample, self.uncertainty if self.penalty else None)
+        measure = self.uncertainty if self.penalty else None
+        draw = Draw(rng, self.sample, None if measure == "value" else measure)
         carry, (observation, reward, ends, doubt) = self.model.step(carry, action, outside, draw)
+        doubt = self._value_doubt(window, action, outside, rng) if measure == "value" else doubt
         reward = self.reward_scale * self.goal.reward(window, action, observation, reward)
         penalty = torch.zeros_like(reward) if doubt is None else self.penalty * doubt
         reward = reward if doubt is None else reward - penalty
@@ -40,3 +44,19 @@ class World:
         terminated = self.goal.termination(observation, ends)
         window = slide(window, action, observation)
         return Outcome(window, carry, reward, terminated, penalty.detach())
+
+    @torch.no_grad()
+    def _value_doubt(
+        self, window: Tensor, action: Tensor, outside: Tensor, rng: torch.Generator
+    ) -> Tensor:
+        """MOBILE's U: the standard deviation, over the members, of the next state's value."""
+        assert self.value is not None
+        model, shape = self.model, window.shape[:-1]
+        window, action, outside = (
+            part.expand(*shape, -1).flatten(0, -2).expand(model.members, -1, -1)
+            for part in (window, action, outside)
+        )
+        predicted = model.step(model.start(window), action, outside, Draw(rng))[1]
+        goes_on = 1 - self.goal.termination(predicted.observation, predicted.termination)
+        values = goes_on * self.value(slide(window, action, predicted.observation))
+        return values.std(dim=0, correction=0).view(shape)

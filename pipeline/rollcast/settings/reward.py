@@ -1,5 +1,6 @@
 from rollcast.settings.expression import Column, columns_in, parse
 from rollcast.settings.fields import REFERENCE, section, setting
+from rollcast.settings.limits import Limit, parse_limits
 
 
 @section
@@ -11,8 +12,18 @@ class RewardSettings:
     termination: str | None = setting(
         None, "module:function; null learns the recorded", shown=True, pattern=f"^{REFERENCE}$"
     )
+    track: dict[str, float | str] = setting({}, "for a state, its setpoint: a number or a name")
+    limits: tuple[str, ...] = setting((), "soft limits on states, such as [level <= 15]")
+    speed: float = setting(1.0, "above 1 tracks faster, and below 1 more calmly", ge=0.01, le=100)
 
     def __post_init__(self) -> None:
+        if self.is_control and self.function is not None:
+            raise ValueError(
+                "function cannot be added to reward.track or reward.limits. Write it as "
+                "reward.expression."
+            )
+        if self.bounds and not self.track and self.expression is None:
+            raise ValueError("limits need something to aim for. Add reward.track or an expression.")
         if self.expression is None:
             return
         if self.function is not None:
@@ -29,4 +40,17 @@ class RewardSettings:
 
     @property
     def is_given(self) -> bool:
-        return self.expression is not None or self.function is not None
+        return self.expression is not None or self.function is not None or self.is_control
+
+    @property
+    def is_control(self) -> bool:
+        return bool(self.track or self.limits)
+
+    @property
+    def bounds(self) -> list[Limit]:
+        return parse_limits(self.limits)
+
+    @property
+    def setpoint_names(self) -> tuple[str, ...]:
+        """Those that `act` is given."""
+        return tuple(dict.fromkeys(name for name in self.track.values() if isinstance(name, str)))

@@ -1,0 +1,91 @@
+"""For a goal with setpoints or limits: designs a controller, or puts a learned policy into one."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from rollcast.actors.network import actor_from
+from rollcast.control.design import Design
+from rollcast.control.imitation import imitate
+from rollcast.control.policy import PolicyLaw
+from rollcast.control.tuning import PLAIN_SPEED, tuned_mpc, tuned_pid
+from rollcast.data.rollouts import Rollouts
+from rollcast.data.spec import Spec
+from rollcast.data.timeline import Timeline
+from rollcast.errors import RollcastError
+from rollcast.goals.goal import Goal
+from rollcast.goals.tracking import Tracking
+from rollcast.learners.base import Learner
+from rollcast.models.base import WorldModel
+from rollcast.models.setpoints import with_setpoints
+from rollcast.progress import Progress
+from rollcast.seeds import derive
+from rollcast.settings.reward import RewardSettings
+from rollcast.storage.state import State
+
+
+@dataclass(eq=False, repr=False)
+class Tracker(Learner):
+    """The goal is weighed by the first data, so that learned values keep their units."""
+
+    reward: RewardSettings = field(kw_only=True)
+    learner_for: Callable[[Goal, Spec], Learner] = field(kw_only=True)
+
+    def build(self) -> None:
+        self.tracking: Tracking | None = None
+        self.learner: Learner | None = None
+
+    def state_dict(self) -> State:
+        actor = getattr(self, "actor", None)
+        return {
+            "deviations": self.tracking and self.tracking.deviations,
+            "learner": self.learner and self.learner.state_dict(),
+            "controller": actor and actor.whole_state(),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        if state["deviations"]:
+            self._aim(Tracking(self.reward, self.spec, state["deviations"]))
+        if self.learner:
+            self.learner.load_state_dict(state["learner"])
+        if state["controller"]:
+            self.actor = actor_from(state["controller"], "the policy").to(self.device)
+
+    def preview(self, folder: Path) -> None:
+        if hasattr(self, "actor"):
+            super().preview(folder)
+
+    def fit(
+        self, rollouts: Rollouts, model: WorldModel | None, updates: int, round: int
+    ) -> Iterator[Progress]:
+        if model is None:
+            raise RollcastError("reward.track and reward.limits need a model. Fit one first.")
+        tracking = self.tracking or self._aim(Tracking.of(self.reward, rollouts))
+        settings, model = self.settings, model.to(self.device)
+        limited = replace(tracking.spec, actions=self.limited_spec().actions)
+        design = Design(tracking, rollouts, model, limited, settings.max_change)
+        rng = np.random.default_rng(derive(self.seed, "setpoints", round))
+        # Only cloning needs the setpoints that the logged actions were meant for.
+        redraw = self.learner is not None and settings.needs_reward
+        seen = tracking.view(rollouts, rng, redraw)
+        if self.learner:
+            self.learner.judge = self.judge and with_setpoints(self.judge, seen.spec)
+            yield from self.learner.fit(seen, with_setpoints(model, seen.spec), updates, round)
+            law = PolicyLaw(design.frame, design.linear, actor=self.learner.actor.whole_state())
+            self.actor = design.controller(law, design.linear, PLAIN_SPEED, settings.bridge_steps)
+            return
+        tuned = tuned_pid if settings.kind == "pid" else tuned_mpc
+        self.actor = tuned(design, Timeline(seen, seen.learnable), settings.bridge_steps, rng)
+        if settings.kind == "imitation":
+            drawn = Timeline(tracking.view(rollouts, rng, redraw=True), seen.learnable)
+            self.actor = imitate(design, drawn, self.actor, settings.imitation, updates, self.seed)
+        yield self.report({"horizon": design.horizon}, 1, 1)
+
+    def _aim(self, tracking: Tracking) -> Tracking:
+        self.tracking, self.goal = tracking, tracking.goal
+        if not (self.settings.kind == "pid" or self.settings.solves_qp):
+            self.learner = self.learner_for(tracking.goal, tracking.spec)
+            self.uses_slopes = self.learner.uses_slopes
+        return tracking

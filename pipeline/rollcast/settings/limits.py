@@ -1,0 +1,54 @@
+"""Reads limits on states, such as `level <= 15` or `5 < Room temp < 25`."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import combinations
+from typing import NamedTuple
+
+# A quoted name is passed over, so that it may hold these signs itself.
+SIGN = re.compile(r"""(?:"[^"]*"|'[^']*'|`[^`]*`)|(=?[<>]=?|[≤≥])""")
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+LARGEST = 1e30
+
+
+class Limit(NamedTuple):
+    state: str
+    side: int  # 1 for an upper limit, and -1 for a lower one
+    value: float
+
+    def __str__(self) -> str:
+        return f"{self.state} {'<=' if self.side > 0 else '>='} {self.value:g}"
+
+
+def as_number(text: str) -> float | None:
+    text = text.strip().replace("\N{MINUS SIGN}", "-")
+    return float(text) if NUMBER.fullmatch(text) and abs(float(text)) < LARGEST else None
+
+
+def parse_limits(texts: Iterable[str]) -> list[Limit]:
+    """Raises ValueError, with a phrase that begins with the key."""
+    limits = list(dict.fromkeys(limit for text in texts for limit in _parse(text)))
+    for one, other in combinations(limits, 2):
+        are_opposite = one.state == other.state and one.side != other.side
+        if are_opposite and one.side * (one.value - other.value) <= 0:
+            raise ValueError(f"limits leave no room between {one} and {other}. Correct one.")
+    return limits
+
+
+def _parse(text: str) -> Iterator[Limit]:
+    signs = [match for match in SIGN.finditer(text) if match[1]]
+    edges = [0, *(edge for sign in signs for edge in sign.span()), len(text)]
+    terms = [text[start:end].strip() for start, end in zip(edges[::2], edges[1::2], strict=True)]
+    names = [term for term in terms if as_number(term) is None]
+    if len(names) != 1 or not names[0] or (len(terms) != 2 and terms[1:-1] != names):
+        raise ValueError(
+            f"limits holds {text[:80]!r}. Compare one state with a number, as in level <= 15 or "
+            "2.5 <= level <= 15, with a decimal point and no unit."
+        )
+    state = re.sub(r"""^(["'`])(.*)\1$""", r"\2", names[0])
+    for left, sign, right in zip(terms, signs, terms[1:], strict=False):
+        side, value = 1 if set(sign[1]) & set("<≤") else -1, as_number(right)
+        if value is None:
+            side, value = -side, as_number(left)
+        assert value is not None
+        yield Limit(state, side, value)
