@@ -1,0 +1,56 @@
+"""How many rows a data set's dynamics need, where there are delays or unobserved states."""
+
+import numpy as np
+
+from rollcast.data.timeline import Timeline
+from rollcast.maths.moments import mean_and_deviation
+
+MOST_HISTORY, MOST_INPUTS = 12, 500
+FEWEST_ROWS, MOST_ROWS = 4000, 10_000
+FEATURES, RIDGE = 300, 1e-3
+# Earlier rows also patch a poor fit of a state that needs none, but never by this much.
+LEAST_CUT = 0.5
+NEGLIGIBLE = 0.1  # of the standard deviation of a state's change
+AS_GOOD = 1.2
+
+
+def needed_history(timeline: Timeline) -> int:
+    """The fewest rows that serve, if earlier rows halve the error on some state, and else 1."""
+    if len(timeline.rows) < FEWEST_ROWS:
+        return 1
+    width = len(timeline.rollouts.spec.observed) + timeline.rollouts.spec.action_size
+    most = int(min(MOST_HISTORY, np.median(timeline.before) / 2, MOST_INPUTS // width))
+    if most < 2:
+        return 1
+    positions = timeline.positions(most)
+    errors = _errors(timeline, positions[:: 1 + len(positions) // MOST_ROWS], most)
+    errors = errors[:, (errors[0] > NEGLIGIBLE) & (errors.min(axis=0) < LEAST_CUT * errors[0])]
+    is_enough = errors <= np.maximum(AS_GOOD * errors.min(axis=0), NEGLIGIBLE / 2)
+    return 1 + int(is_enough.argmax(axis=0).max(initial=0))
+
+
+def _errors(timeline: Timeline, positions: np.ndarray, most: int) -> np.ndarray:
+    """[history, states], on unseen rows and in deviations of each state's change.
+
+    The fit is nonlinear in the present row, by random features, and linear in the earlier ones.
+    """
+    rollouts, rows, rng = timeline.rollouts, timeline.rows[positions], np.random.default_rng(0)
+    change = rollouts.next_observation[rows] - rollouts.observation[rows]
+    change = _standardised(change[:, : len(rollouts.spec.states)])
+    table = np.hstack([timeline.windows(positions, most), timeline.actions(positions)])
+    present, *earlier = np.hsplit(_standardised(table), most)[::-1]
+    width = present.shape[1]
+    mixing, shifts = rng.normal(0, width**-0.5, (width, FEATURES)), rng.normal(size=FEATURES)
+    inputs = np.hstack([np.tanh(present @ mixing + shifts), present, *earlier])
+    is_held, errors = np.arange(len(rows)) % 200 < 50, []
+    fitted, held = inputs[~is_held], inputs[is_held]
+    gram, moments = fitted.T @ fitted, fitted.T @ change[~is_held]
+    for size in FEATURES + width * np.arange(1, most + 1):
+        weights = np.linalg.solve(gram[:size, :size] + RIDGE * np.eye(size), moments[:size])
+        errors.append((held[:, :size] @ weights - change[is_held]).std(axis=0))
+    return np.array(errors)
+
+
+def _standardised(rows: np.ndarray) -> np.ndarray:
+    mean, deviation = mean_and_deviation(rows)
+    return (rows.astype(float) - mean) / deviation

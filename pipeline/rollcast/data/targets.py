@@ -1,0 +1,56 @@
+"""Finds the observations that are targets: they stand still, and now and then are drawn anew."""
+
+import numpy as np
+import torch
+
+from rollcast.data.timeline import Timeline
+from rollcast.data.transitions import Transitions
+
+MOST_JUMPS = 0.1  # as a share of the transitions
+LEAST_JUMP = 0.5  # in the column's deviations; a coarse sensor also stands still, but creeps
+FEWEST_VALUES = 10  # a flag that the actions switch has fewer
+LEAST_CORRELATION = 0.3
+MOST_ROWS = 20_000
+
+
+def target_columns(data: Transitions, states: int) -> list[int]:
+    before, after = (
+        part[:, :states].numpy(force=True) for part in (data.observation, data.next_observation)
+    )
+    return [column for column in range(states) if _is_target(before[:, column], after[:, column])]
+
+
+def _is_target(before: np.ndarray, after: np.ndarray) -> bool:
+    jumps = before != after
+    if jumps.mean() > MOST_JUMPS or len(np.unique(before)) < FEWEST_VALUES:
+        return False
+    return not jumps.any() or bool(
+        np.median(np.abs(after - before)[jumps]) > LEAST_JUMP * before.std()
+    )
+
+
+def aimed_pairs(
+    data: Transitions, reward: np.ndarray, targets: list[int], states: int
+) -> list[tuple[int, int]]:
+    """For each target, the state whose distance from it costs reward, if there is one."""
+    if not targets:
+        return []
+    from scipy.stats import spearmanr  # which takes most of a second
+
+    some = slice(None, None, 1 + len(data) // MOST_ROWS)
+    rows, pairs = data.next_observation[some].numpy(force=True), []
+    free = [column for column in range(states) if column not in targets]
+    for target in targets if free and np.ptp(reward) else ():
+        distances = np.abs(rows[:, free] - rows[:, [target]])
+        costs = np.nan_to_num([-spearmanr(each, reward[some]).statistic for each in distances.T])
+        if costs.max() > LEAST_CORRELATION:
+            pairs.append((free[costs.argmax()], target))
+    return pairs
+
+
+def aimed_targets(timeline: Timeline) -> list[int]:
+    """The targets that the recorded reward pays for meeting, which makes them setpoints."""
+    data = Transitions.of(timeline, 1, torch.device("cpu"))
+    states = len(timeline.rollouts.spec.states)
+    pairs = aimed_pairs(data, data.reward.numpy(), target_columns(data, states), states)
+    return [target for _, target in pairs]

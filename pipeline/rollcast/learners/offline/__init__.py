@@ -1,0 +1,1 @@
+"""Learners for a fixed data set, and the choice among them."""
