@@ -39,7 +39,7 @@ reward:                     # what the policy aims for
   termination: null         # module:function; null learns the recorded
 
 policy:                     # the learner
-  kind: svg                 # svg, mbpo, steve, dhmbpo, sac, dreamer, ppo, mpc, imitation, none or module:Class
+  kind: svg                 # svg, mbpo, steve, dhmbpo, sac, dreamer, ppo, mpc, pid, imitation, none or module:Class
   updates: null             # updates of the first pass; null takes the kind's own number
   gamma: 0.95               # discount per step
   svg:                      # value gradients through the model
@@ -52,6 +52,7 @@ bonus:                      # a reward for exploring
 online:                     # collect and train again
   rounds: 0                 # rounds after the first pass; 0 stays offline
   steps_per_round: 200      # environment steps per round
+  evaluate_every: null      # score the policy every nth round
 
 evaluate:                   # scores and the report
   episodes: 100             # episodes in the environment

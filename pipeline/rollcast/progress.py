@@ -1,6 +1,8 @@
 """How long work talks to whoever watches it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -50,3 +52,18 @@ class Watcher:
 
 
 QUIET = Watcher()
+_WATCHER = ContextVar("watcher", default=QUIET)
+
+
+@contextmanager
+def watching(watcher: Watcher) -> Iterator[None]:
+    """It gets the ticks of loops that lie too deep to be handed a watcher."""
+    token = _WATCHER.set(watcher)
+    try:
+        yield
+    finally:
+        _WATCHER.reset(token)
+
+
+def tick(label: str, done: int, total: int) -> None:
+    _WATCHER.get().report(Progress(label, done, total))

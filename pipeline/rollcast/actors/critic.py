@@ -37,7 +37,23 @@ class Critic(nn.Module):
     def forward(self, window: Tensor, action: Tensor, slow: bool = False) -> Tensor:
         """[..., window_size] and [..., A] -> [critics, ...]."""
         rows = self.inputs(torch.cat([window, action], dim=-1))
-        return (self.slow if slow else self.live).shared(rows)[..., 0]
+        return self._value((self.slow if slow else self.live).shared(rows)[..., 0], slow)
+
+    def each(self, window: Tensor, actions: Tensor, slow: bool = False) -> Tensor:
+        """[B, window_size], and each critic's own actions [critics, B, A] -> [critics, B]."""
+        rows = self.inputs(torch.cat([window.expand(len(actions), -1, -1), actions], dim=-1))
+        return self._value((self.slow if slow else self.live)(rows)[..., 0], slow)
+
+    @property
+    def half_range(self) -> Tensor:
+        """Of each action."""
+        return self.inputs.deviation[-self.limits.shape[1] :]
+
+    def track(self, reward: Tensor, gamma: float) -> None:
+        """A bounded critic follows the rewards' range."""
+
+    def _value(self, raw: Tensor, slow: bool) -> Tensor:
+        return raw
 
     def fit_scaler(self, windows: Tensor) -> None:
         # Two rows, a deviation either side of the mean, stand for all the windows.
@@ -66,8 +82,8 @@ class BoundedCritic(Critic):
         self.register_buffer("bounds", torch.zeros(2))
         self.register_buffer("has_bounds", torch.tensor(False))
 
-    def forward(self, window: Tensor, action: Tensor, slow: bool = False) -> Tensor:
-        raw, (low, high) = super().forward(window, action, slow), self.bounds.clone()
+    def _value(self, raw: Tensor, slow: bool) -> Tensor:
+        low, high = self.bounds.clone()
         return (low + high) / 2 + (high - low) / 2 * (raw.clamp(-1, 1) if slow else raw)
 
     @torch.no_grad()

@@ -38,6 +38,9 @@ class GaussianActor(NetworkActor):
         raw = torch.addcmul(mean, log_std.exp(), noise)
         return self.squash(raw, window), squashed_log_prob(raw, noise, log_std)
 
+    def best(self, window: Tensor) -> Tensor:
+        return self.squash(self.distribution(window)[0], window)
+
     def squash(self, raw: Tensor, window: Tensor) -> Tensor:
         # sigmoid(2 raw) is (tanh(raw) + 1) / 2, and lerp meets both limits exactly.
         return torch.lerp(*self.limits.bounds(window), (2 * raw).sigmoid())

@@ -12,6 +12,11 @@ from rollcast.data.spec import Spec
 ROUNDING = 1e-6
 
 
+def decoded(encoded: Tensor, decoder: Tensor) -> Tensor:
+    """`encoded @ decoder`, but exact: a GPU's matrix product would round the levels to TF32."""
+    return (encoded[..., None] * decoder).sum(dim=-2)
+
+
 class Limits(nn.Module):
     """Actions are [..., A] in the data's units. It all follows from the spec, so none is saved."""
 
@@ -47,7 +52,7 @@ class Limits(nn.Module):
             return self.low, self.high
         observed = len(self.spec.observed)
         last = window[..., -observed - len(self.decoder) : -observed]
-        last = last @ self.decoder if self.places else last
+        last = self.decode(last)
         # The range wins over the rate when the last action lay outside it.
         low, high = ((last + sign * self.max_change).clamp(self.low, self.high) for sign in (-1, 1))
         return low, high
@@ -68,6 +73,9 @@ class Limits(nn.Module):
             distance = distance + is_barred * (distance.amax(dim=-1, keepdim=True) + 1)
             columns[index] = levels[distance.argmin(dim=-1, keepdim=True)]
         return torch.cat(columns, dim=-1)
+
+    def decode(self, encoded: Tensor) -> Tensor:
+        return decoded(encoded, self.decoder) if self.places else encoded
 
     def encode(self, action: Tensor) -> Tensor:
         """`Spec.encode` on tensors."""

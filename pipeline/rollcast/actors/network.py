@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rollcast.actors.base import Acted, Actor, Rng
+from rollcast.actors.limits import Limits
 from rollcast.actors.window import Window
 from rollcast.data.spec import Spec
 from rollcast.nets.device import device_of
@@ -25,6 +26,8 @@ ACTORS = {
     "ppo": "rollcast.actors.ppo:PpoActor",
     "planner": "rollcast.planning.planner:Planner",
     "imitator": "rollcast.actors.imitator:Imitator",
+    "linear": "rollcast.actors.linear:LinearActor",
+    "controller": "rollcast.control.controller:Controller",
 }
 
 
@@ -37,6 +40,7 @@ class NetworkActor(nn.Module, Actor):
         super().__init__()
         self.spec = spec
         self.config = config
+        self.ranking: list[State] = []  # the candidates that it was chosen from, if it was
         self._window: Window | None = None
 
     @property
@@ -69,6 +73,32 @@ class NetworkActor(nn.Module, Actor):
             self._window.fill(carry, window)
         return carry
 
+    def carry_after_watching(self, window: Tensor) -> Tensor:
+        """`carry_within` for an actor with a memory: it sees each row, and is told its action."""
+        observed, carry = len(self.spec.observed), window.new_zeros(len(window), self.carry_size)
+        rows = window[:, :-observed].unflatten(1, (-1, observed + self.spec.action_size))
+        limits = Limits(self.spec).to(window.device)
+        for row in rows.unbind(dim=1):
+            observation, applied = row[:, :observed], limits.decode(row[:, observed:])
+            carry = self.told(observation, self(observation, carry)[1], applied)
+        return carry
+
+    def told(self, observation: Tensor, carry: Tensor, applied: Tensor) -> Tensor:
+        """`with_applied` on tensors. A NaN leaves the action that was chosen."""
+        return self._window.told(observation, carry, applied) if self._window else carry
+
+    def last_action(self, observation: Tensor, carry: Tensor) -> Tensor | None:
+        """The one in its window, if it has one."""
+        if not self._window or self._window.history == 1:
+            return None
+        window, end = self._window(observation, carry), -observation.shape[1]
+        last = self.limits.decode(window[:, end - self.spec.action_size : end])
+        return self.limits.admit(last, window)
+
+    def with_applied(self, rows: np.ndarray, carry: np.ndarray, applied: np.ndarray) -> np.ndarray:
+        given = (torch.tensor(part, device=self.device) for part in (rows, carry, applied))
+        return self.told(*given).numpy(force=True)
+
     def plausible_observations(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Rows [count, O] on which to try the actor out."""
         noise = rng.standard_normal((count, len(self.spec.observed)), dtype=np.float32)
@@ -92,7 +122,7 @@ class NetworkActor(nn.Module, Actor):
             "spec": self.spec.to_dict(),
             "config": self.config,
             "weights": self.state_dict(),
-        }
+        } | ({"ranking": self.ranking} if self.ranking else {})
 
     def save(self, folder: str | Path) -> None:
         """Write `policy.json` and `policy.safetensors`."""
@@ -103,7 +133,9 @@ def actor_from(state: State, source: str) -> NetworkActor:
     """`source` is the file to blame."""
     kind = resolve_kind(state["kind"], ACTORS, NetworkActor, source)
     actor: NetworkActor = kind(Spec.from_dict(state["spec"]), **state["config"])
-    actor.load_state_dict(state["weights"])
+    actor.ranking = state.get("ranking", [])
+    if "weights" in state:  # or else they are part of its owner's
+        actor.load_state_dict(state["weights"])
     return actor.requires_grad_(False)
 
 

@@ -45,6 +45,18 @@ class Window:
         count = (self.real_rows(carry) + 1).clamp(max=self.history - 1)
         return torch.cat([window[:, oldest:], self.limits.encode(action), count], dim=1)
 
+    def told(self, observation: Tensor, carry: Tensor, applied: Tensor) -> Tensor:
+        """With `applied` as the last action. At the start, the plant has stood still under it."""
+        if self.history == 1:
+            return carry
+        action, real, end = self.limits.encode(applied), self.real_rows(carry), self.recalled - 1
+        still = torch.cat([observation, action], dim=1).repeat(1, self.history - 1)
+        earlier = torch.cat([carry[:, : end - action.shape[1]], action], dim=1).where(
+            real > 0, still
+        )
+        told = torch.cat([earlier, real.clamp(min=1), carry[:, self.recalled :]], dim=1)
+        return told.where(applied.isfinite().all(dim=1, keepdim=True), carry)
+
     def fill(self, carry: Tensor, window: Tensor) -> None:
         """As if `window` [B, F] had just been seen."""
         if self.history > 1:

@@ -131,8 +131,8 @@ class Acb(Bonus):
             rows = visits.rows(visits.count - visits.fresh + chosen).split(self.rows_at_once)
             features = self.normaliser(torch.cat([self._features(part, actions) for part in rows]))
             targets = own.noise * noise[chosen].to(self.device)
-            loss, gradient = self.heads.loss_and_gradient(features, targets)
-            self.optimizer.follow([gradient])
+            loss, gradient = self.heads.loss_and_gradient(features.detach(), targets)
+            self.optimizer.follow([gradient, *self._scale_gradients(features, targets)])
             self.heads.note_iterate()
             losses.append(loss)
         self.readings["loss"] = torch.stack(losses).mean()
@@ -145,16 +145,23 @@ class Acb(Bonus):
         if is_reset:
             self._restart()
 
+    def _scale_gradients(self, features: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
+        if not self.own.learn_scale:
+            return ()
+        error = nn.functional.mse_loss(features @ self.heads.weight.T, targets)
+        return torch.autograd.grad(error, [*self.normaliser.parameters()])
+
     def _age(self) -> int:
         """Fits since the last reset."""
         return self.fits % self.own.reset_every if self.own.reset_every else self.fits
 
     def _restart(self) -> None:
         own, rng = self.own, generator(self.seed, "bonus", "heads", self.fits)
-        self.normaliser = nn.BatchNorm1d(self.features, affine=False).to(self.device)
+        self.normaliser = nn.BatchNorm1d(self.features, affine=own.learn_scale).to(self.device)
         self.heads = Heads(self.features, own, rng).to(self.device)
         kind = OPTIMIZERS[own.optimizer]
-        self.optimizer = kind([self.heads.weight], own.learning_rate, None, own.weight_decay)
+        trained = [self.heads.weight, *self.normaliser.parameters()]
+        self.optimizer = kind(trained, own.learning_rate, None, own.weight_decay)
 
     def _features(self, rows: Tensor, rng: np.random.Generator) -> Tensor:
         gradients = self.surprise.gradients(rows, self.surprise.actions(rows, rng))

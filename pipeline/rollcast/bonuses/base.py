@@ -129,6 +129,8 @@ class Bonus(Stateful, ABC):
     def relabel(self, reward: Tensor, raw: Tensor) -> Relabelled:
         """New tensors of the same shape. `return` scaling needs [time, copies]."""
         bonus, reward = self._scaled(raw), reward / self.settings.reward_max
+        if self.settings.clip is not None:
+            bonus = bonus.clamp(-self.settings.clip, self.settings.clip)
         if self.mode == "add":
             reward = self.settings.task_weight * reward + self.weight * bonus
         elif self.mode == "assign":

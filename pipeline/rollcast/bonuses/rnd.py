@@ -1,5 +1,6 @@
 """Random network distillation: a row is as novel as a predictor misses a frozen random network."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -81,7 +82,11 @@ class Rnd(Bonus):
 
     def fit(self, visits: Visits, round: int) -> None:
         own, rng, losses = self.own, generator(self.seed, "bonus", round), []
-        for chosen in torch.randint(visits.count, (own.updates, own.batch), generator=rng):
+        count = math.ceil(own.share * visits.count)
+        batches = torch.randint(count, (own.updates, own.batch), generator=rng)
+        if count < visits.count:
+            batches = torch.randperm(visits.count, generator=rng)[batches]
+        for chosen in batches:
             loss = self.score(visits.rows(chosen)).mean()
             self.optimizer.minimise(loss)
             losses.append(loss.detach())

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from scipy.spatial import cKDTree
 
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.splits import Split
@@ -69,6 +68,8 @@ def is_wide(points: np.ndarray) -> bool:
 
 
 def search_tree(points: np.ndarray, count: int) -> Found:
+    from scipy.spatial import cKDTree
+
     order = np.arange(len(points), dtype=np.int32)
     if points.shape[1] > FEWEST_DIRECTIONS:
         # A query then reads many leaves, so each leaf's rows should lie side by side.

@@ -1,6 +1,6 @@
 """Transitions in memory, and their Zarr store."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -53,6 +53,8 @@ class Rollouts:
     dropped: int = 0
     # Counts over imported files, which include last rows that start no transition.
     source: Mapping[str, Any] = field(default_factory=dict)
+    # A log's setpoints, each [N]. They stand apart from the spec, so that no model sees them.
+    setpoints: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, spec: Spec, arrays: Mapping[str, Any], **rest: Any) -> "Rollouts":
@@ -131,14 +133,20 @@ class Rollouts:
         columns: dict[str, Any] = {}
         for name, names in table_names(self.spec).items():
             array = getattr(self, name)
-            values = [words] if name == "split" else array.T if array.ndim > 1 else [array]
-            columns |= zip(names, values, strict=False)  # there may be no name for the reward
+            each = [words] if name == "split" else array.T if array.ndim > 1 else [array]
+            columns |= zip(names, each, strict=False)  # there may be no name for the reward
+        for name, values in self.setpoints.items():
+            columns[_unused(name, columns)] = values
         return polars.DataFrame(columns)
 
     def save(self, folder: str | Path) -> None:
         """Write `<folder>/rollouts.zarr`."""
         attributes = {"spec": self.spec.to_dict(), "dropped": self.dropped, "source": self.source}
-        write_arrays(Path(folder), "rollouts", self.arrays, attributes)
+        arrays = self.arrays
+        if self.setpoints:
+            attributes["setpoints"] = list(self.setpoints)
+            arrays["setpoint"] = np.column_stack(list(self.setpoints.values()))
+        write_arrays(Path(folder), "rollouts", arrays, attributes)
 
 
 def table_names(spec: Spec) -> dict[str, list[str]]:
@@ -152,10 +160,13 @@ def table_names(spec: Spec) -> dict[str, list[str]]:
     taken: set[str] = set()
     for names in wanted.values():
         for index in range(len(names)):
-            while names[index] in taken:
-                names[index] += "_"
+            names[index] = _unused(names[index], taken)
             taken.add(names[index])
     return wanted
+
+
+def _unused(name: str, taken: Container[str]) -> str:
+    return _unused(f"{name}_", taken) if name in taken else name
 
 
 def open_rollouts(path: str | Path) -> Rollouts:
@@ -167,7 +178,10 @@ def open_rollouts(path: str | Path) -> Rollouts:
     for name in ("observation", "action", "reward", "next_observation"):
         require_finite(arrays[name], f"{path}, array {name!r}")
     spec = Spec.from_dict(attributes["spec"])
-    return Rollouts.of(spec, arrays, dropped=attributes["dropped"], source=attributes["source"])
+    names = attributes.get("setpoints", ())
+    setpoints = {name: arrays["setpoint"][:, index] for index, name in enumerate(names)}
+    counts = {"dropped": attributes["dropped"], "source": attributes["source"]}
+    return Rollouts.of(spec, arrays, **counts, setpoints=setpoints)
 
 
 def require_finite(values: np.ndarray, place: str) -> None:

@@ -17,7 +17,7 @@ from rollcast.envs.copies import Copy, EnvFailure, LocalCopy, Outcome, WorkerCop
 from rollcast.envs.factory import running_normalisers
 from rollcast.envs.replay import RecordedCopy
 from rollcast.errors import EnvError, RollcastError
-from rollcast.progress import QUIET, Progress, Watcher
+from rollcast.progress import QUIET, Progress, Watcher, tick
 from rollcast.settings.collect import CollectSettings
 from rollcast.settings.env import EnvSettings
 from rollcast.storage.arrays import Spool
@@ -82,6 +82,8 @@ class Collector(AbstractContextManager["Collector"]):
         # Made here even for workers, so that a bad setting fails at once and in plain words.
         first = LocalCopy(settings)
         self.spec = first.spec
+        limits = max_steps, settings.time_limit, getattr(first.env.spec, "max_episode_steps", None)
+        self.longest = min(filter(None, limits), default=1)
         self.normalisers = running_normalisers(first.env)
         self.new_copy = partial(WorkerCopy if settings.workers else LocalCopy, settings)
         if settings.workers:
@@ -129,6 +131,8 @@ class Collector(AbstractContextManager["Collector"]):
             table.add([self._without_pixels(row, spools) for row in taken] if spools else taken)
             if steps and table.count // REPORT_EVERY > reported:
                 watcher.report(Progress("collecting", table.count, steps))
+            if episodes and end:
+                self._tick(episodes, unstarted=end - self.next_episode)
         arrays = table.arrays()
         # Up to here, the last column has held each copy's clock.
         clock, holdout = arrays["split"], self.holdout
@@ -162,6 +166,12 @@ class Collector(AbstractContextManager["Collector"]):
                 )
                 episode = None
             self.episodes[index] = episode
+
+    def _tick(self, episodes: int, unstarted: int) -> None:
+        """Episodes side by side all end at once, so it counts the most steps that may be left."""
+        left = unstarted * self.longest
+        left += sum(max(self.longest - len(e.actions), 0) for e in self.episodes if e)
+        tick("steps of the episodes", episodes * self.longest - left, episodes * self.longest)
 
     def _warn_of_hidden_state(self) -> None:
         for name in self.normalisers:

@@ -1,5 +1,6 @@
 """Builds the environment that the settings name."""
 
+from contextlib import closing
 from typing import Any
 
 import gymnasium
@@ -33,6 +34,11 @@ def make_env(settings: EnvSettings) -> Env:
                 f"env.wrappers: {wrapper.name} failed ({describe(error)}). Check its kwargs."
             ) from error
     return env
+
+
+def can_render(settings: EnvSettings) -> bool:
+    with closing(make_env(settings)) as env:
+        return "rgb_array" in env.unwrapped.metadata.get("render_modes", ())
 
 
 def running_normalisers(env: Env) -> list[str]:

@@ -55,9 +55,11 @@ class Dmc(Env):
     """A step holds its action for `repeat` frames, and sums their rewards."""
 
     def __init__(self, domain: str, task: str, repeat: int = 2) -> None:
-        os.environ.setdefault("MUJOCO_GL", "disable")  # nothing is rendered
+        # Without a graphics driver, the import itself would complain.
+        is_filmed = os.environ.setdefault("MUJOCO_GL", "disable") != "disable"
         self.inner = import_extra("dm_control.suite", "dmc", "env.id").load(domain, task)
         self.repeat, self.dt = repeat, repeat * self.inner.control_timestep()
+        self.metadata = {"render_modes": ["rgb_array"] * is_filmed, "render_fps": 1 / self.dt}
         limits, parts = self.inner.action_spec(), self.inner.observation_spec().items()
         self.action_space = spaces.Box(limits.minimum, limits.maximum, limits.shape, np.float64)
         self.observation_space = spaces.Dict(
@@ -78,3 +80,6 @@ class Dmc(Env):
                 break
         terminated = frame.last() and frame.discount == 0
         return dict(frame.observation), reward, terminated, frame.last() and not terminated, {}
+
+    def render(self) -> Any:
+        return self.inner.physics.render(camera_id=0)

@@ -1,7 +1,7 @@
 """Turns rows with ending flags into transitions, none of which crosses an episode's end."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ class Recording:
     next_observation: np.ndarray | None = None
     # Whether a flag belongs to the step into its row, which then loses no reward by moving.
     flags_mark_arrival: bool = False
+    setpoints: Mapping[str, np.ndarray] = field(default_factory=dict)  # each [N]
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,17 +98,20 @@ def to_rollouts(recording: Recording, path: Path) -> Rollouts:
             arrays[name] = arrays[name][:, :count].copy()
     total = float(recording.reward.sum(dtype=np.float64))
     mean_return = total / len(first_rows) if spec.has_reward else None
-    return Rollouts.of(spec, arrays, source=source | {"mean_return": mean_return})
+    setpoints = {name: values[rows] for name, values in recording.setpoints.items()}
+    return Rollouts.of(
+        spec, arrays, source=source | {"mean_return": mean_return}, setpoints=setpoints
+    )
 
 
 def join(parts: Sequence[Rollouts], paths: Sequence[Path]) -> Rollouts:
     """Several files as one, with episodes numbered on and action limits that cover them all."""
     if len(parts) == 1:
         return parts[0]
-    first = parts[0].spec
+    first, logged = parts[0].spec, parts[0].setpoints.keys()
     columns_of = attrgetter("observed", "image_shape", "action_names", "is_discrete", "has_reward")
     for part, path in zip(parts, paths, strict=True):
-        if columns_of(part.spec) != columns_of(first):
+        if columns_of(part.spec) != columns_of(first) or part.setpoints.keys() != logged:
             raise RollcastError(
                 f"{path} has other columns than {paths[0]}. List only files of one plant in "
                 "data.files."
@@ -134,7 +138,8 @@ def join(parts: Sequence[Rollouts], paths: Sequence[Path]) -> Rollouts:
         )
         for same in zip(*(part.spec.actions for part in parts), strict=True)
     )
-    return Rollouts.of(replace(first, actions=actions), arrays, source=source)
+    setpoints = {name: np.concatenate([part.setpoints[name] for part in parts]) for name in logged}
+    return Rollouts.of(replace(first, actions=actions), arrays, source=source, setpoints=setpoints)
 
 
 def recorded_action(name: str, values: np.ndarray, is_discrete: bool) -> Action:

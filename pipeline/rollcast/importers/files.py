@@ -2,6 +2,7 @@
 
 import glob
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -45,6 +46,14 @@ def read_files(data: DataSettings) -> list[Imported]:
         is_dated = all(part.span for part in parts)
         parts.sort(key=lambda part: (part.is_test, part.span if is_dated else 0))
         return without_overlaps(parts) if is_dated and not data.test_columns else parts
+
+
+def logged_among(names: Iterable[str], data: DataSettings) -> list[str]:
+    """Those of `names` that are a column or a tag in some table of `data.files`."""
+    with taking_notes(is_logged=False):
+        paths = [path for path in find_files(data.files, "files") if not is_set(path, data)]
+        sources = [open_source(open_table(path, data), data) for path in paths]
+    return [name for name in names if any(source.select(name) for source in sources)]
 
 
 def require_states(tables: list[Table], data: DataSettings) -> None:
@@ -162,4 +171,5 @@ def _after(rollouts: Rollouts, count: int) -> Rollouts:
     source = {**rollouts.source, "rows": rollouts.source["rows"] - count, "episodes": len(numbers)}
     if rollouts.spec.has_reward:
         source["mean_return"] = float(arrays["reward"].sum(dtype=float)) / max(len(numbers), 1)
-    return Rollouts.of(rollouts.spec, arrays, source=source)
+    setpoints = {name: values[count:] for name, values in rollouts.setpoints.items()}
+    return Rollouts.of(rollouts.spec, arrays, source=source, setpoints=setpoints)

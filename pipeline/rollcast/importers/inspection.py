@@ -93,6 +93,7 @@ def inspect_rollouts(rollouts: Rollouts) -> Facts:
     tallies += [Tally("reward", "reward")] if spec.has_reward else []
     readings = [*rollouts.observation.T, *rollouts.action.T, rollouts.reward]
     columns = [tally.add(values).facts() for tally, values in zip(tallies, readings, strict=False)]
+    columns += [Tally(name, "setpoint").add(v).facts() for name, v in rollouts.setpoints.items()]
     counts = np.bincount(rollouts.split, minlength=len(Split)).tolist()
     return rollouts.summary() | {
         "period_s": spec.period_s,

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
@@ -50,6 +50,7 @@ class Learner(Stateful, ABC):
     optimizers: dict[str, Adam] = field(init=False)  # `run_updates` needs an actor's and a critic's
     # Whether it differentiates through the model, and so has a use for DDPPO's second ensemble.
     uses_slopes = False
+    judge: WorldModel | None = field(default=None, init=False)  # to choose among candidates in
     done = 0  # updates of the fit that is under way
 
     def __post_init__(self) -> None:
@@ -80,14 +81,18 @@ class Learner(Stateful, ABC):
         return data, steps._replace(reward=self.fix_reward_scale(steps.reward) * steps.reward)
 
     def imagination_in(
-        self, model: WorldModel | None, data: Transitions, sample: bool = False
+        self,
+        model: WorldModel | None,
+        data: Transitions,
+        sample: bool = False,
+        value: Callable[[Tensor], Tensor] | None = None,
     ) -> Imagination:
         """It pays rewards as `read` does, less the penalty. `sample` adds the model's noise."""
         settings = self.settings
         if model is None:
             raise RollcastError(f"policy.kind {settings.kind!r} needs a model. Fit one first.")
         aim = self.reward_scale, settings.penalty, settings.uncertainty
-        return Imagination(World(model.to(self.device), self.goal, *aim, sample), data)
+        return Imagination(World(model.to(self.device), self.goal, *aim, sample, value), data)
 
     def fix_reward_scale(self, reward: Tensor) -> float:
         """The first data decides, since the values that are learned stay in these units."""

@@ -59,7 +59,7 @@ class Dhmbpo(Learner):
         self, rollouts: Rollouts, model: WorldModel | None, updates: int, round: int
     ) -> Iterator[Progress]:
         data = self.agent.prepare(self, rollouts, model, round)
-        self.imagination = self.imagination_in(model, data, self.own.sample)
+        self.imagination = self.imagination_in(model, data, self.own.sample, self.agent.best_value)
         self.horizon = self.own.horizon_at(rollouts.env_steps)
         loop = self.update, updates, round, self.own.anneal, self.agent.status
         yield from run_updates(self, *loop, begin=self.imagine_starts)

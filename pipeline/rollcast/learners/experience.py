@@ -20,7 +20,7 @@ class Steps(NamedTuple):
     next_window: Tensor
     terminated: Tensor  # from 0 to 1
 
-    def take(self, rows: Tensor | slice) -> "Steps":
+    def take(self, rows: Tensor | slice | int) -> "Steps":
         return Steps(*(field[rows] for field in self))
 
     def draw(self, count: int, rng: torch.Generator) -> "Steps":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from rollcast.goals.world import World
 from rollcast.learners.experience import Steps, stack
 from rollcast.maths.latents import Noise
 from rollcast.models.rssm.model import RssmModel
+from rollcast.progress import tick
 
 
 class Scene(NamedTuple):
@@ -110,8 +112,10 @@ class Imagination:
 
         Returns the steps [length, members, N], and whether the episode still runs at each.
         """
+        done = count(1)
 
         def policy(scene: Scene, last: Choice) -> Choice:
+            tick("steps in the model", next(done), length)
             window = scene.window.flatten(0, 1)
             carry = last[1] if last else actor.carry_within(window)
             observation = newest(window, len(actor.spec.observed))

@@ -31,6 +31,7 @@ def new_planner(
         mpc=asdict(settings.mpc),
         aim=aim | {"reward_scale": learner.reward_scale},
         guide=guide,
+        refines=True,
         history=learner.history,
         max_change=settings.max_change,
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -16,18 +17,20 @@ from rollcast.learners import losses
 from rollcast.learners.base import Learner
 from rollcast.learners.experience import Steps, stack
 from rollcast.learners.imagination import Imagination, Policy
-from rollcast.learners.updates import run_updates
+from rollcast.learners.updates import run_updates, start_warm
 from rollcast.maths.returns import lambda_returns, reach
 from rollcast.models.base import WorldModel
 from rollcast.nets.cuda_graphs import Readings
 from rollcast.nets.device import generator
-from rollcast.nets.optimizer import Adam
+from rollcast.nets.optimizer import Adam, Muon
 from rollcast.progress import Metrics, Progress
 from rollcast.settings.policy import SacSettings
 
 SOFT_STATE = ("actor", "critic", "temperature", "optimizers", "reward_scale", "bonus", "done")
 # With standardised inputs, the usual start leaves every unit nearly linear over the data.
 FIRST_LAYER_GAIN = 3.0
+# Its steps are as long as Adam's under noisy gradients.
+GENTLE_MUON = partial(Muon, step_size=0.3, decay=0.0)
 
 
 class SoftPath(NamedTuple):
@@ -67,25 +70,34 @@ class SoftActorCritic:
         hidden, history = [own.width] * own.layers, learner.history
         limits = {"history": history, "max_change": self.settings.max_change}
         self.actor = GaussianActor(learner.limited_spec(), hidden=hidden, smooth=smooth, **limits)
-        kind = BoundedCritic if own.bounded_critic else Critic
-        self.critic = kind(learner.spec, history, own.critics, hidden)
         rng = generator(learner.seed, "policy")
-        for net in (self.actor.mlp, self.critic.live):
-            net.init_uniform(rng, 1.0 if smooth else FIRST_LAYER_GAIN)
-        if own.bounded_critic:  # it starts in the middle of its range
-            for parameter in self.critic.live.layers[-1]:
-                nn.init.zeros_(parameter)
-        self.critic.follow(1.0)
+        self.gain = 1.0 if smooth else FIRST_LAYER_GAIN
+        self.actor.mlp.init_uniform(rng, self.gain)
+        self.critic = self.new_critic(learner, own.critics, rng)
         self.temperature = nn.ParameterDict({"log": torch.tensor(math.log(own.temperature))})
-        for module in (self.actor, self.critic, self.temperature):
+        for module in (self.actor, self.temperature):
             module.to(learner.device)
-        critics = self.critic.live.parameters()
         self.optimizers = {
-            "actor": Adam(self.actor.parameters(), own.actor_learning_rate, own.actor_clip),
-            "critic": Adam(critics, own.critic_learning_rate, own.critic_clip),
+            "actor": self.new_optimizer(self.actor, own.actor_learning_rate, own.actor_clip),
+            "critic": self.new_optimizer(
+                self.critic.live, own.critic_learning_rate, own.critic_clip
+            ),
             "temperature": Adam(self.temperature.parameters(), own.actor_learning_rate),
         }
         self.parts = self.actor, self.critic, self.temperature, self.optimizers
+
+    def new_critic(self, learner: Learner, count: int, rng: torch.Generator) -> Critic:
+        kind = BoundedCritic if self.own.bounded_critic else Critic
+        critic = kind(learner.spec, learner.history, count, [self.own.width] * self.own.layers)
+        critic.live.init_uniform(rng, self.gain)
+        if self.own.bounded_critic:  # it starts in the middle of its range
+            for parameter in critic.live.layers[-1]:
+                nn.init.zeros_(parameter)
+        critic.follow(1.0)
+        return critic.to(learner.device)
+
+    def new_optimizer(self, net: nn.Module, rate: float, clip: float | None = None) -> Adam:
+        return (GENTLE_MUON if self.own.optimizer == "muon" else Adam)(net.parameters(), rate, clip)
 
     def prepare(
         self, learner: Learner, rollouts: Rollouts, model: WorldModel | None, round: int
@@ -97,7 +109,14 @@ class SoftActorCritic:
         self.alpha = self.temperature["log"].detach().exp()
         if self.bonus:
             learner.teach_bonus(self.bonus, learner.visits(self.bonus, rollouts, model), round)
+        start_warm(learner, self.actor, self._cloning_loss, round)
         return data
+
+    def _cloning_loss(self, rng: torch.Generator) -> Tensor:
+        batch = self.recorded.draw(self.own.batch, rng)
+        return losses.cloning_loss(
+            self.actor.best(batch.window), batch.action, self.critic.half_range
+        )
 
     def train(self, learner: Any, updates: int, round: int, **options: Any) -> Iterator[Progress]:
         """Repeat the learner's `update`. The `options` are those of `run_updates`."""
@@ -148,9 +167,13 @@ class SoftActorCritic:
         """By the target critics."""
         return losses.soft_value(self.critic(window, action, slow=True), log_prob, self.alpha)
 
+    def best_value(self, window: Tensor) -> Tensor:
+        """Of the best action, by the target critics, and discounted by one step."""
+        values = self.critic(window, self.actor.best(window), slow=True)
+        return self.settings.gamma * values.amin(dim=0)
+
     def track(self, reward: Tensor, log_prob: Tensor) -> None:
-        if isinstance(self.critic, BoundedCritic):
-            self.critic.track(reward - self.alpha * log_prob, self.settings.gamma)
+        self.critic.track(reward - self.alpha * log_prob, self.settings.gamma)
 
     def reward(self, steps: Steps, rng: torch.Generator) -> Tensor:
         """With today's bonus. No buffer holds one, since it would go stale."""
@@ -176,11 +199,7 @@ class SoftActorCritic:
         """Adds the cloning term to `loss`, and then trains the temperature."""
         readings, actions = {}, len(self.actor.spec.actions)
         if self.settings.cloning:
-            batch = self.recorded.draw(self.own.batch, rng)
-            best = self.actor.squash(self.actor.distribution(batch.window)[0], batch.window)
-            distance = losses.cloning_loss(
-                best, batch.action, self.critic.inputs.deviation[-actions:]
-            )
+            distance = self._cloning_loss(rng)
             loss = loss + self.settings.cloning * distance
             readings["cloning_loss"] = distance.detach()
         self.optimizers["actor"].minimise(loss)

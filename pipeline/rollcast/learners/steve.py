@@ -39,7 +39,7 @@ class Steve(Learner):
         self, rollouts: Rollouts, model: WorldModel | None, updates: int, round: int
     ) -> Iterator[Progress]:
         data = self.agent.prepare(self, rollouts, model, round)
-        self.imagination = self.imagination_in(model, data, self.own.sample)
+        self.imagination = self.imagination_in(model, data, self.own.sample, self.agent.best_value)
         self.horizon = self.own.horizon_at(rollouts.env_steps)
         yield from self.agent.train(self, updates, round)
 

@@ -25,7 +25,7 @@ class Svg(Learner):
         self, rollouts: Rollouts, model: WorldModel | None, updates: int, round: int
     ) -> Iterator[Progress]:
         data = self.agent.prepare(self, rollouts, model, round)
-        self.imagination = self.imagination_in(model, data, self.own.sample)
+        self.imagination = self.imagination_in(model, data, self.own.sample, self.agent.best_value)
         self.horizon = self.own.horizon_at(rollouts.env_steps)
         if self.own.divide_updates:
             updates = max(updates // self.horizon, min(updates, 1))

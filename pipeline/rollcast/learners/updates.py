@@ -4,17 +4,31 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
+from torch import Tensor, nn
 
 from rollcast.learners.base import Learner
 from rollcast.nets.averages import average
 from rollcast.nets.cuda_graphs import CudaGraph, Readings
 from rollcast.nets.device import generator
 from rollcast.nets.mode import MODE
-from rollcast.nets.optimizer import Factor, annealed
+from rollcast.nets.optimizer import Adam, Factor, annealed
 from rollcast.progress import Metrics, Progress
 
 UPDATES_PER_REPORT = 50
 ANNEALED = ("actor", "critic")
+WARM_RATE = 3e-3
+
+
+def start_warm(
+    learner: Learner, net: nn.Module, cloning_loss: Callable[[torch.Generator], Tensor], round: int
+) -> None:
+    """Before a learner's very first update, fit `net` for `policy.warm_start` updates."""
+    if round or learner.done:
+        return
+    rng = generator(learner.seed, "warm start", device=learner.device)
+    optimizer, updates = Adam(net.parameters(), WARM_RATE), learner.settings.warm_start
+    for done in range(updates):
+        optimizer.minimise(cloning_loss(rng), annealed(done, updates))
 
 
 def run_updates(

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from scipy.signal import StateSpace
 
 MODELS = {kind.blocks[0]: kind.stores for kind in KINDS.values() if kind.stores}
+MODELS["with setpoints"] = "rollcast.models.setpoints:WithSetpoints"
 PARTICLES_PER_MEMBER = 64
 
 

@@ -18,7 +18,7 @@ from rollcast.models.trainer import ModelTrainer
 from rollcast.nets.targets import frozen_copy
 from rollcast.progress import Progress
 from rollcast.seeds import derive
-from rollcast.settings.kinds import NOISE, TERMINATIONS, WINDOW, kind_inherited
+from rollcast.settings.kinds import NOISE, PREDICTS, TERMINATIONS, WINDOW, kind_inherited
 from rollcast.storage.project import JUDGE_FOLDER
 from rollcast.storage.state import State, Stateful
 from rollcast.storage.tensors import write_state
@@ -112,7 +112,8 @@ class ModelFit(Stateful):
     def _wants_judge(self, rollouts: Rollouts, round: int) -> bool:
         asked = self.trainer.settings.judge
         is_wanted = bool(rollouts.source) if asked is None else asked
-        return is_wanted and round == 0 and WINDOW in self.has and bool(rollouts.spec.actions)
+        can_judge = bool(rollouts.spec.actions) and not rollouts.spec.images
+        return is_wanted and round == 0 and PREDICTS in self.has and can_judge
 
     def _new_judge(self) -> "EnsembleTrainer | Judge | ModelFit":
         """Always an ensemble, since one network could not tell how unsure a verdict is."""

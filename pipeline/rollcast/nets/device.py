@@ -26,7 +26,7 @@ TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3  # as malloc.h numbers them
 
 @contextmanager
 def computing(compute: ComputeSettings) -> Iterator[torch.device]:
-    """Fix the number of threads and the GPU's rounding, and give the caller's back afterwards."""
+    """Fix the threads and keep a GPU's products exact, and give the caller's choices back."""
     device = pick_device(compute)
     _keep_freed_memory()
     with ExitStack() as undo:
@@ -34,11 +34,19 @@ def computing(compute: ComputeSettings) -> Iterator[torch.device]:
         torch.set_num_threads(compute.threads)
         with suppress(ImportError):  # a bare GPU host may lack it, and has no need of it
             undo.enter_context(_thread_pools().limit(limits=compute.threads, user_api="blas"))
+        undo.enter_context(tf32(False, device))
+        yield device
+
+
+@contextmanager
+def tf32(is_allowed: bool, device: torch.device) -> Iterator[None]:
+    """Whether a GPU may round the inputs of its products to 10 bits."""
+    with ExitStack() as undo:
         backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn]
         for backend in backends if is_gpu(device) else ():
             undo.callback(setattr, backend, "allow_tf32", backend.allow_tf32)
-            backend.allow_tf32 = compute.tf32
-        yield device
+            backend.allow_tf32 = is_allowed
+        yield
 
 
 def pick_device(compute: ComputeSettings) -> torch.device:
@@ -62,7 +70,8 @@ def training(compute: ComputeSettings, device: torch.device) -> Iterator[None]:
     MODE.uses_graphs = compute.cuda_graphs and is_gpu(device)
     MODE.compiles = compute.compile and not MODE.uses_graphs and _has_compiler()
     try:
-        yield
+        with tf32(compute.tf32, device):
+            yield
     except torch.OutOfMemoryError as error:
         raise RollcastError(
             "the GPU is out of memory. Lower the batch, the starts or the networks' sizes, set "

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from rollcast.nets.precision import reduced
+from rollcast.nets.mode import MODE
 
 
 class BatchedMlp(nn.Module):
@@ -28,12 +28,17 @@ class BatchedMlp(nn.Module):
             self.register_parameter(f"bias{index}", bias)
             self.layers.append((weight, bias))
 
-    @reduced
     def forward(self, hidden: Tensor) -> Tensor:
-        for weight, bias in self.layers[:-1]:
-            hidden = self.activation(torch.baddbmm(bias, hidden, weight))
-        weight, bias = self.layers[-1]
-        return torch.baddbmm(bias, hidden, weight)
+        """Only the products between hidden layers are large enough to gain from bfloat16."""
+        last = len(self.layers) - 1
+        for index, (weight, bias) in enumerate(self.layers):
+            operands: Sequence[Tensor] = bias, hidden, weight
+            if MODE.is_reduced:
+                kind = torch.bfloat16 if 0 < index < last else weight.dtype
+                operands = [operand.to(kind) for operand in operands]
+            hidden = torch.baddbmm(*operands)
+            hidden = self.activation(hidden) if index < last else hidden
+        return hidden
 
     def shared(self, rows: Tensor) -> Tensor:
         """The same rows for every member: [..., inputs] -> [E, ..., outputs]."""

@@ -12,9 +12,11 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from rollcast.nets.mode import MODE
 from rollcast.storage.state import State
 
 Factor = Any  # a float, or a tensor on the GPU so that a captured step can change it
+MOMENTUM, NEWTON_SCHULZ = 0.95, (3.4445, -4.775, 2.0315)  # Muon's
 
 fused_adam: Callable[..., None] = partial(
     adam, fused=True, beta1=0.9, beta2=0.999, eps=1e-8, amsgrad=False, maximize=False
@@ -84,6 +86,52 @@ class Adam(Optimizer):
         means, squares, steps = (self.state[name] for name in (*self.moments, "steps"))
         rates = {"lr": rate, "weight_decay": self.weight_decay}
         fused_adam(self.parameters, gradients, means, squares, [], steps, **rates)
+
+
+class Muon(Adam):
+    """Jordan et al.'s Muon for the square matrices between hidden layers, and Adam for the rest.
+
+    Those matrices step along their momentum with all its singular values set near 1, so that rare
+    directions are learned as fast as common ones. In units of the learning rate, `step_size` is a
+    weight's root mean square step, and `decay` the share of itself that it loses.
+    """
+
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        learning_rate: float,
+        clip: float | None = None,
+        step_size: float = 1.0,
+        decay: float = 0.2,
+    ) -> None:
+        super().__init__(parameters, learning_rate, clip)
+        self.step_size, self.decay = step_size, decay
+        self.hidden = [index for index, weight in enumerate(self.parameters) if _is_hidden(weight)]
+        self.plain = [index for index in range(len(self.parameters)) if index not in self.hidden]
+
+    def _step(self, gradients: list[Tensor], rate: float) -> None:
+        lists = self.parameters, gradients, *(self.state[k] for k in (*self.moments, "steps"))
+        *plain, steps = ([part[index] for index in self.plain] for part in lists)
+        fused_adam(*plain, [], steps, lr=rate, weight_decay=0.0)
+        for weight, gradient, momentum in ([part[i] for part in lists[:3]] for i in self.hidden):
+            ahead = gradient.lerp(momentum.lerp_(gradient, 1 - MOMENTUM), MOMENTUM)
+            step = orthogonalised(ahead).mul_(self.step_size * weight.shape[-1] ** 0.5)
+            weight.sub_(step.add_(weight, alpha=self.decay).mul_(rate))
+
+
+def _is_hidden(weight: Tensor) -> bool:
+    return weight.dim() > 1 and weight.shape[-1] == weight.shape[-2] > 1
+
+
+def orthogonalised(matrices: Tensor) -> Tensor:
+    """[..., n, n] with singular values from about 0.7 to 1.2, by Newton-Schulz iterations."""
+    x = matrices.reshape(-1, *matrices.shape[-2:])
+    x = x / (torch.linalg.matrix_norm(x, keepdim=True) + 1e-20)
+    x, (a, b, c) = x.bfloat16() if MODE.is_reduced else x, NEWTON_SCHULZ
+    for _ in range(5):
+        square = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(square, square, square, beta=b, alpha=c), x, beta=a)
+    return x.to(matrices).view_as(matrices)
 
 
 class RmsProp(Optimizer):

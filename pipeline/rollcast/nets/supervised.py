@@ -26,12 +26,23 @@ def average(losses: Tensor, _: Tensor) -> Tensor:
     return losses.mean()
 
 
-def accuracy(logits: Tensor, one_hot: Tensor) -> Tensor:
-    return (logits.argmax(dim=-1) == one_hot.argmax(dim=-1)).float().mean()
+def accuracy(logits: Tensor, labels: Tensor) -> Tensor:
+    """The share of rows in the right class, given by number or one-hot. One logit is binary."""
+    if logits.dim() == 1 or logits.shape[-1] == 1:
+        return binary_accuracy(logits, labels)
+    classes = labels.argmax(dim=-1) if labels.shape == logits.shape else labels
+    return (logits.argmax(dim=-1) == classes.view(logits.shape[:-1])).float().mean()
+
+
+def binary_accuracy(logits: Tensor, labels: Tensor) -> Tensor:
+    """The share of logits that are above 0 just where their label is 1."""
+    return ((logits > 0) == (labels.view_as(logits) > 0.5)).float().mean()
 
 
 @dataclass(frozen=True)
 class Output:
+    """`loss` and each metric map the output and its label to a number."""
+
     name: str
     loss: Measure = squared_error
     weight: float = 1.0
@@ -43,6 +54,9 @@ class Examples(NamedTuple):
 
     inputs: Tensors
     labels: Tensors
+
+    def to(self, device: torch.device) -> "Examples":
+        return Examples(*([tensor.to(device) for tensor in group] for group in self))
 
     def take(self, rows: Tensor) -> "Examples":
         return Examples(*([tensor[rows] for tensor in group] for group in self))

@@ -13,7 +13,7 @@ from rollcast.nets.averages import Tally, require_finite
 from rollcast.nets.cuda_graphs import CudaGraph, Readings
 from rollcast.nets.device import generator
 from rollcast.nets.mode import MODE
-from rollcast.nets.optimizer import Adam, Factor, annealed
+from rollcast.nets.optimizer import Adam, Factor, Muon, annealed
 from rollcast.progress import Progress
 from rollcast.settings.fit import FitSettings
 from rollcast.storage.state import Stateful
@@ -64,7 +64,8 @@ class Trainer(Stateful):
         # A confident network meets new rows with gradients thousands of times the usual. Unclipped,
         # they wreck the weights and swell Adam's second moment, so that it cannot mend them.
         trained = (weight for weight in net.parameters() if weight.requires_grad)
-        self.optimizer = Adam(trained, settings.learning_rate, settings.gradient_clip)
+        kind = Muon if settings.optimizer == "muon" else Adam
+        self.optimizer = kind(trained, settings.learning_rate, settings.gradient_clip)
         self.device = self.optimizer.parameters[0].device
         self.best = torch.full((self.members,), math.inf)
         norms = (layer for layer in net.modules() if isinstance(layer, nn.BatchNorm1d))

@@ -14,6 +14,7 @@ from rollcast.settings.mpc import MpcSettings
 Score = Callable[[Tensor], tuple[Tensor, Tensor]]
 # The share of a discrete choice that stays uniform, so that no level is ever ruled out.
 EVEN_SHARE, EVEN_SHARE_AT_START = 0.1, 0.5
+DECADES = 2.5  # between the largest and the smallest of the refining candidates
 
 
 class Optimizer(ABC):
@@ -21,8 +22,8 @@ class Optimizer(ABC):
 
     starts_warm = False  # it wants the rest of its last plan back
 
-    def __init__(self, settings: MpcSettings, limits: Limits) -> None:
-        self.settings, self.limits = settings, limits
+    def __init__(self, settings: MpcSettings, limits: Limits, refines: bool = True) -> None:
+        self.settings, self.limits, self.refines = settings, limits, refines
 
     @abstractmethod
     def draw_noise(self, rng: np.random.Generator) -> Tensor:
@@ -61,11 +62,25 @@ class CrossEntropy(Optimizer):
     starts_warm = True
 
     def draw_noise(self, rng: np.random.Generator) -> Tensor:
-        """Correlated from step to step."""
+        """Correlated from step to step, and simple in the `refining` candidates."""
         noise, kept = self._normal(self.settings.iterations, rng), self.settings.smoothing
+        level, pulse = noise[:, :1].clone(), noise[:, -1:].clone()
         for step in range(1, self.settings.horizon):
             noise[:, step] = kept * noise[:, step - 1] + (1 - kept**2) ** 0.5 * noise[:, step]
-        return noise
+        fading = 0.5 ** torch.arange(self.settings.horizon).view(-1, 1, 1, 1)
+        sizes = 10 ** (DECADES * torch.linspace(1, -1, self.settings.candidates)[:, None])
+        return (sizes * (level + 2 * pulse * fading)).where(self.refining, noise)
+
+    @property
+    def refining(self) -> Tensor:
+        """[N, A]: the later half of the candidates, in their continuous actions.
+
+        They add a level and a fading pulse, of ever smaller size. A few dozen plans that all vary
+        widely at every step would hold none near a good one, and the action would chatter.
+        """
+        count, actions = self.settings.candidates, self.limits.spec.actions
+        is_continuous = torch.tensor([self.refines and not action.levels for action in actions])
+        return (2 * torch.arange(count) >= count)[:, None] & is_continuous
 
     def optimize(self, score: Score, last: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         own, limits = self.settings, self.limits
@@ -74,6 +89,10 @@ class CrossEntropy(Optimizer):
         best = mean = start[:, :, None].where(is_warm, (limits.low + limits.high) / 2)
         std = own.spread * (limits.high - limits.low) / 2
         chances = _evened(limits.encode(best) * is_warm, limits, EVEN_SHARE_AT_START)
+        # Every other one starts from a constant plan, or else the noise in a plan's end would pile
+        # up until its turn came.
+        is_even = torch.arange(own.candidates)[:, None] % 2 == 0
+        mean = mean[:1].where((self.refining & is_even).to(mean.device), mean)
         for drawn in noise:
             plans = _with_levels(torch.addcmul(mean, std, drawn), limits, drawn, chances)
             plans[:, :, :1] = best  # so that a pass never loses what is already found

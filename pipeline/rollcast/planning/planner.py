@@ -41,10 +41,15 @@ class Planner(NetworkActor):
         mpc: dict[str, Any],
         aim: dict[str, Any],
         guide: dict[str, Any] | None = None,
+        refines: bool = False,
         **window: Any,
     ) -> None:
-        """`aim` holds `gamma`, `reward_scale`, `penalty` and `uncertainty`."""
+        """`aim` holds `gamma`, `reward_scale`, `penalty` and `uncertainty`.
+
+        A planner that was stored without `refines` draws all its plans at the full spread.
+        """
         super().__init__(spec, **window, model=model, reward=reward, mpc=mpc, aim=aim)
+        self.config["refines"] = refines
         self.config |= {"guide": guide} if guide else {}
         self.guide = Guide(spec, **guide) if guide else None
         if self.guide:
@@ -54,7 +59,7 @@ class Planner(NetworkActor):
         goal = Goal(RewardSettings(**reward), self.model.spec)
         pay = aim["reward_scale"], aim["penalty"], aim["uncertainty"]
         self.world = World(self.model, goal, *pay, self.own.sample)
-        self.optimizer = OPTIMIZERS[self.own.method](self.own, self.limits)
+        self.optimizer = OPTIMIZERS[self.own.method](self.own, self.limits, refines)
         # The same at every step unless it explores, so that it is repeatable.
         noise = self.optimizer.draw_noise(np.random.default_rng(0))
         self.noise = nn.Buffer(noise, persistent=False)
@@ -62,20 +67,25 @@ class Planner(NetworkActor):
             self.carry_size += 1 + self.own.horizon * len(spec.actions)
 
     def act(
-        self, observation: Any, carry: np.ndarray | None = None, forecast: Any = None
+        self,
+        observation: Any,
+        carry: np.ndarray | None = None,
+        forecast: Any = None,
+        *,
+        applied: Any = None,
     ) -> tuple[Any, np.ndarray]:
         """As for any policy. `forecast` holds the outside inputs of the rows to come.
 
         Beyond its end, or without one, they are taken to stay as they are.
         """
         if forecast is None:
-            return super().act(observation, carry)
+            return super().act(observation, carry, applied=applied)
         if not self.spec.outside:
             raise RollcastError("forecast: this plant has no outside inputs. Leave it out.")
         rows = as_matrix(forecast, self.spec.outside, "forecast")
         require_known(rows, self.spec.outside, "forecast")
         ahead = torch.from_numpy(rows[np.arange(self.own.horizon).clip(max=len(rows) - 1), None])
-        return self._act(observation, carry, forecast=ahead.to(self.device))
+        return self._act(observation, carry, applied, forecast=ahead.to(self.device))
 
     def forward(
         self, observation: Tensor, carry: Tensor, rng: Rng = None, forecast: Tensor | None = None

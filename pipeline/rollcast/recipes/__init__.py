@@ -1,6 +1,8 @@
 """Ready settings. A recipe is a YAML file here: a line about it, then what it changes."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rollcast.errors import RollcastError, suggest
@@ -8,12 +10,14 @@ from rollcast.plugins import resolve
 from rollcast.settings.kinds import MODELS, WINDOW, having, kind_named
 from rollcast.settings.model import longest_history
 from rollcast.settings.pairings import cautions
+from rollcast.settings.params import Settings
 from rollcast.settings.reader import read_yaml
 from rollcast.settings.trees import Tree, flatten
 
 FOLDER = Path(__file__).parent
 # The logs that recipes name, and what writes each.
 SAMPLE_LOGS = {"data/thermostat.csv": "rollcast.envs.building:write_log"}
+SATURATED_ROWS = 3  # with the very same extreme value
 
 
 def list_recipes() -> dict[str, str]:
@@ -34,6 +38,52 @@ def write_sample_logs(project: Path, files: Iterable[str]) -> None:
         if name in SAMPLE_LOGS and not (project / name).exists():
             (project / name).parent.mkdir(parents=True, exist_ok=True)
             resolve(SAMPLE_LOGS[name], "data.files")(project / name)
+
+
+def tracked_in(chosen: Tree) -> Tree:
+    """`reward.track` of settings that are not checked yet."""
+    track = chosen["reward"].get("track") if isinstance(chosen.get("reward"), dict) else None
+    return track if isinstance(track, dict) else {}
+
+
+def defaults_for_goal(chosen: Tree, is_log: bool = False) -> Tree:
+    """With setpoints: offset-free MPC, or a sampling planner for discrete actions."""
+    if not tracked_in(chosen):
+        return {}
+    method = "cem" if flatten(chosen).get("data.discrete") else "qp"
+    defaults: Tree = {"policy": {"kind": "mpc", "mpc": {"method": method}}}
+    if not is_log:
+        return defaults | {"history": 2}
+    # Its stretches must outlast the plant's response to a setpoint.
+    return defaults | {"model": {"kind": "statespace"}, "evaluate": {"verdict_steps": 500}}
+
+
+def with_evaluation_curve(settings: Settings) -> Settings:
+    """About ten scores over the online rounds, or one in ten rounds if they are still to be set."""
+    online = settings.online
+    budget = online.env_steps and online.env_steps // online.steps_per_round
+    rounds = min(filter(None, (online.rounds, budget)), default=100)
+    return replace(settings, online=replace(online, evaluate_every=max(rounds // 10, 1)))
+
+
+def range_with_room(logged: Sequence[float]) -> tuple[float, float]:
+    """An action's logged range, and up to half as much again at each end where it never saturated.
+
+    A controller without that room would fail at the first disturbance larger than the log's. It
+    stops at the next round number, where a real range is likely to end.
+    """
+    low, high = min(logged), max(logged)
+    room = (high - low) / 2
+    power = math.floor(math.log10(room))
+    unit = next(size * 10.0**power for size in (1, 5, 10) if size * 10.0**power >= room)
+    # Readings are float32, whose 0.3 is a little over three tenths.
+    lowest = max(low - room, unit * math.floor(low / unit + 1e-6))
+    highest = min(high + room, unit * math.ceil(high / unit - 1e-6))
+    ends = [
+        float(f"{end:.7g}") if logged.count(end) >= SATURATED_ROWS else round(wider, 2 - power)
+        for end, wider in ((low, lowest), (high, highest))
+    ]
+    return ends[0], ends[1]
 
 
 def defaults_for_log(rows: int, episodes: int = 1, chosen: Tree | None = None) -> Tree:
@@ -59,7 +109,8 @@ def defaults_for_log(rows: int, episodes: int = 1, chosen: Tree | None = None) -
     caution = {"penalty": 0.3, "cloning": 0.02}
     is_taught = (policy, given.get("policy.imitation.teacher")) == ("imitation", "planner")
     facts = kind_named("model", model), kind_named("policy", "mpc" if is_taught else policy)
-    heeded = {key: caution[key] for key in cautions(*facts)}
+    is_qp = given.get("policy.mpc.method") == "qp" and (is_taught or policy == "mpc")
+    heeded = {} if is_qp else {key: caution[key] for key in cautions(*facts)}
     defaults: Tree = {
         "history": history,
         "collect": {"holdout_share": 0},  # an ensemble's held-out blocks rotate instead

@@ -23,7 +23,9 @@ policy:
     reward_clip: 1
 bonus:
   kind: acb
-  task_weight: 0  # 2 adds the game's score
-  rnd: {hidden: [512, 512, 512], channels: 1, learning_rate: 1.0e-4, batch: 1024, updates: 16, buffer: 16384}
-online: {rounds: 3, steps_per_round: 16384, max_rows: 16384}
+  task_weight: 0  # 2 adds the game's score, with a task_value_weight of 1
+  task_value_weight: 0
+  acb: {learn_scale: true}
+  rnd: {hidden: [512, 512, 512], channels: 1, learning_rate: 1.0e-4, batch: 1024, updates: 16, buffer: 16384, share: 0.25}
+online: {rounds: 3, steps_per_round: 16384, max_rows: 16384, evaluate_every: null}
 evaluate: {episodes: 4, max_steps: 1000}

@@ -9,5 +9,6 @@ online:
   model_updates: 200
   policy_updates: 50
   evaluate_every: 1
-  evaluate_episodes: 100
+  evaluate_episodes: 25
   target_return: -200
+evaluate: {forecast_starts: 250}

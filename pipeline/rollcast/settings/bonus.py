@@ -18,6 +18,7 @@ class RndSettings:
     weight_decay: float = setting(0.0, "of the predictor", ge=0)
     batch: int = setting(64, "rows per update", ge=1)
     updates: int = setting(100, "updates after each collection", shown=True, ge=1)
+    share: float = setting(1.0, "of the rows may train the predictor, picked at random", gt=0, le=1)
     buffer: int = setting(100_000, "the newest rows, from which the batches come", ge=1)
     copy: Literal["momentum", "online"] = setting(
         "momentum", "whether the encoder lags behind its owner"
@@ -40,6 +41,7 @@ class AcbSettings:
     weight_decay: float = setting(0.0, "of the heads", ge=0)
     batch: int = setting(128, "rows per update", ge=2)
     updates: int = setting(16, "updates after each collection", shown=True, ge=1)
+    learn_scale: bool = setting(False, "train a scale and a shift after the batch normalisation")
     average: bool = setting(True, "score by the mean of all iterates instead of the latest")
     reset_every: int | None = setting(None, "rounds after which it all starts afresh", ge=1)
     burn_in: int = setting(0, "rounds with no bonus, at the start and after a reset", ge=0)
@@ -61,6 +63,10 @@ class BonusSettings:
     )
     weight: float | None = setting(None, "of the bonus; null is 0.01 in mode add, else 1", ge=0)
     task_weight: float = setting(1.0, "of the task's reward; 0 only explores", ge=0)
+    task_value_weight: float = setting(
+        1.0, "of the task's value loss in mode new; 0 keeps that head untrained", ge=0
+    )
+    clip: float | None = setting(None, "bound on the scaled bonus", gt=0)
     reward_max: float = setting(1.0, "divides the task's reward", gt=0)
     gamma: float = setting(0.99, "the bonus's own discount under ppo", ge=0, lt=1)
     encoder: str = setting("policy", "of rnd's latents: policy, model, or a VAE's folder in data/")

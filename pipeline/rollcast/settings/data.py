@@ -5,7 +5,8 @@ from rollcast.settings.fields import require_bounds, section, setting
 # These hold names or cells as a file spells them, so 101 and true are text there.
 ROLE_KEYS = ("time", "date", "episode", "reward", "terminated", "truncated")
 TEXT_KEYS = (*ROLE_KEYS, "next_prefix", "time_format", "separator", "encoding", "sheet", "value")
-LIST_KEYS = ("states", "actions", "discrete", "outside", "names", "missing", "tag", "on_change")
+ROLE_LISTS = ("states", "actions", "discrete", "outside", "setpoints")
+LIST_KEYS = (*ROLE_LISTS, "names", "missing", "tag", "on_change")
 MAPPING_KEYS = ("test_columns", "levels", "missing_in")
 
 
@@ -22,6 +23,7 @@ class DataSettings:
     actions: tuple[str, ...] = setting((), "columns that a policy chooses")
     discrete: tuple[str, ...] = setting((), "actions that take a few levels, such as on and off")
     outside: tuple[str, ...] = setting((), "inputs that are neither predicted nor chosen")
+    setpoints: tuple[str, ...] = setting((), "logged setpoints, which the model never sees")
     reward: str | None = setting(None, "the column of recorded rewards; as time")
     terminated: str | None = setting(None, "the flag of episodes that really ended; as time")
     truncated: str | None = setting(None, "the flag of episodes that were cut off; as time")
@@ -85,8 +87,8 @@ class DataSettings:
         for index, name in enumerate(named):
             if name in named[:index]:
                 raise ValueError(
-                    f"states, actions and outside name {name!r} twice. Give each column one role, "
-                    "and write FILE:COLUMN where several files have that name."
+                    f"states, actions, outside and setpoints name {name!r} twice. Give each column "
+                    "one role, and write FILE:COLUMN where several files have that name."
                 )
         if self.first_line and self.first_line <= (self.header_line or 0):
             raise ValueError(f"first_line is {self.first_line}; choose one after header_line.")
@@ -100,7 +102,7 @@ class DataSettings:
 
     @property
     def signals(self) -> tuple[str, ...]:
-        return (*self.states, *self.all_actions, *self.outside)
+        return (*self.states, *self.all_actions, *self.outside, *self.setpoints)
 
     @property
     def all_actions(self) -> tuple[str, ...]:

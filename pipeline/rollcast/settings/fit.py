@@ -1,3 +1,5 @@
+from typing import Literal
+
 from rollcast.settings.fields import section, setting
 
 
@@ -7,6 +9,7 @@ class FitSettings:
 
     batch: int = setting(64, "batch size: rows per network and update", ge=1)
     learning_rate: float = setting(5e-3, "Adam's learning rate", shown=True, gt=0)
+    optimizer: Literal["adam", "muon"] = setting("adam", "muon fits hidden layers in fewer updates")
     gradient_clip: float | None = setting(100.0, "largest gradient norm of an update", gt=0)
     anneal: bool = setting(
         True, "lower the learning rate to zero over the last half of the updates"

@@ -21,6 +21,8 @@ DISCRETE = "discrete actions"
 REWARDS = "learns from rewards"
 ON_POLICY = "on-policy"
 PLANS = "plans"
+CHOOSES = "chooses among learners"
+CRITICS = "SAC's actor and critics"
 OPTIONS = PENALTY, CLONING, MAX_CHANGE = "penalty", "cloning", "max_change"  # keys that it heeds
 
 
@@ -72,11 +74,36 @@ MODELS = {
 }
 
 POLICIES = {
-    "svg": Kind("rollcast.learners.svg:Svg", ("svg",), (REWARDS, *OPTIONS), WINDOW, updates=500),
-    "mbpo": Kind("rollcast.learners.mbpo:Mbpo", ("mbpo",), (REWARDS, *OPTIONS), WINDOW),
-    "steve": Kind("rollcast.learners.steve:Steve", ("steve",), (REWARDS, *OPTIONS), UNCERTAINTY),
-    "dhmbpo": Kind("rollcast.learners.dhmbpo:Dhmbpo", ("dhmbpo",), (REWARDS, *OPTIONS), WINDOW),
-    "sac": Kind("rollcast.learners.sac:Sac", ("sac",), (REWARDS, CLONING, MAX_CHANGE)),
+    "svg": Kind(
+        "rollcast.learners.svg:Svg", ("svg",), (REWARDS, CRITICS, *OPTIONS), WINDOW, updates=500
+    ),
+    "mbpo": Kind("rollcast.learners.mbpo:Mbpo", ("mbpo",), (REWARDS, CRITICS, *OPTIONS), WINDOW),
+    "steve": Kind(
+        "rollcast.learners.steve:Steve", ("steve",), (REWARDS, CRITICS, *OPTIONS), UNCERTAINTY
+    ),
+    "dhmbpo": Kind(
+        "rollcast.learners.dhmbpo:Dhmbpo", ("dhmbpo",), (REWARDS, CRITICS, *OPTIONS), WINDOW
+    ),
+    "sac": Kind("rollcast.learners.sac:Sac", ("sac",), (REWARDS, CRITICS, CLONING, MAX_CHANGE)),
+    "iql": Kind(
+        "rollcast.learners.offline.iql:Iql",
+        ("iql",),
+        (REWARDS, CRITICS, MAX_CHANGE),
+        updates=20_000,
+    ),
+    "rebrac": Kind(
+        "rollcast.learners.offline.rebrac:Rebrac",
+        ("rebrac",),
+        (REWARDS, CRITICS, MAX_CHANGE),
+        updates=20_000,
+    ),
+    "auto": Kind(
+        "rollcast.learners.offline.choice:Choice",
+        ("imitation", "iql", "rebrac", "dhmbpo"),
+        (CHOOSES, CRITICS, MAX_CHANGE),
+        UNCERTAINTY,
+        updates=10_000,
+    ),
     "dreamer": Kind(
         "rollcast.learners.dreamer.learner:Dreamer",
         ("dreamer",),
@@ -93,10 +120,11 @@ POLICIES = {
     "mpc": Kind(
         "rollcast.learners.mpc:Mpc", ("mpc",), (PLANS, DISCRETE, PENALTY, MAX_CHANGE), PREDICTS
     ),
+    "pid": Kind("rollcast.learners.tracker:Tracker", has=(MAX_CHANGE,), needs=WINDOW),
     "imitation": Kind(
         "rollcast.learners.imitation.learner:Imitation", ("imitation",), (DISCRETE, MAX_CHANGE)
     ),
-    "none": Kind("", has=(DISCRETE, IMAGES, LATENT, *OPTIONS)),
+    "none": Kind("", has=(DISCRETE, IMAGES, LATENT, CRITICS, *OPTIONS)),
 }
 
 BONUSES = {
@@ -111,7 +139,7 @@ TABLES = {"model": MODELS, "policy": POLICIES, "bonus": BONUSES}
 # A user's own class is trusted with whatever it is paired with.
 OWN = {
     "model": Kind("", has=(PREDICTS, WINDOW, LATENT, UNCERTAINTY, IMAGES)),
-    "policy": Kind("", has=(REWARDS, ON_POLICY, DISCRETE, IMAGES, LATENT, *OPTIONS)),
+    "policy": Kind("", has=(REWARDS, ON_POLICY, DISCRETE, IMAGES, LATENT, CRITICS, *OPTIONS)),
     "bonus": Kind("", needs=REWARDS),
 }
 
@@ -119,9 +147,9 @@ OWN = {
 REASONS = {
     PREDICTS: "it needs a model to plan in",
     WINDOW: "it imagines in a model that predicts from windows",
-    UNCERTAINTY: "it weighs its targets by an ensemble's disagreement",
+    UNCERTAINTY: "it weighs by an ensemble's disagreement",
     LATENT: "it reads the recurrent model's own state",
-    REWARDS: "it learns from no reward",
+    REWARDS: "it learns from no reward of its own",
     ON_POLICY: "it needs an on-policy learner's gradients",
 }
 

@@ -20,7 +20,7 @@ class OnlineSettings:
     )
     policy_every: int = setting(1, "fit the policy every nth round", ge=1)
     max_rows: int | None = setting(None, "beyond this, drop the oldest finished episodes", ge=1)
-    evaluate_every: int | None = setting(None, "score the policy every nth round", ge=1)
+    evaluate_every: int | None = setting(None, "score the policy every nth round", shown=True, ge=1)
     evaluate_episodes: int = setting(10, "episodes per such score", ge=1, le=10_000)
     target_return: float | None = setting(None, "stop once such a score reaches this")
 

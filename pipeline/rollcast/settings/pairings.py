@@ -9,12 +9,14 @@ from rollcast.settings import kinds
 from rollcast.settings.fields import REFERENCE
 from rollcast.settings.kinds import BONUSES, MODELS, POLICIES, Kind, having
 from rollcast.settings.params import Settings
+from rollcast.settings.reward import RewardSettings
 
 
 def check_pairings(settings: Settings) -> None:
     _check_kinds(settings)
     _check_sources(settings)
     _check_windows(settings)
+    _check_tracking(settings)
     if settings.is_on_policy:
         _check_on_policy(settings)
     if settings.bonus.kind != "none":
@@ -25,6 +27,9 @@ def check_spaces(settings: Settings, spaces: Any) -> None:
     """The part of the check that must wait for the data's `Spec`, which is of a later layer."""
     model, policy = settings.model.kind, settings.policy.kind
     has_reward = spaces.has_reward or settings.reward.is_given
+    check_tracked_columns(settings.reward, spaces)
+    if spaces.is_discrete and settings.policy.solves_qp:
+        raise RollcastError("policy.mpc.method 'qp' needs continuous actions. Set it to cem.")
     if settings.policy.plans and not has_reward:
         raise RollcastError(
             "the planner has no reward to plan for, since the data records none. Give one as "
@@ -46,6 +51,8 @@ def check_spaces(settings: Settings, spaces: Any) -> None:
             "model.kind rssm with policy.kind dreamer, or none with ppo, or give an environment "
             "the wrapper FlattenObservation."
         )
+    if spaces.pixels and policy == "ppo" and settings.policy.warm_start:
+        raise RollcastError("policy.warm_start cannot show images to ppo. Set it to 0.")
     if spaces.pixels and policy == "ppo" and settings.history > 1:
         raise RollcastError(
             "history cannot hold images. Set it to 1, and stack frames with the wrapper "
@@ -103,11 +110,16 @@ def _check_kinds(settings: Settings) -> None:
             f"policy.max_change does not work with {policy.kind}. Remove it, or use "
             f"{_either(having(POLICIES, kinds.MAX_CHANGE)[:-1])}."
         )
+    for key, is_set, traits in (
+        ("warm_start", policy.warm_start, {kinds.CRITICS, kinds.REWARDS}),
+        ("uncertainty 'value'", policy.uncertainty == "value", {kinds.CRITICS}),
+    ):
+        if is_set and traits.isdisjoint(policy.facts.has):
+            able = [name for name, kind in POLICIES.items() if traits & {*kind.has} and kind.code]
+            raise RollcastError(
+                f"policy.{key} does not work with {policy.kind}. Remove it, or use {_either(able)}."
+            )
     has_window = kinds.WINDOW in model.facts.has
-    if model.judge and kinds.PREDICTS in model.facts.has and not has_window:
-        raise RollcastError(
-            f"model.judge does not work with {model.kind}. Remove it, or change model.kind."
-        )
     if policy.plans and kinds.PREDICTS not in model.facts.has:
         raise RollcastError(
             "policy.imitation.teacher 'planner' needs a model to plan in. Set model.kind to "
@@ -158,6 +170,44 @@ def _check_windows(settings: Settings) -> None:
             f"history is {settings.history}, so no window fits in a holdout block. "
             f"Raise collect.holdout_block to {4 * settings.history} or so."
         )
+
+
+def _check_tracking(settings: Settings) -> None:
+    reward, policy = settings.reward, settings.policy
+    if (policy.kind == "pid" or policy.solves_qp) and not reward.track:
+        key = "policy.kind 'pid'" if policy.kind == "pid" else "policy.mpc.method 'qp'"
+        raise RollcastError(f"{key} needs a setpoint. Give one with --track or reward.track.")
+    if not reward.is_control or policy.kind == "none":
+        return
+    if kinds.WINDOW not in settings.model.facts.has:
+        raise RollcastError(
+            "reward.track and reward.limits need a model for their observer. Set model.kind to "
+            f"{_either(having(MODELS, kinds.WINDOW))}."
+        )
+    if settings.history < 2:
+        raise RollcastError("reward.track and reward.limits weigh moves. Raise history to 2.")
+    if settings.env.id and reward.setpoint_names:
+        raise RollcastError(
+            f"env.id gives no setpoint {reward.setpoint_names[0]!r}. Give reward.track a number "
+            "for it, or set env.id to null."
+        )
+
+
+def check_tracked_columns(reward: RewardSettings, spaces: Any) -> None:
+    """Like `check_spaces`."""
+    named = [("track", name) for name in reward.track]
+    for key, name in named + [("limits", limit.state) for limit in reward.bounds]:
+        if name not in spaces.states:
+            is_action = key == "limits" and name in spaces.action_names
+            advice = "Bound an action with policy.action_low and action_high."
+            advice = advice if is_action else suggest(name, spaces.states)
+            raise RollcastError(f"reward.{key}: {name!r} is no state. {advice}")
+    for name in reward.setpoint_names:
+        if name in (*spaces.observed, *spaces.action_names):
+            raise RollcastError(
+                f"reward.track: the model reads {name!r}, and a setpoint is no input of the plant. "
+                "List it in data.setpoints, and give it no other role."
+            )
 
 
 def _check_on_policy(settings: Settings) -> None:

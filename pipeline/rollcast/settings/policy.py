@@ -2,8 +2,9 @@ from typing import Any, Literal
 
 from rollcast.settings.fields import kind_setting, require_bounds, section, setting
 from rollcast.settings.imitation import ImitationSettings
-from rollcast.settings.kinds import PLANS, POLICIES, REWARDS, Kind, kind_named
+from rollcast.settings.kinds import CHOOSES, MAX_CHANGE, PLANS, POLICIES, REWARDS, Kind, kind_named
 from rollcast.settings.mpc import MpcSettings
+from rollcast.settings.offline import IqlSettings, RebracSettings
 from rollcast.settings.ppo import PpoSettings
 
 
@@ -15,6 +16,7 @@ class SacSettings:
     batch: int = setting(256, "transitions per update", ge=1)
     actor_learning_rate: float = setting(3e-3, "Adam's learning rate for the actor", gt=0)
     critic_learning_rate: float = setting(3e-3, "Adam's learning rate for the critics", gt=0)
+    optimizer: Literal["adam", "muon"] = setting("adam", "muon fits hidden layers in fewer updates")
     anneal: bool = setting(
         False, "lower both learning rates to zero over the last half of each fit"
     )
@@ -89,6 +91,7 @@ class DreamerSettings:
         None, "null is reinforce for a discrete action, else dynamics"
     )
     sample: bool = setting(True, "draw imagined latents instead of taking their modes")
+    sample_collecting: bool = setting(True, "also draw the latent state while collecting")
     unimix: float = setting(0.01, "share of a discrete choice that is uniform", ge=0, lt=1)
     entropy_weight: float = setting(3e-4, "weight of the actor's entropy", ge=0)
     state_entropy_weight: float = setting(0.0, "weight of the latent's entropy; for dynamics", ge=0)
@@ -112,14 +115,21 @@ class PolicySettings:
         gt=0,
     )
     penalty: float = setting(0.0, "scaled reward lost per unit of model uncertainty", ge=0)
-    uncertainty: Literal["spread", "disagreement"] = setting(
-        "spread", "the largest predicted standard deviation, or distance from the members' mean"
+    uncertainty: Literal["spread", "disagreement", "value"] = setting(
+        "spread", "the members' largest standard deviation, their distance, or that of their values"
     )
     cloning: float = setting(0.0, "weight of the squared distance from recorded actions", ge=0)
+    warm_start: int = setting(0, "updates that clone the recorded actions before the rest", ge=0)
     action_low: tuple[float, ...] = setting((), "the policy's own limits, one per action")
     action_high: tuple[float, ...] = setting((), "the upper ends of those limits")
     max_change: tuple[float | None, ...] = setting(
         (), "the most that each action may move in a step; null for no limit"
+    )
+    bridge_steps: int = setting(
+        10,
+        "steps with a bad reading that a tracking policy bridges before it holds",
+        ge=0,
+        le=10**6,
     )
     svg: SvgSettings = setting(
         SvgSettings(
@@ -148,6 +158,8 @@ class PolicySettings:
         "value gradients from imagined start states",
     )
     sac: SacSettings = setting(SacSettings(), "soft actor-critic, with no use for a model")
+    iql: IqlSettings = setting(IqlSettings(), "implicit Q-learning, with no use for a model")
+    rebrac: RebracSettings = setting(RebracSettings(), "TD3 that stays near the recorded actions")
     dreamer: DreamerSettings = setting(DreamerSettings(), "actor and critic in rssm's imagination")
     ppo: PpoSettings = setting(PpoSettings(), "on real rollouts, or with a model on imagined ones")
     mpc: MpcSettings = setting(MpcSettings(), "model predictive control (MPC)")
@@ -165,9 +177,17 @@ class PolicySettings:
     def facts(self) -> Kind:
         """Those of the kind, and of the planner too if that is its teacher."""
         own, teacher = kind_named("policy", self.kind), POLICIES["mpc"]
+        if self.mpc.method == "qp":
+            teacher = teacher._replace(has=(PLANS, MAX_CHANGE))
+        if self.kind == "mpc":
+            return teacher
         if (self.kind, self.imitation.teacher) != ("imitation", "planner"):
             return own
         return own._replace(blocks=own.blocks + teacher.blocks, has=own.has + teacher.has)
+
+    @property
+    def solves_qp(self) -> bool:
+        return self.plans and self.mpc.method == "qp"
 
     @property
     def plans(self) -> bool:
@@ -175,4 +195,4 @@ class PolicySettings:
 
     @property
     def needs_reward(self) -> bool:
-        return self.kind == "none" or self.plans or REWARDS in self.facts.has
+        return self.kind == "none" or bool({PLANS, REWARDS, CHOOSES} & {*self.facts.has})

@@ -10,6 +10,7 @@ from rollcast.storage.files import published
 STAGES = ("collect", "neighbors", "model", "policy", "online", "evaluate")
 OUT = Path("out")
 NOTE_FILE = "note.txt"
+EPISODE_FILE = "plots/actions.csv"  # of the first evaluation episode, if it can be filmed
 JUDGE_FOLDER = "judge"
 PRIVATE = Path(".rollcast")
 RESUME = PRIVATE / "resume"

@@ -71,7 +71,7 @@ def resample(series: Series, step: float, data: DataSettings) -> Series:
             checked.append(pl.when(delays - delays.quantile(0.5, "lower") <= step / 2).then(cells))
         elif name in data.discrete:
             combined.append(readings.mode().min())
-        elif role in ("outside", "action"):
+        elif role in ("outside", "action", "setpoint"):
             combined.append(readings.cast(pl.Float64).mean())
         else:
             total = readings.sum() if role == "reward" else readings.max()

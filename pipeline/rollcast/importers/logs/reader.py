@@ -6,9 +6,11 @@ from itertools import cycle
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
+from rollcast.errors import RollcastError
 from rollcast.importers.episodes import Imported, Recording, recorded_action, to_rollouts
 from rollcast.importers.formats import format_of
 from rollcast.importers.logs.levels import find_levels, require_few_levels
@@ -75,5 +77,20 @@ def _to_rollouts(series: Series, ends: np.ndarray, data: DataSettings) -> Rollou
         ends=ends,
         next_observation=values[:, roles.span("next")] if roles.has("next") else None,
         flags_mark_arrival=data.acts_on == "own_row",
+        setpoints=_setpoints(series),
     )
     return to_rollouts(recording, path)
+
+
+def _setpoints(series: Series) -> dict[str, np.ndarray]:
+    """Each stands until the next is recorded, so that an empty cell costs the model no row."""
+    span, found = series.roles.span("setpoint"), {}
+    for column, values in zip(series.roles.columns[span], series.values[:, span].T, strict=True):
+        if np.isnan(values).all():
+            raise RollcastError(
+                f"{series.table.path}: the setpoint {column.name!r} has no readings. Name another "
+                "column, or take it out of data.setpoints."
+            )
+        cells = pl.Series(values, nan_to_null=True)
+        found[column.name] = cells.forward_fill().backward_fill().to_numpy()
+    return found

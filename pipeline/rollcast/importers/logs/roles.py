@@ -26,7 +26,7 @@ USUAL_NAMES = {
     "terminated": ("terminated", "terminal", "terminals"),
     "truncated": ("truncated", "timeout", "timeouts"),
 }
-ORDER = ("state", "outside", "next", "action", "reward", "terminated", "truncated")
+ORDER = ("state", "outside", "next", "action", "reward", "terminated", "truncated", "setpoint")
 
 
 class Column(NamedTuple):
@@ -68,6 +68,7 @@ def find_roles(table: Table, data: DataSettings, instead: Mapping[str, str]) -> 
     observed = [find(name, "state", "states") for name in data.states]
     observed += [find(name, "outside", "outside") for name in data.outside]
     columns = observed + [find(name, "action", "actions") for name in data.all_actions]
+    columns += [find(name, "setpoint", "setpoints") for name in data.setpoints]
     taken = {column.source for column in columns}
     if len(taken) < len(columns):
         raise RollcastError(f"{table.path}: two names stand for one column. Give each one role.")

@@ -14,9 +14,7 @@ from rollcast.importers.logs.roles import USUAL_NAMES
 from rollcast.importers.logs.signals import Signal, Source, open_source
 from rollcast.importers.notes import JOIN_ADVICE, guessed, problem
 from rollcast.importers.tables.table import Table, loose, require_width
-from rollcast.settings.data import DataSettings
-
-ROLE_LISTS = ("states", "actions", "discrete", "outside")
+from rollcast.settings.data import ROLE_LISTS, DataSettings
 
 
 def as_wide(tables: list[Table], data: DataSettings) -> tuple[list[Table], DataSettings]:

@@ -19,7 +19,7 @@ from rollcast.goals.world import World
 from rollcast.learners.base import Learner
 from rollcast.learners.dreamer import objective
 from rollcast.learners.imagination import Choice, Dream, Imagination, Scene
-from rollcast.learners.updates import run_updates
+from rollcast.learners.updates import run_updates, start_warm
 from rollcast.maths.latents import Noise, noise_from
 from rollcast.maths.symlog import BINS, two_hot_mean
 from rollcast.models.base import WorldModel
@@ -108,6 +108,7 @@ class Dreamer(Learner):
         self.starts = Starts(model.to(self.device), self.goal, rollouts, self.history)
         if self.bonus:
             self.teach_bonus(self.bonus, self._latent_visits(self.bonus, rollouts, round), round)
+        start_warm(self, self.actor.head, self._cloning_loss, round)
         loop = self.update, updates, round, self.own.anneal
         yield from run_updates(self, *loop, begin=self._draw_starts, is_capturable=False)
 
@@ -143,6 +144,12 @@ class Dreamer(Learner):
         for name, values in (spreads | {"reward": dream.reward, "action": drawn}).items():
             readings |= summary(name, values)
         return readings | {"return_p5": self.percentiles[0], "return_p95": self.percentiles[1]}
+
+    def _cloning_loss(self, rng: torch.Generator) -> Tensor:
+        scene, goes_on = self.starts.draw(self.own.starts, self.own.context, rng)
+        actor, logged = self.actor, self.starts.imagination.data.action[scene.row]
+        logged = logged if self.spec.is_discrete else actor.limits(logged).clamp(-1, 1)
+        return -(goes_on * actor.choice.log_prob(actor.head(scene.carry), logged)).mean()
 
     def _draw_starts(self, updates: int, rng: torch.Generator) -> None:
         # The model stands still meanwhile, so one large pass serves all of these updates.
@@ -188,7 +195,12 @@ class Dreamer(Learner):
         own, rng = self.own, generator(self.seed, "policy")
         self.sizes = sizes
         self.actor = LatentActor(
-            self.limited_spec(), sizes=sizes, width=own.width, layers=own.layers, unimix=own.unimix
+            self.limited_spec(),
+            sizes=sizes,
+            width=own.width,
+            layers=own.layers,
+            unimix=own.unimix,
+            samples_state=own.sample_collecting,
         )
         self.critic = normed_mlp(self.actor.core.size, own.width, own.layers, BINS)
         for head in (self.actor.head, self.critic):

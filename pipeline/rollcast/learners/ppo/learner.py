@@ -1,6 +1,7 @@
 """One update per rollout: of each online round, or imagined in a model."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +13,13 @@ from rollcast.bonuses.base import Relabelled
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.sequences import with_pixels
 from rollcast.data.timeline import Timeline
+from rollcast.data.transitions import Transitions
 from rollcast.learners.base import Learner
 from rollcast.learners.ppo import objective
+from rollcast.learners.ppo.cloning import cloning_loss
 from rollcast.learners.ppo.networks import Networks
 from rollcast.learners.ppo.rollout import Recorder, Rollout, imagined_rollout
+from rollcast.learners.updates import start_warm
 from rollcast.maths.distributions import Categorical
 from rollcast.models.base import WorldModel
 from rollcast.nets.averages import average
@@ -60,6 +64,10 @@ class Ppo(Learner):
             distribution=own.distribution,
         )
         self.streams = 2 if self.bonus and self.bonus.mode == "new" else 1
+        self.stream_weights: Tensor | None = None
+        if self.bonus and self.streams == 2:
+            weights = [self.bonus.settings.task_value_weight, 1.0]
+            self.stream_weights = torch.tensor(weights, device=self.device)
         self.nets = Networks(self.actor, own.shared, self.streams)
         self.nets.init_weights(generator(self.seed, "policy"))
         draw_noise(self.nets, generator(self.seed, "weight noise", 0))
@@ -80,6 +88,10 @@ class Ppo(Learner):
     def fit(
         self, rollouts: Rollouts, model: WorldModel | None, updates: int, round: int
     ) -> Iterator[Progress]:
+        if self.settings.warm_start and not round:
+            self._note_scales(rollouts)
+            data = Transitions.learnable(rollouts, self.history, self.device)
+            start_warm(self, self.actor, partial(cloning_loss, self.actor, data), round)
         if model is not None:
             yield from self._fit_in_model(rollouts, model, updates, round)
             return
@@ -124,7 +136,8 @@ class Ppo(Learner):
         log_prob, entropies = self.actor.choices.assess(raw, batch.drawn)
         log_ratio, entropy = log_prob - batch.log_prob, entropies.mean()
         of_policy = objective.policy_loss(log_ratio, batch.advantage, own.clip)
-        of_value = objective.value_loss(value, batch.value, batch.target, own.value_clip)
+        values = value, batch.value, batch.target
+        of_value = objective.value_loss(*values, own.value_clip, self.stream_weights)
         loss = of_policy.add(of_value, alpha=own.value_weight)
         if own.entropy_weight:
             loss = loss.sub(entropy, alpha=own.entropy_weight)

@@ -36,9 +36,11 @@ def policy_loss(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()
 
 
-def value_loss(value: Tensor, old: Tensor, target: Tensor, clip: float | None) -> Tensor:
-    """[B, streams] each -> the mean squared errors, summed over the streams."""
+def value_loss(
+    value: Tensor, old: Tensor, target: Tensor, clip: float | None, weights: Tensor | None = None
+) -> Tensor:
+    """[B, streams] each -> the mean squared errors, in a weighted sum over the streams."""
     squares = (value - target).square()
     if clip is not None:
         squares = torch.maximum(squares, (value.clamp(old - clip, old + clip) - target).square())
-    return squares.sum() / len(squares)
+    return (squares if weights is None else weights * squares).sum() / len(squares)

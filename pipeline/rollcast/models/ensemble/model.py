@@ -1,6 +1,7 @@
 """The elites of a probabilistic ensemble, as a world model."""
 
 import math
+from collections.abc import Sequence
 from copy import deepcopy
 
 import torch
@@ -27,7 +28,8 @@ class EnsembleModel(WorldModel):
     """The elites, best first. The carry is the window itself.
 
     With a gradient ensemble, values come from `rollout` and derivatives from `gradient`.
-    With an `order`, the networks read only that many rows of the window, the newest.
+    With an `order`, the networks read only that many rows of the window, the newest. The `held`
+    states never change.
     """
 
     def __init__(
@@ -42,6 +44,7 @@ class EnsembleModel(WorldModel):
         has_termination: bool = False,
         constant_noise: bool = False,
         order: int | None = None,
+        held: Sequence[int] = (),
     ) -> None:
         super().__init__(
             spec,
@@ -53,7 +56,10 @@ class EnsembleModel(WorldModel):
             has_termination=has_termination,
             **{"constant_noise": True} if constant_noise else {},
             **{"order": order} if order not in (None, history) else {},
+            **{"held": list(held)} if held else {},
         )
+        moves = torch.tensor([column not in held for column in range(len(spec.states))])
+        self.moves = torch.nn.Buffer(moves, persistent=False) if held else None
         self.members, self.order = members, order or history
         self.rollout = gaussian_net(spec, self.order, members, hidden, has_linear, constant_noise)
         self.gradient = deepcopy(self.rollout) if has_gradient else None
@@ -71,6 +77,7 @@ class EnsembleModel(WorldModel):
             target = self._predict(rows[source], draw).flatten(0, 1)[slot]
         observation = newest(carry, len(spec.observed))
         change = target[..., spec.has_reward :]
+        change = change if self.moves is None else change * self.moves
         if spec.outside:
             state = observation[..., : len(spec.states)] + change
             observation = torch.cat([state, outside.expand(*state.shape[:-1], -1)], dim=-1)

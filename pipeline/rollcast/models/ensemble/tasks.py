@@ -1,6 +1,6 @@
 """What the ensembles minimise, and the least-squares path that their networks correct."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import reduce
 
 import numpy as np
@@ -31,10 +31,12 @@ RIDGE = 1e-7
 MOST_SOLVED_ROWS = 100_000
 
 
-def pairs(data: Transitions, spec: Spec) -> Pairs:
+def pairs(data: Transitions, spec: Spec, held: Sequence[int] = ()) -> Pairs:
+    """The `held` states are taken not to change."""
     count, reward = len(spec.states), data.reward[:, None][:, : spec.has_reward]
     targets = torch.cat([reward, data.next_observation[:, :count]], dim=1)
     targets[:, spec.has_reward :] -= data.observation[:, :count]
+    targets[:, [spec.has_reward + column for column in held]] = 0
     return torch.cat([data.window, data.action], dim=1), targets
 
 

@@ -8,6 +8,7 @@ import torch
 
 from rollcast.data.neighbors import Neighbors
 from rollcast.data.rollouts import Rollouts
+from rollcast.data.targets import target_columns
 from rollcast.data.transitions import Transitions
 from rollcast.errors import RollcastError
 from rollcast.models.ensemble.gaussian_net import GaussianNet
@@ -35,7 +36,7 @@ class EnsembleTrainer(ModelTrainer):
 
     role: str = "rollout"
     given_rows: int | None = None
-    kept = (*ModelTrainer.kept, "trainers", "selection", "finished")
+    kept = (*ModelTrainer.kept, "trainers", "selection", "finished", "held")
 
     def __post_init__(self) -> None:
         settings, spec, history, seed = self.settings, self.spec, self.history, self.seed
@@ -49,12 +50,13 @@ class EnsembleTrainer(ModelTrainer):
             self.trainers[name] = Trainer(name, net, self.size.members, settings)
         self.selection = Selection(settings, spec, history, seed, self.device)
         self.finished: list[str] = []  # trained, with only its last report to come
+        self.held: list[int] = []  # states that are targets, whose jumps nothing could predict
 
     def twin(self) -> "EnsembleTrainer":
         """A judge with the loss that this one has chosen."""
         plain = replace(self.settings, kind="ensemble")
         twin = replace(self, settings=plain, role="judge")
-        twin.selection, twin.kept = self.selection, ("trainers", "finished")
+        twin.selection, twin.kept = self.selection, ("trainers", "finished", "held")
         return twin
 
     def is_choosing(self, round: int) -> bool:
@@ -65,11 +67,13 @@ class EnsembleTrainer(ModelTrainer):
         train, holdout = self.split(rollouts, warn=is_first and not is_choosing)
         if self.size.loss_steps:  # the validation blocks rotate, so every row trains
             train = Transitions.learnable(rollouts, self.history, self.device, least=2 * FOLDS)
+        else:
+            self.held = target_columns(train, len(self.spec.states))
         if is_first and is_choosing:
             yield from self.selection.run(train, updates)
             chosen = self.selection.winner, self.selection.stop
             log.info("The held-out rows choose %s, for %d updates.", *chosen)
-        rows = pairs(train, self.spec), pairs(holdout, self.spec)
+        rows = pairs(train, self.spec, self.held), pairs(holdout, self.spec, self.held)
         task = LikelihoodTask(self.nets[self.role], *rows, self.size.weight_decay)
         self._start_linear_path(self.role, task)
         if not self.size.loss_steps:
@@ -86,7 +90,7 @@ class EnsembleTrainer(ModelTrainer):
         if net := self.nets.get("gradient"):
             train, holdout = self.split(rollouts)
             pool, nearest = locate(neighbors, train)
-            rows = pairs(train, self.spec), pairs(holdout, self.spec)
+            rows = pairs(train, self.spec, self.held), pairs(holdout, self.spec, self.held)
             decay, weight = self.size.weight_decay, self.settings.ddppo.slope_weight
             task = SlopeTask(net, *rows, decay, pool=pool, nearest=nearest, weight=weight)
             self._start_linear_path("gradient", task)
@@ -101,6 +105,7 @@ class EnsembleTrainer(ModelTrainer):
             hidden=self.size.hidden,
             has_linear=self.size.linear,
             constant_noise=self.size.constant_noise,
+            held=self.held,
             has_gradient="gradient" in self.nets,
         )
         # Each ensemble by its own ranking, which pairs DDPPO's two sets of elites by rank.
