@@ -75,7 +75,11 @@ def visits_figure(coverage: Coverage, env_steps: int) -> str:
         axes.grid(False)
 
     panels: dict[str, Panel] = {"States visited": over_time}
-    return figure(panels | {"Where": heat_map} if coverage.map_names else panels)
+    return (
+        figure(panels | {"Where": heat_map}, long_labels=True)
+        if coverage.map_names
+        else figure(panels)
+    )
 
 
 def _bins(values: np.ndarray) -> np.ndarray:

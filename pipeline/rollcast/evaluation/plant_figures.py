@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy import stats
+from scipy.special import ndtri
 
 from rollcast.actors.limits import Limits
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
 from rollcast.data.splits import Split
 from rollcast.data.timeline import Timeline
-from rollcast.evaluation.charts import BLUE, GREY, INK, ORANGE, figure
+from rollcast.evaluation.charts import BLUE, GREY, INK, ORANGE, RED, figure
 from rollcast.evaluation.forecasts import ForecastScores
+from rollcast.evaluation.performance import Performance
 from rollcast.evaluation.verdict.takeover import Takeover
 from rollcast.models.base import WorldModel
 from rollcast.models.forecast import Z_90
@@ -73,7 +74,7 @@ def calibration_figure(scores: ForecastScores) -> str:
     def by_level(axes: Axes) -> None:
         levels = np.linspace(0.1, 0.99, 12)
         axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
-        held = [scores.coverage(stats.norm.ppf(0.5 + level / 2)) for level in levels]
+        held = [scores.coverage(ndtri(0.5 + level / 2)) for level in levels]
         axes.plot(levels, held, color=BLUE)
         axes.set(xlabel="share that a band should hold", ylabel="share that it holds")
 
@@ -147,6 +148,34 @@ def actions_figure(takeover: Takeover, spec: Spec) -> str:
 
     names = spec.action_names[:MOST_CURVES]
     return figure({name: partial(draw, index) for index, name in enumerate(names)}, columns=1)
+
+
+def tracking_figure(performance: Performance) -> str | None:
+    """The first stretch."""
+    tracking, takeover, spec = performance.tracking, performance.policy, performance.tracking.spec
+    length = np.isfinite(takeover.logged_action[:, 0, 0]).sum()
+    logged, track = takeover.logged_observation[:length, 0], list(tracking.settings.track)
+    runs = [("this controller", takeover, BLUE), ("retuned PID", performance.pid, ORANGE)]
+
+    def draw(name: str, axes: Axes) -> None:
+        state = spec.states.index(name)
+        if not performance.unlogged:
+            axes.plot(logged[:, state], color=GREY, lw=1, label="logged")
+        for label, run, colour in reversed(runs):
+            if run:
+                expected = run.policy_observation[:length, :, 0, state].mean(axis=1)
+                axes.plot(expected, color=colour, lw=1, label=label)
+        if name in track:
+            setpoint = tracking.setpoints(logged)[:, track.index(name)]
+            axes.step(
+                range(length), setpoint, "--", where="post", color=INK, lw=0.8, label="setpoint"
+            )
+        for limit in (limit for limit in tracking.settings.bounds if limit.state == name):
+            axes.axhline(limit.value, color=RED, lw=0.8, label="limit")
+        axes.set(xlabel=_steps(spec))
+
+    names = [*dict.fromkeys([*track, *(limit.state for limit in tracking.settings.bounds)])]
+    return figure({name: partial(draw, name) for name in names[:MOST_CURVES]}, columns=1)
 
 
 def _steps(spec: Spec) -> str:

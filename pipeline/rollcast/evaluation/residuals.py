@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy.special import fdtrc
 
 from rollcast.data.timeline import Plan, Timeline
 from rollcast.models.base import WorldModel
@@ -73,5 +73,5 @@ def _explained(errors: np.ndarray, columns: np.ndarray) -> tuple[float, float]:
     total = errors @ errors
     share = 1 - left / free / (total / (len(errors) - 1))
     return float(max(share, 0)), float(
-        stats.f.sf((total - left) / rank / (left / free), rank, free)
+        fdtrc(rank, free, max(total - left, 0) / rank / (left / free))
     )

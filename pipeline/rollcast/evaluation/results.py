@@ -1,7 +1,7 @@
 """What the evaluate step found, and the files that it becomes."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,10 +16,12 @@ from rollcast.evaluation import figures, plant_figures
 from rollcast.evaluation.charts import MOST_PANELS, render_page
 from rollcast.evaluation.forecasts import ForecastScores
 from rollcast.evaluation.identification import Identification
+from rollcast.evaluation.performance import Performance
 from rollcast.evaluation.verdict.decision import Verdict
 from rollcast.evaluation.visits import Coverage
 from rollcast.models.base import WorldModel
 from rollcast.storage.files import write_json
+from rollcast.storage.project import EPISODE_FILE
 from rollcast.storage.tables import Curves, write_csv
 
 ROUND_RETURNS = {
@@ -38,9 +40,12 @@ class Evaluation:
     # The figures run the model again, so they need the step's threads and seeds.
     reproducible: Callable[[], AbstractContextManager[object]]
     returns: np.ndarray | None = None  # per episode, in the environment's own reward
+    filmed_actions: np.ndarray | None = None  # of the first episode, if it can be rendered
     given_returns: np.ndarray | None = None  # of the same episodes, in the user's reward
     model_returns: np.ndarray | None = None  # from the same starts
     verdict: Verdict | None = None
+    performance: Performance | None = None  # for a goal with setpoints or limits
+    ranking: Sequence[Mapping[str, Any]] = ()  # of the candidates that the policy was chosen from
     forecasts: ForecastScores | None = None
     plant: Identification | None = None  # for a model of imported files
     coverage: Coverage | None = None  # after online rounds
@@ -61,6 +66,10 @@ class Evaluation:
             found["model_return_mean"] = self.model_returns.mean()
         if self.verdict:
             found |= self.verdict.metrics
+        if self.ranking:
+            found["chosen_policy"] = next(row["name"] for row in self.ranking if row["is_chosen"])
+        if self.performance:
+            found |= self.performance.metrics
         if self.forecasts:
             found["coverage_90"] = self.forecasts.coverage()
             found["forecast"] = self.forecasts.table()
@@ -98,6 +107,8 @@ class Evaluation:
         for name, (header, rows) in self._plots().items():
             # DVC cannot draw a table without rows, but it leaves out an empty cell.
             write_csv(folder / "plots" / f"{name}.csv", header, rows or [[""] * len(header)])
+        if self.filmed_actions is not None:
+            write_csv(folder / EPISODE_FILE, self.rollouts.spec.action_names, self.filmed_actions)
         with self.reproducible():
             (folder / "report.html").write_text(self._report(), encoding="utf-8")
 
@@ -123,10 +134,14 @@ class Evaluation:
             pictures["film"] = figures.film_figure(model, test)
         if verdict and verdict.takeover:
             pictures["actions"] = plant_figures.actions_figure(verdict.takeover, rollouts.spec)
+        if self.performance:
+            pictures["tracking"] = plant_figures.tracking_figure(self.performance)
         return render_page(
             "rollcast.evaluation",
             pictures=pictures,
             verdict=verdict,
+            ranking=self.ranking,
+            performance=self.performance,
             plant=self.plant,
             metrics=self.metrics,
             data=rollouts.summary(),

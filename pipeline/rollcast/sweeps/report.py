@@ -45,8 +45,8 @@ def render_report(name: str, comparison: Comparison) -> str:
         "rollcast.sweeps",
         name=name,
         comparison=comparison,
-        scores=scores and figure(scores),
-        curves=curves and figure(curves, columns=2),
+        scores=scores and figure(scores, long_labels=True),
+        curves=curves and figure(curves, columns=2, long_labels=True),
     )
 
 

@@ -1,7 +1,8 @@
-"""Whether the logged actions varied on their own.
+"""Whether the log shows what each action does.
 
-Under a controller, an action follows from the readings. No model can then tell what the action does
-from what the readings do, however well it forecasts.
+Under a controller alone, an action follows from the readings. No model can then tell what the
+action does from what the readings do, however well it forecasts. It takes random moves, dither,
+changes of setpoint or manual moves.
 """
 
 from copy import copy
@@ -9,8 +10,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from rollcast.data.faults import Screening
+from rollcast.data.targets import aimed_targets
 from rollcast.data.timeline import Timeline
+from rollcast.evaluation.verdict.information import LEAST_ORDER, effect_doubts, jolts
 from rollcast.maths.moments import mean_and_deviation
+from rollcast.models.base import WorldModel
+from rollcast.models.linear.arx import ArxFamily
+from rollcast.models.linear.record import BLOCKS, Record
+from rollcast.models.statespace.model import StateSpaceModel
 
 FEWEST_MOVES = 8
 MOST_ROWS = 4000
@@ -24,10 +32,50 @@ UNEXPLAINED_SURPRISE = 0.3
 # Readings logged with few digits explain less. Any help counts if the moves are this well known.
 SMALL_SURPRISE, SOME_HELP = 0.05, 0.9
 ROUNDING = 1e-4
+FEWEST_CHANGES = 4  # of a setpoint
+MOST_DOUBT = 0.2  # the standard error of a step response, as a share of it
 
 
-def doubts_on_actions(trained: Timeline) -> list[str]:
-    """A sentence for each action that did not vary on its own."""
+def doubts_on_actions(trained: Timeline, judge: WorldModel | None = None) -> dict[str, str]:
+    """For each action whose effect is in doubt, a sentence.
+
+    It is not in doubt if the log pins its effect down, or if it does not follow from the readings.
+    """
+    rollouts, spec = trained.rollouts, trained.rollouts.spec
+    moves = np.diff(rollouts.action[trained.rows], axis=0)[trained.before[1:] > 0] != 0
+    counts = dict(zip(spec.action_names, moves.sum(axis=0).tolist(), strict=True))
+    doubts = {
+        name: f"{name} moved only {count} time(s) in the training part."
+        for name, count in counts.items()
+        if count < FEWEST_MOVES
+    }
+    known = [*doubts, *(_identified(trained, judge) if judge else ())]
+    return doubts | {
+        name: f"{name} never varied on its own enough to show its effect: it follows from the "
+        "other columns, as under a controller. `rollcast experiment` writes a plant test for it."
+        for name in _controlled(trained, [name for name in counts if name not in known])
+    }
+
+
+def _identified(trained: Timeline, judge: WorldModel) -> list[str]:
+    rollouts = trained.rollouts
+    setpoints = [*rollouts.setpoints.values(), *rollouts.observation.T[aimed_targets(trained)]]
+    changes = sum(np.count_nonzero(np.diff(values[trained.rows])) for values in setpoints)
+    has_changes = changes >= FEWEST_CHANGES
+    # A network of windows can mistake a nonlinear controller for the plant, where ARX cannot.
+    if not (has_changes or isinstance(judge, StateSpaceModel)):
+        return []
+    clean = Screening(trained).cleaned()
+    if len(clean.positions(max(judge.history, LEAST_ORDER))) < 10 * BLOCKS:
+        return []
+    arx, spec = ArxFamily(Record(clean, max(judge.history, LEAST_ORDER))), judge.spec
+    is_known = (effect_doubts(arx) <= MOST_DOUBT) & (has_changes | (jolts(arx) >= FEWEST_MOVES))
+    names = [action.name for action in spec.actions if not action.levels]
+    return [name for name in names if is_known[spec.input_columns[name].start - len(spec.observed)]]
+
+
+def _controlled(trained: Timeline, names: list[str]) -> list[str]:
+    """Those of the actions that a linear law or decision trees predict from the readings."""
     # By their values, since one column of a one-hot action would give the others away.
     rollouts, trained = trained.rollouts, copy(trained)
     as_numbers = tuple(replace(action, levels=()) for action in rollouts.spec.actions)
@@ -42,12 +90,12 @@ def doubts_on_actions(trained: Timeline) -> list[str]:
     is_present, is_state = column >= len(column) - width, column % width < len(spec.states)
     # Readings echo older actions, so a guess without them must see further back to be a fair rival.
     is_recent = column >= len(column) - max(history // 2, FEWEST_ROWS_BACK) * width
-    doubts = []
-    for index, name in enumerate(spec.action_names):
-        own = len(column) - width + observed + index
+    found = []
+    for name in names:
+        own = len(column) - width + observed + spec.action_names.index(name)
         moved = rows[:, own] != rows[:, own - width]
-        if moved.sum() < FEWEST_MOVES:
-            doubts.append(f"{name} moved only {moved.sum()} time(s) in the training part.")
+        if moved.sum() < 2:
+            found.append(name)
             continue
         # Up to half of the sample are moves, however rare they are.
         kinds = (np.flatnonzero(moved), np.flatnonzero(~moved))
@@ -59,12 +107,9 @@ def doubts_on_actions(trained: Timeline) -> list[str]:
             for inputs in (is_present, is_recent, ~is_state)
         )
         needed = SOME_HELP if ROUNDING < blind < SMALL_SURPRISE else UNEXPLAINED_SURPRISE
-        if now < UNEXPLAINED_SPREAD or recent < needed * blind:
-            doubts.append(
-                f"{name} never varied on its own: it follows from the other columns, as under a "
-                "controller. Record it with steps or dither of its own."
-            )
-    return doubts
+        if not (now >= UNEXPLAINED_SPREAD and recent >= needed * blind):
+            found.append(name)
+    return found
 
 
 def alternate_blocks(count: int) -> np.ndarray:

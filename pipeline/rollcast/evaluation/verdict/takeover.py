@@ -1,11 +1,11 @@
-"""What would have happened, had the policy taken over stretches of the test part."""
+"""What would have happened, had the policy taken over stretches of the log."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from scipy import stats
+from scipy.special import stdtrit
 from torch import Tensor
 
 from rollcast.actors.network import NetworkActor
@@ -32,23 +32,33 @@ class Takeover:
     logged_action: np.ndarray  # [T, N, A], NaN after a stretch's end
     policy_action: np.ndarray  # [T, E, N, A], likewise
     policy_observation: np.ndarray  # [T, E, N, O]
+    logged_observation: np.ndarray  # [T, N, O]
 
     @property
     def gains(self) -> np.ndarray:
         return self.policy_reward - self.logged_reward[:, None]
 
     def interval(self) -> tuple[float, float]:
-        """Of the gain: Student's 95% over the stretches, plus twice the members' spread."""
-        gains = self.gains.sum(axis=0)
-        members, count = gains.shape
-        half = 2 * gains.mean(axis=1).std(ddof=min(1, members - 1))
-        if count > 1:
-            half += stats.t.ppf(0.975, count - 1) * stats.sem(gains.mean(axis=0))
-        return float(gains.mean() - half), float(gains.mean() + half)
+        """Of the gain over a stretch."""
+        return interval(self.gains.sum(axis=0))
 
     def late_gain(self) -> float:
         """In the last quarter of the steps, where borrowing from the future shows."""
         return float(self.gains[len(self.gains) * 3 // 4 :].sum(axis=0).mean())
+
+
+def interval(values: np.ndarray) -> tuple[float, float]:
+    """Of the mean of [E, N]: Student's 95% over the stretches, plus twice the members' spread.
+
+    With enough stretches it ends at the worst and the best, as one great gain is no sign of loss.
+    """
+    members, count = values.shape
+    half = 2 * values.mean(axis=1).std(ddof=min(1, members - 1))
+    if count > 1:
+        half += stdtrit(count - 1, 0.975) * values.mean(axis=0).std(ddof=1) / count**0.5
+    ends = values.mean() + np.array([-half, half])
+    low, high = ends.clip(values.min(), values.max()) if count >= WANTED_STRETCHES else ends
+    return float(low), float(high)
 
 
 class Disturbed(WorldModel):
@@ -81,13 +91,21 @@ class Disturbed(WorldModel):
 
 @torch.no_grad()
 def take_over(
-    judge: WorldModel, actor: NetworkActor, goal: Goal, test: Timeline, most_steps: int
+    judge: WorldModel,
+    actor: NetworkActor,
+    goal: Goal,
+    test: Timeline,
+    most_steps: int,
+    lead: int = 0,
 ) -> Takeover:
-    length = max(min(most_steps, len(test.rows) // WANTED_STRETCHES, test.after.max() + 1), 1)
+    """It lets up to `lead` rows of each run pass first, for an observer that must settle."""
+    before = test.before - np.minimum(lead, (test.before + test.after) // 4)
+    usable = np.count_nonzero(before >= 0)
+    length = max(min(most_steps, int(usable) // WANTED_STRETCHES, int(test.after.max()) + 1), 1)
     # A few steps show what an action costs, but not yet what it does.
     is_long = test.after + 1 >= max(length / 2, min(length, FEWEST_STEPS))
     terminates = test.rollouts.terminated[test.rows[np.arange(len(is_long)) + test.after]]
-    starts = np.flatnonzero((test.before % length == 0) & (is_long | terminates))
+    starts = np.flatnonzero((before >= 0) & (before % length == 0) & (is_long | terminates))
     starts = starts[:: -(-len(starts) // MOST_STRETCHES)]
     data = Transitions.of(test, judge.history, judge.device, padded=True)
     rows = torch.from_numpy(test.ahead(starts, length)).to(judge.device)
@@ -107,7 +125,7 @@ def take_over(
         steps.reward.where(counted, 0).double(),
         logged.action.where(lasting[..., None], torch.nan),
         steps.action.where(counted[..., None], torch.nan),
-        newest(steps.window, len(judge.spec.observed)),
+        *(newest(each.window, len(judge.spec.observed)) for each in (steps, logged)),
     )
     return Takeover(*(part.cpu().numpy() for part in parts))
 
