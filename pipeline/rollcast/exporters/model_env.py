@@ -14,14 +14,16 @@ from rollcast.data.timeline import Timeline
 from rollcast.data.transitions import Transitions, newest
 from rollcast.errors import RollcastError
 from rollcast.goals.goal import Goal
+from rollcast.goals.tracking import Tracking
 from rollcast.goals.world import World
 from rollcast.learners.imagination import Imagination, Scene
 from rollcast.models.base import WorldModel
+from rollcast.models.setpoints import with_setpoints
 from rollcast.settings.reward import RewardSettings
 
 
 class ModelEnv(gymnasium.Env[np.ndarray, Any]):
-    """Observations are the states, then the recorded outside inputs. With no reward, it pays 0."""
+    """It shows the states, the outside inputs and any setpoints. With no reward, it pays 0."""
 
     def __init__(
         self,
@@ -31,6 +33,10 @@ class ModelEnv(gymnasium.Env[np.ndarray, Any]):
         steps: int,
         sample: bool,
     ) -> None:
+        if reward.is_control:
+            tracking = Tracking.of(reward, rollouts)
+            reward, model = tracking.goal.settings, with_setpoints(model, tracking.spec)
+            rollouts = tracking.view(rollouts, np.random.default_rng(0), redraw=True)
         self.plant = spec = model.spec
         if spec.images:
             raise RollcastError("a model that sees images cannot serve as an environment.")

@@ -11,18 +11,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from rollcast.actors.network import NetworkActor
 from rollcast.errors import RollcastError, describe
+from rollcast.exporters.service import InService, require_agreement
 from rollcast.plugins import import_extra
 from rollcast.storage.files import publishing_file
 
 # The oldest that torch writes without converting. ONNX Runtime has read both since 1.14.
 OPSET, IR_VERSION = 18, 8
-CHECKED_ROWS = 16
-CHECKED_STEPS = 30
-# As a share of each action's range.
-TOLERANCE = 1e-3
 
 
 class _Graph(torch.nn.Module):
@@ -30,14 +28,14 @@ class _Graph(torch.nn.Module):
 
     def __init__(self, policy: NetworkActor) -> None:
         super().__init__()
-        self.policy = policy
+        self.service = InService(policy)
 
-    def forward(self, observation: torch.Tensor, carry: torch.Tensor | None = None) -> Any:
-        action, following = self.policy(observation, observation[:, :0] if carry is None else carry)
-        # A lost reading must neither pass for an action nor stay in the carry for good.
-        is_read = observation.isfinite().all(dim=1, keepdim=True)
-        action = action.where(is_read, torch.nan)
-        return action if carry is None else (action, following.where(is_read, carry))
+    def forward(
+        self, observation: Tensor, carry: Tensor | None = None, applied: Tensor | None = None
+    ) -> Any:
+        if carry is None:
+            return self.service(observation, observation[:, :0], observation[:, :0])[0]
+        return self.service(observation, carry, applied)
 
 
 def export_policy(policy: NetworkActor, path: Path) -> None:
@@ -45,35 +43,66 @@ def export_policy(policy: NetworkActor, path: Path) -> None:
     if policy.plans:
         raise RollcastError(
             "a planner cannot be written as ONNX. Train a policy that copies it: set policy.kind "
-            "to imitation and policy.imitation.teacher to planner."
+            "to imitation and policy.imitation.teacher to planner. A linear MPC exports as FILE.c."
         )
-    spec, count = policy.spec, 2 if policy.carry_size else 1
-    examples = torch.zeros(2, len(spec.observed) + spec.pixels), torch.zeros(2, policy.carry_size)
-    names = ["observation", "carry"][:count], ["action", "next_carry"][:count]
+    spec, has_carry = policy.spec, bool(policy.carry_size)
+    sizes = len(spec.observed) + spec.pixels, policy.carry_size, len(spec.actions)
+    examples = tuple(torch.zeros(2, size) for size in sizes[: 1 + 2 * has_carry])
+    inputs, outputs = ["observation", "carry", "told"][: len(examples)], ["action", "next_carry"]
+    model = traced(_Graph(policy), examples, inputs, outputs[: 1 + has_carry], "policy")
+    if has_carry:
+        _make_applied_optional(model.graph, len(spec.actions))
     facts: dict[str, object] = {"observation": spec.observed, "action": spec.action_names}
     facts["period_s"] = spec.period_s
     facts |= {"image": spec.image_shape} if spec.images else {}
-    content = convert(_Graph(policy.cpu()), examples[:count], *names, facts, "policy")
-    _require_agreement(policy, open_session(content), path)
+    session = open_session(content := serialised(model, facts))
+
+    def run(observation: np.ndarray, carry: np.ndarray, applied: np.ndarray) -> Any:
+        memory = {"carry": carry, "applied": applied} if has_carry else {}
+        return (*session.run(None, {"observation": observation} | memory), carry)[:2]
+
+    require_agreement(policy, run, "ONNX Runtime", path)
     with publishing_file(path) as draft:
         draft.write_bytes(content)
+
+
+def _make_applied_optional(graph: Any, actions: int) -> None:
+    """An input that is also an initializer may be left out. It is one row of NaN then."""
+    from onnx import helper, numpy_helper
+
+    graph.input[-1].name = "applied"
+    graph.input[-1].type.tensor_type.shape.dim[0].dim_param = "batch_or_1"
+    defaults: dict[str, np.ndarray] = {
+        "applied": np.full((1, actions), np.nan, np.float32),
+        "one_column": np.ones(1, np.int64),
+    }
+    graph.initializer.extend(numpy_helper.from_array(v, name) for name, v in defaults.items())
+    nodes = [
+        helper.make_node("Shape", ["observation"], ["rows"], end=1),
+        helper.make_node("Concat", ["rows", "one_column"], ["column"], axis=0),
+        helper.make_node("Expand", ["applied", "column"], ["told"]),
+    ]
+    for node in reversed(nodes):
+        graph.node.insert(0, node)
 
 
 def open_session(content: bytes) -> Any:
     onnxruntime = import_extra("onnxruntime", "onnx", "ONNX export")
     onnxruntime.disable_telemetry_events()
-    return onnxruntime.InferenceSession(content)
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3  # or it warns that `applied` is no constant
+    return onnxruntime.InferenceSession(content, options)
 
 
-def convert(
+def traced(
     graph: torch.nn.Module,
     examples: tuple[torch.Tensor, ...],
     inputs: list[str],
     outputs: list[str],
-    facts: Mapping[str, object],
     what: str,
-) -> bytes:
-    """With a batch of any size, and the `facts` as JSON in its metadata."""
+    is_batched: bool = True,
+) -> Any:
+    """As ONNX's `ModelProto`. If it `is_batched`, it takes a batch of any size."""
     import_extra("onnxscript", "onnx", "ONNX export")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
@@ -83,7 +112,7 @@ def convert(
                 examples,
                 input_names=inputs,
                 output_names=outputs,
-                dynamic_shapes=[{0: "batch"}] * len(examples),
+                dynamic_shapes=[{0: "batch"}] * len(examples) if is_batched else None,
                 opset_version=OPSET,
                 dynamo=True,
             )
@@ -95,24 +124,11 @@ def convert(
     model.ir_version, top = IR_VERSION, model.graph
     for part in (top, *top.node, *top.input, *top.output, *top.value_info):
         del part.metadata_props[:]  # newer than that version, and with this machine's paths
+    return model
+
+
+def serialised(model: Any, facts: Mapping[str, object]) -> bytes:
+    """With the `facts` as JSON in its metadata."""
     for key, value in facts.items():
         model.metadata_props.add(key=key, value=json.dumps(value))
     return bytes(model.SerializeToString())
-
-
-def _require_agreement(policy: NetworkActor, session: Any, path: Path) -> None:
-    rng = np.random.default_rng(0)
-    ranges = np.array([max(action.high - action.low, 1e-6) for action in policy.spec.actions])
-    carry = np.zeros((CHECKED_ROWS, policy.carry_size), np.float32)
-    for _ in range(CHECKED_STEPS):
-        observation = policy.plausible_observations(CHECKED_ROWS, rng)
-        inputs = {"observation": observation} | ({"carry": carry} if policy.carry_size else {})
-        their_action, *their_carry = session.run(None, inputs)
-        action, carry = policy.step(observation, carry, None)
-        gap = np.abs(their_action - action) / ranges
-        agrees = all(np.allclose(c, carry, atol=TOLERANCE * ranges.max()) for c in their_carry)
-        if not (agrees and gap.max() <= TOLERANCE):
-            raise RollcastError(
-                f"{path} was not written: ONNX Runtime disagrees with the policy, by up to "
-                f"{gap.max():.2%} of an action's range. Install the versions in constraints.txt."
-            )

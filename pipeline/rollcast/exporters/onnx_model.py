@@ -10,12 +10,15 @@ from torch import Tensor
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.timeline import Timeline
 from rollcast.errors import RollcastError
-from rollcast.exporters.onnx import CHECKED_STEPS, TOLERANCE, convert, open_session
+from rollcast.exporters.onnx import open_session, serialised, traced
+from rollcast.exporters.service import TOLERANCE
 from rollcast.models.base import Draw, WorldModel
 from rollcast.nets.device import generator
 from rollcast.storage.files import publishing_file
 
 INPUTS, OUTPUTS = ["past", "inputs", "carry"], ["states", "next_carry"]
+
+CHECKED_STEPS = 30
 
 
 class _Graph(torch.nn.Module):
@@ -68,11 +71,10 @@ def export_model(model: WorldModel, rollouts: Rollouts, path: Path) -> None:
             "written as ONNX. Use model.forecast(), or set model.kind to auto."
         )
     size = 1 + model.members * fresh.shape[-1]
-    facts = {"past": spec.states + given, "inputs": given, "states": spec.states}
+    facts: dict[str, object] = {"past": spec.states + given, "inputs": given, "states": spec.states}
     examples = past, torch.zeros(2, len(given)), torch.zeros(2, size)
-    content = convert(
-        graph, examples, INPUTS, OUTPUTS, facts | {"period_s": spec.period_s}, "model"
-    )
+    facts["period_s"] = spec.period_s
+    content = serialised(traced(graph, examples, INPUTS, OUTPUTS, "model"), facts)
     _require_agreement(model, rollouts, open_session(content), size, path)
     with publishing_file(path) as draft:
         draft.write_bytes(content)
