@@ -47,7 +47,7 @@ stages:
       pipeline/rollcast/goals, pipeline/rollcast/learners, pipeline/rollcast/maths,
       pipeline/rollcast/models, pipeline/rollcast/nets, pipeline/rollcast/settings,
       pipeline/rollcast/storage, pipeline/rollcast/seeds.py, pipeline/rollcast/workflow/records.py,
-      pipeline/rollcast/planning, pipeline/rollcast/workflow/streams.py,
+      pipeline/rollcast/control, pipeline/rollcast/planning, pipeline/rollcast/workflow/streams.py,
       pipeline/rollcast/workflow/stage.py, pipeline/rollcast/workflow/steps/policy.py]
     outs: [out/policy]
 
@@ -62,7 +62,7 @@ stages:
       pipeline/rollcast/learners, pipeline/rollcast/maths, pipeline/rollcast/models,
       pipeline/rollcast/nets, pipeline/rollcast/settings, pipeline/rollcast/storage,
       pipeline/rollcast/seeds.py, pipeline/rollcast/evaluation/episodes.py,
-      pipeline/rollcast/planning, pipeline/rollcast/workflow/records.py,
+      pipeline/rollcast/control, pipeline/rollcast/planning, pipeline/rollcast/workflow/records.py,
       pipeline/rollcast/workflow/streams.py,
       pipeline/rollcast/workflow/stage.py, pipeline/rollcast/workflow/steps]
     outs: [out/online]
@@ -76,7 +76,7 @@ stages:
       pipeline/rollcast/evaluation, pipeline/rollcast/goals, pipeline/rollcast/learners,
       pipeline/rollcast/maths, pipeline/rollcast/models, pipeline/rollcast/nets,
       pipeline/rollcast/settings, pipeline/rollcast/storage, pipeline/rollcast/seeds.py,
-      pipeline/rollcast/planning, pipeline/rollcast/workflow/records.py,
+      pipeline/rollcast/control, pipeline/rollcast/planning, pipeline/rollcast/workflow/records.py,
       pipeline/rollcast/workflow/streams.py,
       pipeline/rollcast/workflow/stage.py, pipeline/rollcast/workflow/steps/evaluate.py]
     outs: [out/evaluate/metrics.json, out/evaluate/plots, out/evaluate/report.html,

@@ -28,6 +28,9 @@ if TYPE_CHECKING:
     from rollcast.models.base import Prediction as Prediction
     from rollcast.models.base import WorldModel as WorldModel
     from rollcast.models.trainer import ModelTrainer as ModelTrainer
+    from rollcast.nets.supervised import Output as Output
+    from rollcast.nets.supervised import accuracy as accuracy
+    from rollcast.nets.supervised import binary_accuracy as binary_accuracy
     from rollcast.progress import Progress as Progress
     from rollcast.settings.reader import load_settings as load_settings
     from rollcast.workflow.loaders import load_env as load_env
@@ -40,6 +43,7 @@ if TYPE_CHECKING:
     from rollcast.workflow.steps.neighbors import find_neighbors as find_neighbors
     from rollcast.workflow.steps.online import learn_online as learn_online
     from rollcast.workflow.steps.policy import fit_policy as fit_policy
+    from rollcast.workflow.supervised import SupervisedTrainer as SupervisedTrainer
     from rollcast.workflow.vae import fit_vae as fit_vae
 
 sys.meta_path.append(RenamedModules())

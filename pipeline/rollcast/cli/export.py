@@ -11,15 +11,15 @@ from rollcast.workflow.records import changed_settings
 
 log = logging.getLogger(__name__)
 
-FORMATS = ("onnx", "parquet", "minari")
+FORMATS = ("onnx", "c", "parquet", "minari")
 
 
 def export_to(path: Path, form: str | None, force: bool, is_model: bool = False) -> str:
     """Export from the project in the current folder. Returns what was written, in words."""
-    if form is None and path.suffix.lower() not in (".onnx", ".parquet"):
+    if form is None and path.suffix.lower() not in (".onnx", ".c", ".parquet"):
         raise RollcastError(
-            f"{path.name} does not tell the format. End it in .onnx for the policy or in .parquet "
-            "for the rollouts, or name a folder and add --format minari."
+            f"{path.name} does not tell the format. End it in .onnx or .c for the policy, or in "
+            ".parquet for the rollouts, or name a folder and add --format minari."
         )
     form = form or path.suffix.lower()[1:]
     if form not in FORMATS:
@@ -29,21 +29,22 @@ def export_to(path: Path, form: str | None, force: bool, is_model: bool = False)
     if path.exists() and path.is_dir() != (form == "minari"):
         is_now, needs = ("folder", "file") if path.is_dir() else ("file", "folder")
         raise RollcastError(f"{path} is a {is_now}, and {form} needs a {needs}. Name another.")
-    if form == "onnx":
+    if form in ("onnx", "c"):
+        from rollcast.exporters.c import export_c
         from rollcast.exporters.onnx import export_policy
         from rollcast.exporters.onnx_model import export_model
 
         what = "model" if is_model else "policy"
         if not force:
             _require_current(what)
-        # An ONNX file names its producer within its first bytes.
+        # Either file names its producer within its first bytes.
         _require_room(path, force or not path.exists() or b"rollcast" in path.read_bytes()[:64])
         if is_model:
             export_model(rollcast.load_model("."), rollcast.open_rollouts("."), path)
         else:
             policy = rollcast.load_policy(".")
             _check_wrappers(force)
-            export_policy(policy, path)
+            (export_c if form == "c" else export_policy)(policy, path)
         return f"the {what}"
     from rollcast.exporters.minari import export_minari, is_our_minari
     from rollcast.exporters.parquet import export_parquet, is_our_parquet

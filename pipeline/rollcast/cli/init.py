@@ -1,6 +1,8 @@
 """The settings of a new project, and the files that it starts from."""
 
+import logging
 import os
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import chdir
 from dataclasses import replace
@@ -8,17 +10,51 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from rollcast.data.hidden_state import needed_history
+from rollcast.data.rollouts import Rollouts
+from rollcast.data.spec import Spec
+from rollcast.data.timeline import Timeline
 from rollcast.errors import RollcastError
 from rollcast.importers.formats import MINARI_FILE, companions, files_in
-from rollcast.recipes import SAMPLE_LOGS, defaults_for_log, read_recipe, write_sample_logs
+from rollcast.recipes import (
+    SAMPLE_LOGS,
+    defaults_for_goal,
+    defaults_for_log,
+    range_with_room,
+    read_recipe,
+    tracked_in,
+    with_evaluation_curve,
+    write_sample_logs,
+)
+from rollcast.settings.data import DataSettings
+from rollcast.settings.limits import as_number
 from rollcast.settings.memory import check_memory
 from rollcast.settings.params import Settings
 from rollcast.settings.reader import check_settings
-from rollcast.settings.trees import Tree, merge, nest
+from rollcast.settings.trees import Tree, flatten, merge, nest
 from rollcast.storage.project import STAGES
 from rollcast.workflow.checks import check_rollouts
 
+log = logging.getLogger(__name__)
+
 METHOD = ("history", "model", "policy")
+
+
+def with_goal(chosen: Tree, track: Sequence[str], limits: Sequence[str]) -> Tree:
+    """`chosen`, with what `--track` and `--limit` say."""
+    setpoints: Tree = {}
+    for text in track:
+        state, _, setpoint = (part.strip() for part in text.partition("="))
+        if not (state and setpoint) or re.fullmatch(r"[-+]?\d+,\d+|[-+]?\d[\d.]* +\S+", setpoint):
+            raise RollcastError(
+                f"--track {text}: write STATE=X, as in level=sp or level=12.5. A number takes a "
+                "decimal point and no unit."
+            )
+        if state in setpoints:
+            raise RollcastError(f"--track names {state!r} twice. Give it one setpoint.")
+        setpoints[state] = setpoint if (number := as_number(setpoint)) is None else number
+    goal = {"track": setpoints, "limits": list(limits)}
+    return merge({"reward": {key: value for key, value in goal.items() if value}}, chosen)
 
 
 def plan_project(
@@ -27,7 +63,7 @@ def plan_project(
     """The settings, and each file to copy by its place. Files are read, and nothing is written."""
     values = merge(read_recipe(recipe) if recipe else {}, chosen)
     if not sources:
-        settings = _checked(values)
+        settings = _checked(values if recipe else merge(defaults_for_goal(values), values))
         if not settings.data.files and (settings.data.states or settings.data.all_actions):
             raise RollcastError("columns have roles, but there is no file. Add --from FILE.")
         files = [*settings.data.files, *settings.data.test_files]
@@ -43,6 +79,10 @@ def plan_project(
 
     # Only this section is checked yet, since the others may need the defaults that follow.
     first = check_settings({"data": values["data"]}, "--set")
+    if setpoints := _logged_setpoints(values, replace(first.data, files=tuple(map(str, sources)))):
+        values = merge(values, {"data": {"setpoints": setpoints}})
+        first = check_settings({"data": values["data"]}, "--set")
+    values = merge(defaults_for_goal(values, is_log=True), values)
     copies: dict[str, Path] = {}
     files = [_place(source, copies, "--from") for source in sources]
     tests = [
@@ -58,18 +98,74 @@ def plan_project(
     episodes = max(int((rollouts.step[rollouts.learnable] == 0).sum()), 1)
     is_log = parts[0].is_log
     defaults = defaults_for_log(rollouts.env_steps + episodes, episodes, values) if is_log else {}
-    values = merge(merge(defaults, {} if recipe else {"env": {"id": None}}), values)
+    defaults = defaults if is_log or recipe else _defaults_for_set(rollouts.spec, values)
+    if not is_log and (recipe == "offline" or defaults) and "history" not in values:
+        defaults = merge(defaults, _history_for_set(rollouts))
+    has_task = recipe and recipe != "offline"
+    values = merge(merge(defaults, {} if has_task else {"env": {"id": None}}), values)
     listed = {"files": [name for name in dict.fromkeys(files) if name not in tests]}
     values = merge(merge({"data": listed}, values), {"data": {"test_files": tests}})
     settings = _checked(values)
+    if is_log and settings.reward.track and not (settings.policy.action_low or data.action_low):
+        settings = _checked(merge(values, {"policy": _action_ranges(rollouts)}))
     check_rollouts(settings, rollouts)
     return settings, copies
+
+
+def _defaults_for_set(spec: Spec, chosen: Tree) -> Tree:
+    """The recipe `offline`, if it suits the set and no method or setting of one is chosen."""
+    has_reward = spec.has_reward or bool(chosen.get("reward"))
+    suits = has_reward and spec.actions and not (spec.is_discrete or spec.images)
+    limits = {f"policy.{key}" for key in ("action_low", "action_high", "max_change", "gamma")}
+    is_chosen = any(
+        key.startswith(("model.", "policy.", "bonus.")) for key in flatten(chosen).keys() - limits
+    )
+    return read_recipe("offline") if suits and not is_chosen else {}
+
+
+def _history_for_set(rollouts: Rollouts) -> Tree:
+    if (history := needed_history(Timeline(rollouts, rollouts.learnable))) == 1:
+        return {}
+    log.warning("The set has a delay or a hidden state, so history is set to %d rows.", history)
+    return {"history": history, "collect": {"holdout_block": 5 * history}}
+
+
+def _logged_setpoints(values: Tree, data: DataSettings) -> list[str]:
+    """The columns that `reward.track` names, beside any in `data.setpoints`."""
+    from rollcast.importers.files import logged_among
+
+    names = [name for name in tracked_in(values).values() if isinstance(name, str)]
+    if not names or not all(Path(name).exists() for name in data.files):
+        return []
+    logged = logged_among(dict.fromkeys(names), data)
+    for name in dict.fromkeys(names):
+        if name not in logged:
+            log.warning(
+                "The log has no column %r, so that setpoint is only an input of act(), and the "
+                "verdict has no logged error to compare with.",
+                name,
+            )
+    return [*data.setpoints, *(name for name in logged if name not in data.signals)]
+
+
+def _action_ranges(rollouts: Rollouts) -> Tree:
+    actions, columns = rollouts.spec.actions, rollouts.action[rollouts.learnable].T
+    if rollouts.spec.is_discrete or any(action.low == action.high for action in actions):
+        return {}
+    lows, highs = zip(*(range_with_room(column.tolist()) for column in columns), strict=True)
+    log.warning(
+        "The log does not tell the actuators' ranges, so these are assumed: %s. Check "
+        "policy.action_low and action_high before you install the controller.",
+        ", ".join(map("{} {:g} to {:g}".format, rollouts.spec.action_names, lows, highs)),
+    )
+    return {"action_low": lows, "action_high": highs}
 
 
 def _checked(values: Tree) -> Settings:
     settings = check_settings(values, "--set")
     check_memory(settings, STAGES)
-    return settings
+    is_chosen = "online.evaluate_every" in flatten(values)
+    return settings if is_chosen or not settings.env.id else with_evaluation_curve(settings)
 
 
 def _try_on_sample_logs(settings: Settings) -> None:

@@ -80,12 +80,20 @@ def init(
     outside: Outside = None,
     discrete: Discrete = None,
     reward: Reward = None,
+    track: Annotated[
+        list[str] | None,
+        typer.Option(metavar="STATE=X", help="Its setpoint: a column, a number or a new name."),
+    ] = None,
+    limits: Annotated[
+        list[str] | None, typer.Option("--limit", metavar="TEST", help="Such as 'level <= 15'.")
+    ] = None,
 ) -> None:
     """Make a project that runs. Write an option once for each of its values."""
-    from rollcast.cli.init import plan_project
+    from rollcast.cli.init import plan_project, with_goal
     from rollcast.cli.scaffold import create_project
 
     chosen = _chosen_settings(assignments, reward, time, states, actions, outside, discrete)
+    chosen = with_goal(chosen, track or [], limits or [])
     create_project(folder, *plan_project(sources or [], recipe, chosen))
     print(f"Made {folder}. Its settings are in params.yaml. Next:")
     print(f"  cd {shlex.quote(str(folder))} && rollcast run")
@@ -97,20 +105,21 @@ def run(
         bool, typer.Option("--repin", help="First move the project to the installed rollcast.")
     ] = False,
 ) -> None:
-    """Run `dvc repro` with this installation, and send MLflow whatever it lacks."""
+    """Run the stale stages as `dvc repro` does, but from one warm process."""
     from rollcast.settings.reader import read_yaml, require_readable_by_dvc
     from rollcast.workflow.pin import check_pin, is_pinned, write_pin
-    from rollcast.workflow.tracking.link import send_missing
+    from rollcast.workflow.tracking.link import one_mirror
+    from rollcast.workflow.warm import reproduce
 
     tools.enter_project()
-    rollcast.load_settings()
+    settings = rollcast.load_settings()
     require_readable_by_dvc(read_yaml(Path("params.yaml")))
     if repin and is_pinned(Path()):
         write_pin(Path())
     check_pin(Path())
-    if status := tools.run_openly(*tools.DVC, "repro"):
-        raise typer.Exit(status)
-    send_missing()
+    with one_mirror():
+        if status := reproduce(settings):
+            raise typer.Exit(status)
     print("The scores are in out/evaluate/metrics.json, the report in out/evaluate/report.html.")
 
 
@@ -139,10 +148,10 @@ def inspect(
 @app.command()
 def export(
     path: Annotated[
-        Path, typer.Argument(metavar="FILE", help="FILE.onnx, FILE.parquet or a Minari folder.")
+        Path, typer.Argument(metavar="FILE", help="FILE.onnx, .c or .parquet, or a Minari folder.")
     ],
     form: Annotated[
-        str | None, typer.Option("--format", help="onnx, parquet or minari; else by the suffix.")
+        str | None, typer.Option("--format", help="onnx, c, parquet or minari; else by suffix.")
     ] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Replace what is there, and allow an outdated policy.")
@@ -151,7 +160,7 @@ def export(
         bool, typer.Option("--model", help="Write the model as ONNX, and not the policy.")
     ] = False,
 ) -> None:
-    """Write the newest policy or model as ONNX, or the newest rollouts as Parquet or for Minari."""
+    """Write the policy as ONNX or C, the model as ONNX, or the rollouts as Parquet or Minari."""
     from rollcast.cli.export import export_to
 
     target = path.absolute()  # before leaving the folder in which the command was typed
@@ -172,6 +181,19 @@ def score(
     facts = score_file(source)
     print(json.dumps(facts, indent=2, allow_nan=False) if as_json else "\n".join(in_words(facts)))
     raise typer.Exit(0 if facts["holds"] else CHANGED)
+
+
+@app.command()
+def experiment(
+    path: Annotated[Path, typer.Argument(metavar="FILE.csv", help="Where to write the test.")],
+    force: Annotated[bool, typer.Option("--force", help="Replace what is there.")] = False,
+) -> None:
+    """Write a plant test, for when the log does not show what the actions do."""
+    from rollcast.cli.experiment import write_experiment
+
+    target = path.absolute()  # before leaving the folder in which the command was typed
+    tools.enter_project()
+    print(*write_experiment(target, force), sep="\n")
 
 
 @app.command()

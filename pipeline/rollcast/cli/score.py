@@ -115,7 +115,7 @@ def _reference(model: WorldModel, known: Rollouts) -> Timeline:
 
 
 def _read(path: Path, data: DataSettings, spec: Spec) -> Imported:
-    alone = replace(data, files=(str(path),), test_files=(), test_columns={})
+    alone = replace(data, files=(str(path),), test_files=(), test_columns={}, setpoints=())
     if path.is_dir() and (count := len(read_files(alone))) > 1:
         raise RollcastError(f"{path} holds {count} logs. Score them one at a time.")
     if set(data.discrete) <= set(data.levels):

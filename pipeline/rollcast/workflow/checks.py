@@ -22,14 +22,14 @@ RISKY_OPERATIONS = re.compile(r"/|%|\*\*|log|sqrt|exp")
 def check_rollouts(settings: Settings, rollouts: Rollouts) -> None:
     spec = rollouts.spec
     for column in settings.reward.columns:
-        find_column(column, spec.observed, spec.action_names)
+        find_column(column, spec.observed + settings.reward.setpoint_names, spec.action_names)
     check_spaces(settings, spec)
     settings.model.statespace.check_signs(spec.states, list(spec.input_columns))
     if rollouts.source and settings.data.test_share > 0.5 and not settings.is_on_policy:
         _check_training_part(settings, rollouts)
     if settings.online.is_on:
         check_coverage_settings(spec.states, settings.evaluate)
-    is_used = settings.policy.kind != "none" and spec.actions
+    is_used = settings.policy.kind != "none" and spec.actions and not settings.reward.is_control
     if is_used and RISKY_OPERATIONS.search(settings.reward.expression or ""):
         _check_reward(settings, rollouts)
 

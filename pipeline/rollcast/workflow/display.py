@@ -3,6 +3,8 @@
 import logging
 import sys
 import time
+from dataclasses import dataclass, field
+from datetime import timedelta
 
 from rich import progress as bars
 from rich.console import Console
@@ -22,17 +24,38 @@ HEADLINES = (
 )
 
 
+@dataclass
+class _Job:
+    """What is known of one label's work."""
+
+    began: float
+    done_then: int  # a resumed job does not begin at 0
+    bar: bars.TaskID
+    figures: dict[str, tuple[float, int | None]] = field(default_factory=dict)  # with their steps
+
+    def time_left(self, progress: Progress) -> str:
+        if not self.done_then < progress.done < progress.total:
+            return ""
+        pace = (time.monotonic() - self.began) / (progress.done - self.done_then)
+        return f"{timedelta(seconds=round(pace * (progress.total - progress.done)))} left"
+
+    def describe(self, progress: Progress) -> str:
+        parts = [] if progress.step is None else [f"{progress.step:,} steps"]
+        for name, (value, step) in sorted(self.figures.items(), key=_rank)[:4]:
+            age = f" (at {step:,})" if step is not None and step != progress.step else ""
+            parts.append(f"{name.removeprefix('online/')} {value:.5g}{age}")
+        return "  ".join(filter(None, [self.time_left(progress), *parts]))
+
+
 class Display:
     def __init__(self, stage: str) -> None:
         self.stage = stage
         self.last_line = time.monotonic()
-        self.tasks: dict[str, bars.TaskID] = {}
-        self.headlines: dict[str, dict[str, float]] = {}
+        self.jobs: dict[str, _Job] = {}
         self.bars = bars.Progress(
             bars.TextColumn("{task.description}", markup=False),
             bars.BarColumn(bar_width=20),
             bars.MofNCompleteColumn(),
-            bars.TimeRemainingColumn(elapsed_when_finished=True),
             bars.TextColumn("{task.fields[figures]}", markup=False),
             console=Console(stderr=True),
             disable=not sys.stderr.isatty(),
@@ -40,17 +63,23 @@ class Display:
 
     def show(self, progress: Progress) -> None:
         label, done, total = progress.label, progress.done, progress.total
-        latest = self.headlines.setdefault(label, {})
-        fresh = {name: progress.metrics[name] for name in _headlines(progress.metrics)}
-        latest |= fresh
-        figures = "  ".join(f"{k.rpartition('/')[2]} {v:.5g}" for k, v in list(latest.items())[:4])
+        if label not in self.jobs:
+            self.jobs[label] = _Job(time.monotonic(), done, self.bars.add_task(label, figures=""))
+        job = self.jobs[label]
+        if done <= job.done_then:  # the same work again
+            job.began, job.done_then = time.monotonic(), done
+        fresh = {n: (progress.metrics[n], progress.step) for n in _headlines(progress.metrics)}
+        job.figures |= fresh
         if not self.bars.disable:
-            if label not in self.tasks:
-                self.tasks[label] = self.bars.add_task(label, figures="")
-            self.bars.update(self.tasks[label], completed=done, total=total, figures=figures)
+            self.bars.update(job.bar, completed=done, total=total, figures=job.describe(progress))
         elif (done == total and fresh) or time.monotonic() - self.last_line > SECONDS_BETWEEN_LINES:
-            print(f"{self.stage}: {label} {done}/{total}  {figures}", file=sys.stderr, flush=True)
-            self.last_line = time.monotonic()
+            line = f"{self.stage}: {label} {done}/{total}  {job.describe(progress)}"
+            print(line.rstrip(), file=sys.stderr, flush=True)
+            self.last_line, job.figures = time.monotonic(), {}
+
+
+def _rank(figure: tuple[str, object]) -> int:
+    return HEADLINES.index(figure[0]) if figure[0] in HEADLINES else len(HEADLINES)
 
 
 def _headlines(metrics: Metrics) -> list[str]:

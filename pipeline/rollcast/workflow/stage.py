@@ -51,9 +51,8 @@ class Stage(Watcher):
             self._declaration = Declaration.read(self.name, self.settings)
             self._resume_folder = real_root() / RESUME / self._declaration.resume_key()
             record = self._declaration.record
-            # MLflow takes seconds to start, so `evaluate` sends the run of a stage with no work.
             is_idle = bool(reason_to_idle(self.name, self.settings))
-            tracker = Tracker(record, self._resume_folder.name, waits=is_idle)
+            tracker = Tracker(record, self._resume_folder.name, is_idle)
             with tracker as self._tracker, self._resumed:
                 with self._display.bars, publishing(OUT / self.name) as self.out:
                     self._attempt(work)

@@ -14,12 +14,13 @@ from rollcast.data.splits import Split
 from rollcast.errors import RollcastError
 from rollcast.maths.moments import mean_and_deviation
 from rollcast.models.autoencoder import Autoencoder
-from rollcast.nets.device import generator
+from rollcast.nets.device import generator, pick_device
 from rollcast.nets.layers import init_uniform
 from rollcast.nets.supervised import Examples, Output, SupervisedTask, average
 from rollcast.nets.trainer import Trainer
 from rollcast.nets.vae import bits_per_dimension
 from rollcast.progress import Metrics
+from rollcast.settings.compute import ComputeSettings
 from rollcast.settings.fit import FitSettings
 from rollcast.storage.files import published, publishing
 from rollcast.storage.tensors import read_state, write_state
@@ -51,6 +52,7 @@ def fit_vae(
     checkpoint_every: int = 5,
     resume: bool = False,
     callback: Callable[[Epoch], object] | None = None,
+    device: Literal["auto", "cpu", "cuda"] = "cpu",
 ) -> Autoencoder:
     """Train on the observations, and write a checkpoint to `folder` now and then and at the end.
 
@@ -68,6 +70,10 @@ def fit_vae(
     train, holdout = (_examples(rollouts, split, latent) for split in (Split.TRAIN, Split.HOLDOUT))
     _fit_scale(vae, train.inputs[0], decoder)
     init_uniform(vae, generator(seed, "vae"))
+    if device not in ("auto", "cpu", "cuda"):
+        raise RollcastError(f"fit_vae: device is {device!r}. Choose 'auto', 'cpu' or 'cuda'.")
+    vae.to(place := pick_device(ComputeSettings(device=device)))
+    train, holdout = train.to(place), holdout.to(place)
     settings = FitSettings(
         batch=batch, learning_rate=learning_rate, anneal=False, epoch_updates=None
     )

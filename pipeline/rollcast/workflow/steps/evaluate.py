@@ -11,16 +11,19 @@ from rollcast.actors.network import NetworkActor
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.splits import Split
 from rollcast.data.timeline import Timeline
+from rollcast.envs.factory import can_render
 from rollcast.evaluation.arx import fit_best_arx
 from rollcast.evaluation.episodes import goal_returns, imagined_returns, play
 from rollcast.evaluation.forecasts import score_forecasts
 from rollcast.evaluation.identification import identify
+from rollcast.evaluation.performance import measure_performance
 from rollcast.evaluation.results import Evaluation
 from rollcast.evaluation.verdict.decision import judge_policy
 from rollcast.evaluation.visits import measure_coverage
 from rollcast.goals.goal import Goal
+from rollcast.goals.tracking import Tracking
 from rollcast.models.base import WorldModel
-from rollcast.progress import QUIET, Progress, Watcher
+from rollcast.progress import QUIET, Progress, Watcher, watching
 from rollcast.seeds import derive
 from rollcast.settings.pairings import cautions
 from rollcast.settings.params import Settings
@@ -41,7 +44,7 @@ def evaluate(
     curves: Mapping[str, Curves] | None = None,
 ) -> Evaluation:
     """Score what was learned from `rollouts`. The result has `.metrics` and `.save()`."""
-    with reproducible(settings, "evaluate") as device:
+    with reproducible(settings, "evaluate") as device, watching(watcher):
         model, judge = (part and part.to(device) for part in (model, judge))
         test = Timeline(rollouts, rollouts.split == Split.TEST)
         drawing = partial(reproducible, settings, "report")
@@ -57,7 +60,10 @@ def _score(
 ) -> None:
     """Fill in whatever there is a model, a policy, an environment or a test part for."""
     rollouts, model, test, own = found.rollouts, found.model, found.test, settings.evaluate
-    goal, played = Goal(settings.reward, rollouts.spec), test
+    is_control = policy and settings.reward.is_control
+    tracking = Tracking.of(settings.reward, rollouts) if is_control else None
+    goal, played = tracking.goal if tracking else Goal(settings.reward, rollouts.spec), test
+    found.ranking = policy.ranking if policy else ()
     found.coverage = measure_coverage(rollouts, own) if rollouts.round.any() else None
     if settings.env.id and (policy or (model and not len(test.rows))):
         # With no policy, random episodes still test the model.
@@ -65,11 +71,14 @@ def _score(
         episodes = play(settings.env, own, policy or RandomActor(rollouts.spec), rng)
         played = Timeline(episodes, episodes.split == Split.TEST)
         found.returns = episodes.returns() if policy else None
+        if policy and can_render(settings.env):
+            found.filmed_actions = episodes.action[episodes.episode == 0]
         if policy and settings.reward.is_given:
             found.given_returns = goal_returns(goal, played)
     # Windows hold no images, so a model that needs them is shown by a film strip instead.
     is_scored = not rollouts.spec.images
-    if model and policy and goal.has_reward and is_scored and len(played.rows):
+    has_episodes = len(played.rows) and (settings.env.id or not tracking)
+    if model and policy and goal.has_reward and is_scored and has_episodes:
         found.model_returns = imagined_returns(model, policy, goal, played, own)
     trained, found.test = Timeline(rollouts, rollouts.learnable), test if len(test.rows) else played
     if model and is_scored:
@@ -80,6 +89,10 @@ def _score(
             log.warning("The test part is too short to score forecasts. Raise data.test_share.")
     if policy and (judge or settings.env.id is None):
         keys, steps = cautions(settings.model.facts, settings.policy.facts), own.verdict_steps
-        verdict = judge_policy(judge, policy, goal, trained, test, found.forecasts, steps, keys)
+        if tracking and model and judge:
+            given = tracking, rollouts, model, judge, policy
+            found.performance = measure_performance(*given, steps, settings.seed)
+        evidence = trained, test, found.forecasts
+        verdict = judge_policy(judge, policy, goal, *evidence, steps, keys, found.performance)
         log.info("Verdict: %s. %s", verdict.word, " ".join(verdict.reasons))
         found.verdict = verdict

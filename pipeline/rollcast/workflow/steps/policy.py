@@ -8,6 +8,7 @@ from rollcast.data.spec import Spec
 from rollcast.errors import NothingToDo
 from rollcast.goals.goal import Goal
 from rollcast.learners.base import Learner
+from rollcast.learners.tracker import Tracker
 from rollcast.models.base import WorldModel
 from rollcast.nets.device import training
 from rollcast.plugins import resolve_kind
@@ -29,12 +30,15 @@ def fit_policy(
     *,
     learner: Learner | None = None,
     round: int = 0,
+    judge: WorldModel | None = None,
 ) -> Learner:
     """Train a policy, or go on with `learner`. The result has `.actor` and `.save()`."""
     learner = learner or new_learner(settings, rollouts.spec)
+    learner.judge = judge
     later = settings.updates_per_fit(settings.online.policy_updates, settings.online.policy_every)
     first = settings.policy.updates
-    first = kind_inherited("policy", type(learner)).updates if first is None else first
+    kind = _kind(settings) if isinstance(learner, Tracker) else type(learner)
+    first = kind_inherited("policy", kind).updates if first is None else first
     with reproducible(settings, "policy"), training(settings.compute, learner.device):
         work = Reseeded(learner, settings.seed, "policy", round)
         reports = learner.fit(rollouts, model, later if round else first, round)
@@ -43,21 +47,32 @@ def fit_policy(
 
 
 def new_learner(settings: Settings, spec: Spec) -> Learner:
+    is_control = settings.reward.is_control
     goal = Goal(settings.reward, spec)
     if not spec.actions:
         raise NothingToDo("The data has no actions, so there is no policy to learn.")
     check_spaces(settings, spec)
     check_memory(settings, ["policy"])
-    if settings.policy.needs_reward and not goal.has_reward:
+    if settings.policy.needs_reward and not (goal.has_reward or is_control):
         raise NothingToDo("The data has no reward. Give one under `reward` to get a policy.")
     is_random = not settings.data.files and settings.collect.policy == "random"
-    if is_random and not settings.policy.needs_reward:
+    if is_random and not settings.policy.needs_reward and settings.policy.kind != "pid":
         log.warning("The logged actions are random. Set policy.imitation.teacher to planner.")
     for warning in idle_cautions(settings):
         log.warning("%s Remove it, or set it to 0.", warning)
-    policy, seed = settings.policy, settings.seed
-    kind = resolve_kind(policy.kind, classes(POLICIES), Learner, "policy.kind")
+    policy, seed, kind = settings.policy, settings.seed, _kind(settings)
     with reproducible(settings, "policy") as device:
-        is_on_policy = policy.kind in having(POLICIES, ON_POLICY)
-        bonus = new_bonus(settings.bonus, spec, seed, device, is_on_policy)
-        return kind(policy, goal, spec, settings.history, seed, device, bonus)
+
+        def built(goal: Goal, spec: Spec) -> Learner:
+            is_on_policy = policy.kind in having(POLICIES, ON_POLICY)
+            bonus = new_bonus(settings.bonus, spec, seed, device, is_on_policy)
+            return kind(policy, goal, spec, settings.history, seed, device, bonus)
+
+        if not is_control:
+            return built(goal, spec)
+        given = goal, spec, settings.history, seed, device
+        return Tracker(policy, *given, reward=settings.reward, learner_for=built)
+
+
+def _kind(settings: Settings) -> type[Learner]:
+    return resolve_kind(settings.policy.kind, classes(POLICIES), Learner, "policy.kind")

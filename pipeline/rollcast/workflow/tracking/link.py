@@ -1,21 +1,23 @@
-"""A stage's end of the line to the mirror process. Nothing here waits on MLflow until the end."""
+"""A stage's end of the line to the mirror process. Only the end of a command waits for MLflow."""
 
+import fcntl
 import json
 import logging
+import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from rollcast.storage.project import OUT
 from rollcast.workflow.records import Record
 from rollcast.workflow.tracking.target import (
+    SENDING,
     is_tracking,
     mlflow_environment,
     printable,
@@ -31,30 +33,44 @@ SECONDS_BETWEEN_BATCHES = 2.0
 class Mirror:
     """The process that talks to MLflow. It reads one JSON event per line."""
 
+    shared: ClassVar["Mirror | None"] = None  # by the stages that are forked from this process
+
     def __init__(self) -> None:
         self.complaints = tempfile.TemporaryFile()  # noqa: SIM115
+        SENDING.parent.mkdir(exist_ok=True)
+        self.lock = SENDING.open("a")
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "rollcast.workflow.tracking.mirror"],
             stdin=subprocess.PIPE,
-            text=True,
             stdout=subprocess.DEVNULL,
             stderr=self.complaints,
+            pass_fds=[self.lock.fileno()],
             env=mlflow_environment(),
             start_new_session=True,  # out of Ctrl-C's reach, so that it can close the run
         )
         assert self.process.stdin
         self.pipe = self.process.stdin
-        self.writer = ThreadPoolExecutor(1)  # it swallows a broken pipe, which `close` reports
 
     def send(self, event: str, **content: Any) -> None:
-        line = json.dumps({"event": event, **content})
-        self.writer.submit(print, line, file=self.pipe, flush=True)
+        with suppress(BrokenPipeError):  # `close` reports it
+            self.pipe.write(json.dumps({"event": event, **content}).encode() + b"\n")
+            self.pipe.flush()
+
+    def leave(self) -> None:
+        """Let it finish alone. It holds the lock until then, so that no catching up overlaps."""
+        fcntl.flock(self.lock, fcntl.LOCK_SH)
+        self._hang_up()
+
+    def _hang_up(self) -> None:
+        self.lock.close()
+        with suppress(BrokenPipeError):
+            self.pipe.close()
 
     def close(
         self, seconds: float = SECONDS_TO_FINISH, remedy: str = "`rollcast run` or `rollcast ui`"
     ) -> None:
         """Wait until all is sent, and warn if it was not."""
-        self.writer.submit(self.pipe.close)
+        self._hang_up()
         try:
             self.process.wait(seconds)
         except subprocess.TimeoutExpired:
@@ -74,12 +90,12 @@ class Mirror:
 
 
 class Tracker(AbstractContextManager["Tracker"]):
-    """One stage's run. One that `waits` is left for a later catching up."""
+    """One stage's run. An idle stage starts no mirror, and is left for a later catching up."""
 
-    def __init__(self, record: Record, resume_key: str, waits: bool = False) -> None:
+    def __init__(self, record: Record, resume_key: str, is_idle: bool = False) -> None:
         self.started = self.due = time.monotonic()
         self.points: list[tuple[str, int, float]] = []
-        self.mirror = Mirror() if is_tracking() and not waits else None
+        self.mirror = Mirror.shared or (Mirror() if is_tracking() and not is_idle else None)
         self._send("start", record=asdict(record), resume_key=resume_key, at=time.time())
         self.is_last_stage = record.stage == "evaluate"
 
@@ -87,8 +103,12 @@ class Tracker(AbstractContextManager["Tracker"]):
         self._flush()
         if isinstance(error, Exception):
             self._send("fail", message=str(error))
-        if self.mirror:
+        if not self.mirror or self.mirror is Mirror.shared:
+            return
+        if error or self.is_last_stage or "DVC_STAGE" not in os.environ:
             self.mirror.close()
+        else:
+            self.mirror.leave()
 
     def log(self, points: Sequence[tuple[str, int, float]]) -> None:
         self.points += points
@@ -99,7 +119,7 @@ class Tracker(AbstractContextManager["Tracker"]):
         self.log([("seconds/stage", 0, time.monotonic() - self.started)])
         self._flush()
         self._send("finish", output_hash=output_hash)
-        if self.is_last_stage:
+        if self.is_last_stage and not Mirror.shared:
             self._send("catch_up")
 
     def _flush(self) -> None:
@@ -112,12 +132,25 @@ class Tracker(AbstractContextManager["Tracker"]):
             self.mirror.send(event, **content)
 
 
+@contextmanager
+def one_mirror() -> Iterator[None]:
+    """For all the stages that are forked within it. MLflow starts up while they work."""
+    Mirror.shared = mirror = Mirror() if is_tracking() else None
+    try:
+        yield
+        if mirror:
+            mirror.send("catch_up")
+    finally:
+        Mirror.shared = None
+        if mirror:
+            mirror.close()
+
+
 def send_missing() -> None:
     """Give MLflow whatever it lacks of the outputs in the current folder."""
-    if is_tracking() and any(OUT.glob("*/record.json")):
-        mirror = Mirror()
-        mirror.send("catch_up")
-        mirror.close()
+    if any(OUT.glob("*/record.json")):
+        with one_mirror():
+            pass
 
 
 def send_sweep(

@@ -1,124 +1,37 @@
-"""The mirror process: turns a stage's events into MLflow calls, and sends what MLflow lacks."""
+"""The mirror process. It takes in events from its first moment, so that no stage is held up."""
 
-import contextlib
+import gc
 import json
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from functools import reduce
-from typing import Any
+from queue import SimpleQueue
+from threading import Thread
 
 from rollcast.errors import describe
-from rollcast.settings.trees import Tree, flatten, merge
-from rollcast.storage.files import digest
-from rollcast.storage.project import OUT, STAGES
-from rollcast.storage.tables import Curves
-from rollcast.workflow.records import Record
-from rollcast.workflow.tracking.store import OUTPUT_TAG, Run, Store
-
-SWEEP_TAG = "rollcast.sweep"
-PARENT_TAG = "mlflow.parentRunId"
-Cell = tuple[str, Mapping[str, str]]
 
 
-def mirror(events: Iterable[dict[str, Any]]) -> None:
-    store = Store()
-    run: Run | None = None
-    for event in events:
-        match event["event"]:
-            case "start":
-                run = store.begin_stage(Record(**event["record"]), event["resume_key"], event["at"])
-            case "points" if run:
-                run.add(event["points"])
-            case "fail" if run:
-                run.end("FAILED", {"rollcast.error": event["message"][:5000]})
-                run = None
-            case "finish" if run:
-                run.finish(event["output_hash"])
-                run = None
-            case "catch_up":
-                catch_up(store)
-            case "sweep":
-                send_sweep(store, event["name"], event["key"], event["cells"], event["files"])
-    if run:
-        run.end("KILLED")
+def _listen(lines: SimpleQueue[bytes]) -> None:
+    for line in sys.stdin.buffer:
+        if line.endswith(b"\n"):  # a stage that was killed may have left half a line
+            lines.put(line)
+    lines.put(b"")
 
 
-def catch_up(store: Store, cell: Cell | None = None) -> None:
-    """A sweep's `cell` has a name and tags, and always gets a row of its own."""
-    records = {s: Record.load(OUT / s) for s in STAGES if (OUT / s / "record.json").exists()}
-    hashes = {stage: digest(OUT / stage) for stage in records}
-    runs = {stage: _run_of(store, records[stage], hashes[stage]) for stage in records}
-    current = {(OUT / stage).as_posix(): value for stage, value in hashes.items()}
-    is_one_result = len(records) == len(STAGES) and all(
-        current.get(path, value) == value
-        for record in records.values()
-        for path, value in record.inputs.items()
-    )
-    if is_one_result and (cell or not store.find(store.results, OUTPUT_TAG, hashes["evaluate"])):
-        _result_run(store, records, runs, cell).finish(hashes["evaluate"])
+def main() -> None:
+    lines: SimpleQueue[bytes] = SimpleQueue()
+    Thread(target=_listen, args=[lines], daemon=True).start()
+    gc.disable()  # imports make many objects and no garbage
+    from rollcast.workflow.tracking.runs import follow
 
-
-def send_sweep(
-    store: Store, name: str, key: str, cells: Sequence[Sequence[str]], files: Sequence[str]
-) -> None:
-    """A parent run, with a row for each cell below it. Sending it again adds only what is new."""
-    if found := store.find(store.results, SWEEP_TAG, key):
-        parent = Run(store.client, found[0])
-    else:
-        parent = store.create(store.results, f"sweep {name}", {}, {SWEEP_TAG: key})
-    tags = {PARENT_TAG: parent.id}
-    children = store.find(store.results, PARENT_TAG, parent.id)
-    sent = {child.info.run_name: child for child in children}
-    for label, folder, error in cells:
-        if child := sent.get(label := label[:250]):
-            if OUTPUT_TAG in child.data.tags or error:
-                continue
-            store.client.delete_run(child.info.run_id)  # it had failed, or was sent in part
-        if error:
-            failed = store.create(store.results, label, {}, tags)
-            failed.end("FAILED", {"rollcast.error": error[:5000]})
-        else:
-            with contextlib.chdir(folder):
-                catch_up(store, (label, tags))
-    for file in files:
-        store.client.log_artifact(parent.id, file)
-    parent.end("FAILED" if any(error for *_, error in cells) else "FINISHED")
-
-
-def _run_of(store: Store, record: Record, output_hash: str) -> str:
-    if found := store.find(store.stages, OUTPUT_TAG, output_hash):
-        return str(found[0].info.run_id)
-    run = store.begin_stage(record, None)
-    run.add(Curves.load(OUT / record.stage).points())
-    run.finish(output_hash)
-    return run.id
-
-
-def _result_run(
-    store: Store, records: Mapping[str, Record], runs: Mapping[str, str], cell: Cell | None
-) -> Run:
-    name, more_tags = cell or ("", {})
-    settings: Tree = reduce(merge, (record.settings for record in records.values()))
-    scores = flatten(json.loads((OUT / "evaluate" / "metrics.json").read_bytes()))
-    links = [f"[{stage}](#/experiments/{store.stages}/runs/{run})" for stage, run in runs.items()]
-    tags = {f"rollcast.run.{stage}": run for stage, run in runs.items()}
-    tags |= {name: value for name, value in scores.items() if isinstance(value, str)}
-    tags["mlflow.note.content"] = f"Stages: {', '.join(links)}"
-    method = f"{settings['model']['kind']}+{settings['policy']['kind']}"
-    name = name or f"{settings['env']['id'] or 'data'} {method} seed {settings['seed']}"
-    run = store.create(store.results, name, settings, {**tags, **more_tags})
-    run.add([(k, 0, v) for k, v in scores.items() if isinstance(v, int | float)])
-    for file in ("report.html", "metrics.json"):
-        store.client.log_artifact(run.id, str(OUT / "evaluate" / file))
-    return run
+    gc.freeze()
+    gc.enable()
+    follow(map(json.loads, iter(lines.get, b"")))
 
 
 if __name__ == "__main__":
     try:
-        # A stage that was killed may have left half a line.
-        mirror(json.loads(line) for line in sys.stdin.buffer if line.endswith(b"\n"))
+        main()
     except Exception as error:
         print(describe(error).partition("\n")[0], file=sys.stderr, flush=True)
         os._exit(1)
-    os._exit(0)  # the stage is waiting, and MLflow's modules take long to unload
+    os._exit(0)  # a command is waiting, and MLflow's modules take long to unload

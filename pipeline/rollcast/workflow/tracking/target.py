@@ -3,8 +3,11 @@
 import os
 import re
 
+from rollcast.storage.project import PRIVATE
+
 DATABASE = "mlflow.db"
 ARTIFACTS = "mlartifacts"
+SENDING = PRIVATE / "sending"  # locked by the mirrors that outlive their stages
 # Each holds unless the user has set it. MLflow's own retries would take minutes to give up.
 QUIET_AND_QUICK = {
     "MLFLOW_DISABLE_TELEMETRY": "true",

@@ -1,0 +1,94 @@
+"""Turns the stages' events into MLflow calls, and sends what MLflow lacks."""
+
+import contextlib
+import fcntl
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rollcast.storage.files import digest
+from rollcast.storage.project import OUT, STAGES
+from rollcast.storage.tables import Curves
+from rollcast.workflow.records import Record
+from rollcast.workflow.tracking.results import result_run
+from rollcast.workflow.tracking.store import OUTPUT_TAG, Run, Store
+from rollcast.workflow.tracking.target import SENDING
+
+SWEEP_TAG = "rollcast.sweep"
+PARENT_TAG = "mlflow.parentRunId"
+Cell = tuple[str, Mapping[str, str]]
+
+
+def follow(events: Iterable[dict[str, Any]]) -> None:
+    store = Store()
+    run: Run | None = None
+    for event in events:
+        match event["event"]:
+            case "start":
+                run = store.begin_stage(Record(**event["record"]), event["resume_key"], event["at"])
+            case "points" if run:
+                run.add(event["points"])
+            case "fail" if run:
+                run.end("FAILED", {"rollcast.error": event["message"][:5000]})
+                run = None
+            case "finish" if run:
+                run.finish(event["output_hash"])
+                run = None
+            case "catch_up":
+                with SENDING.open("a") as lock:  # earlier stages' mirrors finish first
+                    fcntl.flock(lock, fcntl.LOCK_EX)
+                catch_up(store)
+            case "sweep":
+                send_sweep(store, event["name"], event["key"], event["cells"], event["files"])
+    if run:
+        run.end("KILLED")
+
+
+def catch_up(store: Store, cell: Cell | None = None) -> None:
+    """A sweep's `cell` has a name and tags, and always gets a row of its own."""
+    records = {s: Record.load(OUT / s) for s in STAGES if (OUT / s / "record.json").exists()}
+    hashes = {stage: digest(OUT / stage) for stage in records}
+    runs = {stage: _run_of(store, records[stage], hashes[stage]) for stage in records}
+    current = {(OUT / stage).as_posix(): value for stage, value in hashes.items()}
+    is_one_result = len(records) == len(STAGES) and all(
+        current.get(path, value) == value
+        for record in records.values()
+        for path, value in record.inputs.items()
+    )
+    if is_one_result and (cell or not store.find(store.results, OUTPUT_TAG, hashes["evaluate"])):
+        result_run(store, records, runs, *cell or ()).finish(hashes["evaluate"])
+
+
+def send_sweep(
+    store: Store, name: str, key: str, cells: Sequence[Sequence[str]], files: Sequence[str]
+) -> None:
+    """A parent run, with a row for each cell below it. Sending it again adds only what is new."""
+    if found := store.find(store.results, SWEEP_TAG, key):
+        parent = Run(store.client, found[0])
+    else:
+        parent = store.create(store.results, f"sweep {name}", {}, {SWEEP_TAG: key})
+    tags = {PARENT_TAG: parent.id}
+    children = store.find(store.results, PARENT_TAG, parent.id)
+    sent = {child.info.run_name: child for child in children}
+    for label, folder, error in cells:
+        if child := sent.get(label := label[:250]):
+            if OUTPUT_TAG in child.data.tags or error:
+                continue
+            store.client.delete_run(child.info.run_id)  # it had failed, or was sent in part
+        if error:
+            failed = store.create(store.results, label, {}, tags)
+            failed.end("FAILED", {"rollcast.error": error[:5000]})
+        else:
+            with contextlib.chdir(folder):
+                catch_up(store, (label, tags))
+    for file in files:
+        store.client.log_artifact(parent.id, file)
+    parent.end("FAILED" if any(error for *_, error in cells) else "FINISHED")
+
+
+def _run_of(store: Store, record: Record, output_hash: str) -> str:
+    if found := store.find(store.stages, OUTPUT_TAG, output_hash):
+        return str(found[0].info.run_id)
+    run = store.begin_stage(record, None)
+    run.add(Curves.load(OUT / record.stage).points())
+    run.finish(output_hash)
+    return run.id
