@@ -51,7 +51,8 @@ def partners(section, name):
     [(section, name) for section, table in kinds.TABLES.items() for name in kinds.classes(table)],
 )
 def test_every_built_in_kind_conforms(section, name):
-    rollcast.check_conformance(SMALL | partners(section, name))
+    goal = {"reward.track": {"obs_2": 0}, "history": 2} if name == "pid" else {}
+    rollcast.check_conformance(SMALL | partners(section, name) | goal)
 
 
 @pytest.mark.parametrize("name", kinds.classes(kinds.MODELS))
@@ -79,7 +80,7 @@ def test_the_docs_examples_conform_and_run_through_dvc(tmp_path):
     (project.path / "custom/policy.py").write_text(LEARNER + BONUS)
     project.run(sys.executable, "-c", CHECK)
     assert "evaluate" in project.repro()
-    assert re.search(r"policy: policy 4/4 +loss \d", project.output)
+    assert re.search(r"policy: policy 4/4 +policy/loss \d", project.output)
     assert (project.path / "out/model/judge/model.json").exists()
 
 

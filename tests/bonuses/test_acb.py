@@ -111,3 +111,21 @@ def test_the_slow_copy_takes_the_first_scaling_even_with_no_first_rollouts(tmp_p
     slow = learner.bonus.surprise.actor.inputs
     assert slow.mean.abs().max() > 0.1
     torch.testing.assert_close(slow.mean, learner.actor.inputs.mean)
+
+
+def test_a_learned_scale_follows_the_gradient_of_the_heads_error(tmp_path):
+    bonus = learn(tiny(ACB | {"bonus.acb.learn_scale": True}), tmp_path).learner.bonus
+    norm, weight = bonus.normaliser.eval(), bonus.heads.weight
+    assert (norm.weight != 1).any() and norm.bias.any()
+    plain = torch.randn(5, bonus.features, generator=generator(3))
+    features = norm(plain)
+    of_scale, of_shift = bonus._scale_gradients(features, torch.ones(5, 4))
+    back = 2 / 20 * (features @ weight.T - 1) @ weight
+    torch.testing.assert_close(of_shift, back.sum(dim=0))
+    torch.testing.assert_close(of_scale, (back * (features - norm.bias) / norm.weight).sum(dim=0))
+
+
+@pytest.mark.parametrize("weight", [0, 1])
+def test_the_tasks_value_head_is_kept_untrained_at_a_weight_of_0(weight, tmp_path):
+    values = learn(tiny(ACB | {"bonus.task_value_weight": weight}), tmp_path).learner.nets.values
+    assert values.weight.any(dim=1).tolist() == [bool(weight), True]

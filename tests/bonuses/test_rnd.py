@@ -141,3 +141,21 @@ def test_the_bonus_changes_what_each_learner_learns(method, tmp_path):
 def test_what_cannot_work_is_refused(changes, message):
     with pytest.raises(rollcast.RollcastError, match=message):
         tiny(SAC | changes)
+
+
+def test_the_bonus_has_a_bound_apart_from_the_inputs():
+    bonus = rnd({"bonus.mode": "assign", "bonus.clip": 0.6, "bonus.rnd.clip": 3})
+    found = bonus.relabel(torch.zeros(3), torch.tensor([1.0, 2.0, 3.0])).reward
+    assert found.tolist() == pytest.approx([0, 0.5, 0.6], abs=1e-6) and bonus.predictor.clip == 3
+
+
+@pytest.mark.parametrize(("share", "count"), [(1, 40), (0.25, 10), (1e-9, 1)])
+def test_only_a_share_of_the_rows_trains_the_predictor(share, count):
+    seen = set()
+
+    def rows(chosen):
+        seen.update(chosen.tolist())
+        return torch.ones(len(chosen), 2)
+
+    rnd({"bonus.rnd.share": share, "bonus.rnd.batch": 200}).fit(Visits(40, 40, rows), round=1)
+    assert len(seen) == count and (count == 40 or seen != set(range(count)))

@@ -11,6 +11,7 @@ import pytest
 from typer.testing import CliRunner
 
 import rollcast
+from rollcast.cli.init import plan_project
 from rollcast.cli.main import app
 from support import CHECKOUT, TINY, files_in
 
@@ -113,3 +114,13 @@ def test_a_refused_init_writes_nothing(tmp_path, arguments, message):
     with pytest.raises(rollcast.RollcastError, match=message):
         init(tmp_path / "new", *arguments)
     assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize(
+    ("chosen", "kind"),
+    [({}, "auto"), ({"policy": {"gamma": 0.9}}, "auto"), ({"policy": {"updates": 5}}, "svg")],
+)
+def test_a_set_gets_the_offline_recipe_unless_a_method_is_chosen(chosen, kind, tmp_path):
+    write_pendulum_file(path := tmp_path / "set.h5", seed=0)
+    assert plan_project([path], None, {"data": {}} | chosen)[0].policy.kind == kind
+    assert plan_project([path], "offline", {"data": {}})[0].env.id is None

@@ -122,7 +122,7 @@ def test_the_interval_by_hand():
     gains = np.array([[[1.0, 2, 3], [3, 4, 5]]])  # one step, two members, three stretches
     # Student's 4.303 times 1 / sqrt(3) over the stretches, and twice sqrt(2) over the members.
     half = 4.30265 / 3**0.5 + 2 * 2**0.5
-    takeover = Takeover(np.zeros((1, 3)), gains, None, None, None)
+    takeover = Takeover(np.zeros((1, 3)), gains, None, None, None, None)
     assert takeover.interval() == pytest.approx((3 - half, 3 + half), abs=1e-4)
 
 
@@ -198,4 +198,4 @@ def test_a_switch_is_judged_by_its_value_and_not_by_its_other_level(overridden, 
 
     spec = Spec(states=("x", "v"), actions=(Action("switch", -1, 1, (-1, 1)),))
     log = linear_log(on_off, spec=spec)
-    assert (doubts_on_actions(Timeline(log, log.learnable)) == []) == is_free
+    assert (doubts_on_actions(Timeline(log, log.learnable)) == {}) == is_free

@@ -42,7 +42,8 @@ def test_onnx_runtime_acts_as_the_policy_does_in_the_plants_units(tmp_path, opti
         np.testing.assert_allclose(outputs[0], action, atol=1e-3)
     lost = {"observation": np.float32([[np.inf, 1000]])}
     action, *carried = session.run(None, lost | (theirs if policy.carry_size else {}))
-    assert np.isnan(action).all()
+    usual = policy.act(policy.in_units(np.zeros((1, 2), np.float32)))[0]
+    np.testing.assert_allclose(action, outputs[0] if policy.carry_size else usual, atol=1e-3)
     np.testing.assert_equal(carried, [theirs["carry"]] if policy.carry_size else [])
     names = session.get_modelmeta().custom_metadata_map["observation"]
     assert json.loads(names) == ["<script>", "=1+1"]
@@ -59,7 +60,10 @@ def test_the_file_is_of_a_version_that_older_runtimes_read(tmp_path):
 
 def test_a_graph_that_disagrees_is_not_written(tmp_path, monkeypatch):
     policy = policy_with(1)
-    monkeypatch.setattr(policy, "step", lambda rows, carry, _: (torch.zeros(16, 2).numpy(), carry))
+    honest = policy.squash
+    monkeypatch.setattr(
+        policy, "squash", lambda raw, window: honest(raw + torch.compiler.is_exporting(), window)
+    )
     with pytest.raises(RollcastError, match="was not written"):
         export_policy(policy, tmp_path / "policy.onnx")
     assert not list(tmp_path.iterdir())

@@ -143,3 +143,23 @@ def test_onnx_carries_the_encoder_and_the_state(changes, tmp_path):
         their_action, theirs = session.run(None, {"observation": row[None], "carry": theirs})
         np.testing.assert_allclose(their_action, action, atol=1e-4)
     np.testing.assert_allclose(theirs, ours, atol=1e-4)
+
+
+@pytest.mark.parametrize("samples", [False, True])
+@pytest.mark.parametrize("task", ["Pendulum-v1", "CartPole-v1"])
+def test_a_sampled_action_comes_with_its_log_probability(task, samples):
+    changes = {"env.id": task, "policy.dreamer.sample_collecting": samples}
+    _, rollouts, _, learner = trained(changes)
+    policy, rows = learner.actor, rollouts.observation[:200]
+    actions, log_probs, carry = policy.sample(rows, rng=np.random.default_rng(0))
+    state = torch.from_numpy(carry[:, : policy.core.size])
+    assert np.array_equal(state, policy.act(rows)[1][:, : policy.core.size]) != samples
+    raw, actions = policy.head(state).detach(), torch.from_numpy(actions)
+    if policy.spec.is_discrete:
+        expected = torch.distributions.Categorical(0.99 * raw.softmax(1) + 0.005).log_prob(actions)
+        inside = slice(None)
+    else:
+        normal = torch.distributions.Normal(*policy.choice.moments(raw))
+        expected, inside = normal.log_prob(actions / 2)[:, 0], actions[:, 0].abs() < 2
+    assert_close(torch.from_numpy(log_probs)[inside], expected[inside], atol=1e-4, rtol=0)
+    assert len(actions[inside].unique()) > 1 and isinstance(policy.sample(rows[0])[1], float)

@@ -9,12 +9,17 @@ from dataclasses import asdict
 from functools import partial
 from inspect import signature
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
+import torch
 import typer
 
 import rollcast
+from rollcast.actors.linear import LinearActor
 from rollcast.cli.main import app
+from rollcast.data.spec import Action, Spec
+from rollcast.envs.processes import quadruple_tank
 from rollcast.recipes import list_recipes
 from rollcast.settings.pairings import BONUSES, MODELS, POLICIES
 from rollcast.settings.params import Settings
@@ -57,6 +62,19 @@ SAMPLES = {
         "model.statespace.units": 2,
         "policy.kind": "svg",
     },
+    **{
+        f"tracking-{kind}": {
+            "model.kind": "statespace",
+            "model.statespace.order": 3,
+            "model.statespace.units": 0,
+            "reward.track": {"obs_2": 0},
+            "reward.limits": ["obs_1 <= 0.5"],
+            "policy.kind": kind,
+            "policy.mpc.method": "qp",
+            "policy.imitation.teacher": "planner",
+        }
+        for kind in ("mpc", "pid", "imitation", "svg")
+    },
     "rssm-dreamer": {"model.kind": "rssm", "policy.kind": "dreamer"},
 }
 WITH_TRAINING_STATE = "ddppo-svg"
@@ -66,7 +84,8 @@ def readings(folder):
     """What a user gets from the things in `folder`."""
     found, rows = {}, np.linspace(-1, 1, 12).reshape(3, 4)
     if (folder / "rollouts.zarr").exists():
-        arrays = rollcast.open_rollouts(folder).arrays.items()
+        rollouts = rollcast.open_rollouts(folder)
+        arrays = (rollouts.arrays | dict(rollouts.setpoints)).items()
         found |= {name: [np.sum(a, dtype=float), *np.shape(a)] for name, a in arrays}
     if (folder / "neighbors.zarr").exists():
         found["nearest"] = rollcast.open_neighbors(folder).nearest[:3]
@@ -77,6 +96,8 @@ def readings(folder):
         policy = rollcast.load_policy(folder)
         found["first_action"], carry = policy.act(rows[0, :3])
         found["second_action"] = policy.act(rows[1, :3], carry)[0]
+    elif (folder / "policy.json").exists():
+        found["action"] = rollcast.load_policy(folder).act(12.5 + rows[1])[0]
     return {name: np.ravel(values).tolist() for name, values in found.items()}
 
 
@@ -123,9 +144,31 @@ def make_images(folder):
     rollcast.collect(settings(camera)).save(folder)
 
 
+def make_setpoints(folder):
+    """A log's setpoints, and a planner whose model is blind to them."""
+    with TemporaryDirectory() as scratch:
+        (process := quadruple_tank()).write_log(log := Path(scratch, "log.csv"), rows=40)
+        roles = {"data.files": [str(log)], "data.setpoints": process.setpoint_names, "env.id": None}
+        chosen = tiny(
+            SMALL | SAMPLES["delta-mpc"] | process.settings | roles | {"model.judge": False}
+        )
+        rollouts = rollcast.collect(chosen)
+    model = rollcast.fit_model(chosen, rollouts).model()
+    for part in (rollouts, rollcast.fit_policy(chosen, rollouts, model).actor):
+        part.save(folder)
+
+
+def make_linear(folder):
+    actor = LinearActor(Spec(states=tuple("abcd"), actions=(Action("force", -9, 9),)), history=2)
+    actor.gains.copy_(torch.linspace(-0.1, 0.2, len(actor.gains))[:, None])
+    actor.save(folder)
+
+
 def make(root):
     makers = {name: partial(make_trained, name) for name in SAMPLES}
-    for name, maker in (makers | {"vae": make_vae, "images": make_images}).items():
+    makers |= {"vae": make_vae, "images": make_images, "setpoints": make_setpoints}
+    makers |= {"linear": make_linear}
+    for name, maker in makers.items():
         if not (root / name).exists():
             maker(root / name)
             (root / name / "expected.json").write_text(json.dumps(readings(root / name)) + "\n")

@@ -1,6 +1,7 @@
 """What a release offered and stored still works. `making.py` adds to both."""
 
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -15,6 +16,7 @@ from released.making import (
     readings,
 )
 from rollcast.actors.network import ACTORS
+from rollcast.control.controller import LAWS
 from rollcast.models.base import MODELS
 from rollcast.workflow.records import Record
 
@@ -26,9 +28,8 @@ def test_no_public_name_has_gone_and_each_new_one_is_listed():
 
 
 def test_todays_formats_have_a_sample_of_every_kind():
-    for name, kinds in (("model", MODELS), ("policy", ACTORS)):
-        paths = SAMPLES_TODAY.glob(f"*/{name}.json")
-        assert {json.loads(path.read_text())["state"]["kind"] for path in paths} == set(kinds)
+    stored = "".join(path.read_text() for path in SAMPLES_TODAY.glob("*/[mp]o*.json"))
+    assert {*MODELS, *ACTORS, *LAWS} <= set(re.findall(r'"kind": ?"(.*?)"', stored))
 
 
 @pytest.mark.parametrize("root", ROOTS, ids=lambda root: root.name)

@@ -96,6 +96,10 @@ def test_commands_settings_and_collecting_need_no_torch():
     assert not imported_by(code) & {"torch", "mlflow", "matplotlib"}
 
 
+def test_an_idle_stage_imports_nothing_heavy():
+    assert not imported_by("from rollcast import Stage") & {"numpy", "torch", "mlflow", "zarr"}
+
+
 def test_training_imports_on_a_bare_host():
     modules = (
         "models.ensemble.trainer",

@@ -21,6 +21,7 @@ SMALL = {key: value for key, value in (DREAMER | PPO).items() if key.count(".") 
     "policy.updates": 1,
     "policy.ppo.horizon": 3,
     "policy.mpc.horizon": 2,
+    **{f"policy.{kind}.{size}": 8 for kind in ("iql", "rebrac") for size in ("width", "batch")},
     "policy.dhmbpo.batch": 8,
     "policy.dhmbpo.start_horizon": 2,
     "policy.mpc.candidates": 9,
@@ -39,10 +40,11 @@ WINDOWED = ("ddppo", "ensemble", "statespace", "auto", "delta", "history", "late
 def makes_sense(model, policy, bonus):
     """Written apart from the table that it checks."""
     models = {"svg": WINDOWED, "mbpo": WINDOWED, "steve": WINDOWED[:4], "dreamer": ["rssm"]}
-    models["dhmbpo"] = WINDOWED
+    models["dhmbpo"] = models["pid"] = WINDOWED
+    models["auto"] = WINDOWED[:4]
     if model not in models.get(policy, MODELS) or (model, policy) == ("none", "mpc"):
         return False
-    if policy in ("mpc", "imitation", "none"):
+    if policy in ("mpc", "pid", "auto", "imitation", "none"):
         return bonus == "none"
     return bonus != "acb" or policy == "ppo"
 
@@ -50,7 +52,10 @@ def makes_sense(model, policy, bonus):
 def chosen(model, policy, bonus):
     kinds = {"model.kind": model, "policy.kind": policy, "bonus.kind": bonus}
     teacher = {"policy.imitation.teacher": "logged" if model == "none" else "planner"}
-    return tiny(SMALL | kinds | teacher | {"history": 2 if model == "history" else 1})
+    goal = {"reward.track": {"obs_2": 0}} if policy == "pid" else {}
+    return tiny(
+        SMALL | kinds | teacher | goal | {"history": 2 if model == "history" or goal else 1}
+    )
 
 
 PAIRINGS = list(itertools.product(MODELS, POLICIES, BONUSES))

@@ -1,12 +1,17 @@
 """The real `dvc`, and real MLflow, on a copy of the checkout."""
 
 import json
+import shutil
 import socket
 import sys
 
+import numpy as np
+import pandas as pd
 import pytest
-from mlflow import MlflowClient
+from mlflow import MlflowClient, pyfunc
+from PIL import Image
 
+import rollcast
 from rollcast.storage.files import digest
 from rollcast.storage.project import STAGES
 from support import Project, files_in
@@ -53,10 +58,12 @@ def test_only_what_changed_reruns(project):
     assert project.repro() == ["policy", "online", "evaluate"]
 
 
-def test_another_folder_gives_the_same_bytes_and_another_seed_does_not(finished, tmp_path):
+def test_a_warm_run_elsewhere_gives_the_same_bytes_and_another_seed_does_not(finished, tmp_path):
     other = Project(tmp_path / "elsewhere")
-    other.repro()
+    other.dvc("status")
+    other.rollcast("run")
     assert files_in(other.path / "out") == files_in(finished.path / "out")
+    assert (other.path / "dvc.lock").read_text() == (finished.path / "dvc.lock").read_text()
     other.set({"seed": 1})
     other.dvc("repro", "policy")
     for name in (
@@ -113,6 +120,43 @@ def test_a_result_is_one_row_that_leads_to_reused_stages_too(project):
         assert client.get_run(second.data.tags[tag]).info.run_name == stage
         assert (first.data.tags[tag] == second.data.tags[tag]) == (stage != "evaluate")
     assert "report.html" in [file.path for file in client.list_artifacts(second.info.run_id)]
+
+
+def test_a_result_has_the_pictures_a_video_and_the_policy_as_a_model(finished):
+    client, (run,) = runs_in(finished, "rollcast")
+    artifacts = finished.path / "mlartifacts" / run.info.run_id / "artifacts"
+    assert "<svg" in (artifacts / "pictures/returns.svg").read_text()
+    with Image.open(artifacts / "policy.gif") as video:
+        assert video.n_frames > 10
+    (logged,) = client.get_run(run.info.run_id).outputs.model_outputs
+    folder = finished.path / "mlartifacts/models" / logged.model_id / "artifacts"
+    served = pyfunc.load_model(str(shutil.copytree(folder, finished.path.parent.with_name("copy"))))
+    rows = pd.DataFrame([[0.6, 0.8, 1.0], [1, 0, -2]], columns=["obs_0", "obs_1", "obs_2"])
+    expected = rollcast.load_policy(finished.path).act(rows.to_numpy())[0]
+    np.testing.assert_allclose(served.predict(rows.iloc[:, ::-1]), expected, atol=1e-6)
+    assert served.metadata.get_output_schema().input_names() == ["action_0"]
+
+
+def test_a_warm_run_tracks_a_learning_curve_and_runs_the_users_own_stage(project):
+    project.set({"online.rounds": 2, "online.evaluate_every": 1})
+    own = "stages:\n  own: {cmd: echo $DVC_STAGE > own.txt, outs: [own.txt]}\n"
+    pipeline = project.path / "dvc.yaml"
+    pipeline.write_text(pipeline.read_text().replace("stages:\n", own, 1))
+    output = project.rollcast("run", ROLLCAST_TRACKING="on")
+    assert output.count("> python") == 2 and (project.path / "own.txt").read_text() == "own\n"
+    client, (run, _) = runs_in(project, "rollcast")
+    curve = client.get_metric_history(run.info.run_id, "eval/episodic_return")
+    assert sorted(point.step for point in curve) == [200, 225, 250]
+    assert run.data.metrics["eval/episodic_return"] == run.data.metrics["return_mean"]
+    assert (
+        run.data.tags["method"] == "ddppo+svg" and len(runs_in(project, "rollcast stages")[1]) == 8
+    )
+
+
+def test_a_warm_run_stops_at_a_failed_stage_and_says_why(project):
+    project.set({"env.id": "Pendulm-v1"})
+    output = project.rollcast("run", succeeds=False)
+    assert "Did you mean 'Pendulum-v1'" in output and output.count("> python") == 1
 
 
 def test_training_outlives_an_unreachable_mlflow_and_run_sends_the_rest(project):

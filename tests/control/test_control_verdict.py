@@ -1,0 +1,115 @@
+from contextlib import chdir
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+
+import rollcast
+from rollcast.cli.experiment import write_experiment
+from rollcast.data.timeline import Timeline
+from rollcast.evaluation.performance import compared_rows
+from rollcast.evaluation.verdict.excitation import doubts_on_actions
+from rollcast.evaluation.verdict.takeover import interval
+from rollcast.settings.writer import render
+
+pytestmark = pytest.mark.xdist_group("control")
+
+
+def logged(process, path, setpoints, control=None):
+    rng = np.random.default_rng(0)
+    process.write(path, process.run(control or process.pi(), np.array(setpoints), rng))
+    return path
+
+
+def experiment_for(story, folder, changes=None):
+    with chdir(folder):
+        (folder / "params.yaml").write_text(render(story.settings(changes)))
+        story.rollouts.save("out/collect")
+        story.fit.save("out/model")
+        lines = write_experiment(folder / "test.csv", force=True)
+    return pl.read_csv(folder / "test.csv"), lines
+
+
+def test_the_report_expects_what_the_plant_then_does(tank, tmp_path):
+    found = tank.evaluate(tank.default())
+    assert found.verdict.word == "better"
+    run = tank.run(tank.default(), np.column_stack(list(tank.rollouts.setpoints.values())))
+    error, travel = (found.metrics["control"][key] for key in ("error", "travel"))
+    errors = np.abs(tank.rollouts.observation[:, 0] - tank.rollouts.setpoints["h1_sp"])
+    assert error["h1"]["logged"] == pytest.approx(errors.mean(), rel=0.02)
+    assert (
+        error["h1"]["policy_low"]
+        < np.abs(run.reading - run.setpoint)[:, 0].mean()
+        < error["h1"]["policy_high"]
+    )
+    hourly = 720 * np.abs(np.diff(run.action[:, 1])).mean()
+    assert travel["v2"]["policy"] == pytest.approx(hourly, rel=0.15)
+    found.save(tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert page.index("Mean distance of h1") < page.index("PID settings") < page.index("Forecasts")
+    assert "PID is as good" not in page and found.metrics["pid"]["h2"]["action"] == "v2"
+
+
+def test_a_policy_that_is_plainly_worse_is_called_so(tank):
+    sluggish = tank.policy({"policy.max_change": [0.002, 0.002]})
+    assert tank.evaluate(sluggish).verdict.word == "worse"
+
+
+def test_a_setpoint_that_was_never_logged_gives_no_verdict(tank):
+    goal = {"reward.track": {"h1": "wanted"}, "policy.kind": "pid"}
+    found = tank.evaluate(tank.policy(goal), goal)
+    assert found.verdict.word == "cannot tell" and "no setpoint wanted" in found.verdict.reasons[0]
+    assert "logged" not in found.metrics["control"]["error"]["h1"]
+
+
+def test_a_plant_test_settles_a_log_without_setpoint_changes(tank, story, tmp_path):
+    process = tank.process
+    still = story(process, logged(process, tmp_path / "still.csv", [[12.3, 12.8]] * 1000))
+    assert [
+        *doubts_on_actions(Timeline(still.rollouts, still.rollouts.learnable), still.model)
+    ] == ["v1", "v2"]
+    limit = {"reward.limits": ["h1 <= 12.5"]}
+    test, lines = experiment_for(still, tmp_path, limit)
+    assert test.columns == ["seconds", "h1_sp", "h2_sp"] and "in automatic" in lines[1]
+    more = logged(process, tmp_path / "more.csv", test[:, 1:])
+    assert pl.read_csv(more)["h1"].is_between(10.5, 12.5 + 3 * 0.05).all()
+    share = float(lines[-1].split("test_share to ")[1].split()[0])
+    files = {"data.files": [str(tmp_path / "still.csv"), str(more)], "data.test_share": share}
+    both = story(process, more, still.values | files)
+    verdict = both.evaluate(both.default()).verdict
+    assert verdict.word == "better", verdict.reasons
+
+
+def test_without_logged_setpoints_the_test_moves_actions_within_the_limits(tank, tmp_path):
+    blind = replace(tank.rollouts, setpoints={})
+    own = type("Blind", (), {"settings": tank.settings, "rollouts": blind, "fit": tank.fit})
+    test, lines = experiment_for(own, tmp_path, {"reward.limits": ["h1 <= 13.5"]})
+    assert test.columns == ["seconds", "v1", "v2"] and "in manual" in lines[1]
+    actions = iter(test[:, 1:].to_numpy())
+    run = tank.process.run(
+        lambda *_: next(actions), np.zeros((len(test), 2)), np.random.default_rng(0)
+    )
+    assert 12.7 < run.truth[:, 0].max() < 13.5
+    with pytest.raises(rollcast.RollcastError, match="--force"):
+        write_experiment(tmp_path / "test.csv", force=False)
+
+
+def test_manual_moves_excite_a_plant_and_count_against_no_controller(tank, story, tmp_path):
+    process, rng, rows = tank.process, np.random.default_rng(1), iter(range(2000))
+    automatic, by_hand = process.pi(), rng.uniform(2.3, 3.7, (2000, 2)).repeat(25, axis=0)
+
+    def control(reading, setpoint):
+        row = next(rows)
+        return by_hand[row] if row % 200 >= 150 else automatic(reading, setpoint)
+
+    own = story(process, logged(process, tmp_path / "log.csv", [[12.3, 12.8]] * 2000, control))
+    assert not doubts_on_actions(Timeline(own.rollouts, own.rollouts.learnable), own.model)
+    assert compared_rows(own.rollouts).rows.tolist() == [
+        row for row in range(1999) if row % 200 < 150
+    ]
+
+
+def test_one_great_gain_does_not_widen_the_interval_into_loss():
+    gains = np.array([[1.0, 2, 1, 2, 1, 2, 1, 60]])
+    assert interval(gains)[0] == 1 and interval(gains[:, 2:])[0] < 0

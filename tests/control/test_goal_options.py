@@ -1,0 +1,127 @@
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import rollcast
+from rollcast.cli.init import plan_project, with_goal
+from rollcast.envs.processes import quadruple_tank
+from rollcast.importers.files import import_files
+from rollcast.recipes import range_with_room
+from rollcast.settings.limits import Limit, parse_limits
+from rollcast.settings.trees import nest
+from support import settings
+
+ROLES = {"data.time": "t", "data.states": ["h1", "h2"], "data.actions": ["v1", "v2"]}
+
+
+@pytest.fixture(scope="module")
+def log(tmp_path_factory):
+    quadruple_tank().write_log(path := tmp_path_factory.mktemp("log") / "log.csv", rows=400)
+    return path
+
+
+def planned(log, track=("h1=h1_sp",), limits=(), changes=None):
+    return plan_project([log], None, with_goal(nest(ROLES | (changes or {})), track, limits))[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "limits"),
+    [
+        ("h1<=15", [("h1", 1, 15)]),
+        (" 15 > h1 ", [("h1", 1, 15)]),
+        ("Room temp (°C) ≥ \N{MINUS SIGN}2.5", [("Room temp (°C)", -1, -2.5)]),
+        ("1e-3 =< `a<b` <= .5", [("a<b", -1, 0.001), ("a<b", 1, 0.5)]),
+        ("'101' >= 3", [("101", -1, 3)]),
+    ],
+)
+def test_limits_are_read_as_people_type_them(text, limits):
+    assert parse_limits([text]) == limits
+
+
+@given(
+    st.text(st.characters(exclude_characters="`\n"), min_size=1),
+    st.floats(-1e9, 1e9),
+    st.booleans(),
+)
+def test_any_quoted_name_and_number_come_back(name, value, is_upper):
+    text = f"`{name}` {'<=' if is_upper else '>='} {value!r}"
+    assert parse_limits([text]) == [Limit(name, 1 if is_upper else -1, value)]
+
+
+@given(st.text(st.sampled_from("h1 <>=.,e-`'"), max_size=12))
+def test_any_other_text_is_a_limit_or_a_plain_error(text):
+    try:
+        assert parse_limits([text])
+    except ValueError as error:
+        assert str(error).startswith("limits ")
+
+
+def test_a_setpoint_is_a_column_a_number_or_a_new_name(log, caplog):
+    found = planned(log, ["h1 = h1_sp", "h2=12.5"])
+    assert found.reward.track == {"h1": "h1_sp", "h2": 12.5} and found.data.setpoints == ("h1_sp",)
+    assert (found.policy.kind, found.policy.mpc.method, found.policy.penalty) == ("mpc", "qp", 0)
+    assert "no column" not in caplog.text
+    assert planned(log, ["h1=wanted"]).data.setpoints == () and "no column 'wanted'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("track", "limits", "changes", "message"),
+    [
+        (["h1"], [], {}, "write STATE=X"),
+        (["h1=12,5"], [], {}, "decimal point"),
+        (["h1=12 cm"], [], {}, "no unit"),
+        (["h1=1", "h1=2"], [], {}, "twice"),
+        (["hl=12"], [], {}, "reward.track: 'hl' is no state"),
+        (["h1=h2"], [], {}, "a setpoint is no input"),
+        (["h1=h1_sp"], [], {"data.outside": ["h1_sp"]}, "a setpoint is no input"),
+        (["h1=12"], ["h1 <= 15,5"], {}, "decimal point"),
+        (["h1=12"], ["h1 <= h2"], {}, "one state with a number"),
+        (["h1=12"], ["h1 <= 10", "h1 >= 11"], {}, "no room"),
+        (["h1=12"], ["v1 <= 5"], {}, "action_high"),
+        ([], ["h1 <= 15"], {}, "something to aim for"),
+        ([], [], {"policy.kind": "pid"}, "needs a setpoint"),
+        (["h1=12"], [], {"model.kind": "none", "policy.kind": "sac"}, "need a model"),
+        (["h1=h1_sp"], [], {"env.id": "Pendulum-v1"}, "gives no setpoint"),
+        (["h1=12"], [], {"reward.function": "custom.policy:reward"}, "reward.expression"),
+    ],
+)
+def test_a_goal_that_cannot_work_is_refused_with_its_remedy(log, track, limits, changes, message):
+    with pytest.raises(rollcast.RollcastError, match=message):
+        planned(log, track, limits, changes)
+
+
+def test_a_setpoint_that_is_logged_only_when_it_changes_is_stored_whole(log, tmp_path):
+    table = pl.read_csv(log)
+    sparse = table.with_columns(pl.when(pl.col("h1_sp").diff().fill_null(1) != 0).then("h1_sp"))
+    sparse[:250].write_csv(tmp_path / "1.csv")
+    table[250:].write_csv(tmp_path / "2.csv")
+    chosen = settings(ROLES | {"data.files": [f"{tmp_path}/*.csv"], "data.setpoints": ["h1_sp"]})
+    import_files(chosen.data, chosen.collect).save(tmp_path / "store")
+    found = rollcast.open_rollouts(tmp_path / "store").to_polars()
+    expected = pl.concat([table[:249], table[250:-1]])
+    for name in ("h1", "h1_sp"):
+        assert found[name].to_numpy() == pytest.approx(expected[name].to_numpy())
+
+
+@pytest.mark.parametrize(
+    ("logged", "expected"),
+    [
+        ([2.44, 3, 3.48], (2, 4)),
+        ([252, 300, 349], (250, 350)),
+        ([51, 53, 55], (50, 55)),
+        ([0.2, 3, 8], (0, 10)),
+        ([30, 30, 30, 50, 70], (30, 90)),
+        ([-0.9, 0, 0.5], (-1, 1)),
+    ],
+)
+def test_a_range_gets_room_short_of_a_saturation_or_a_round_number(logged, expected):
+    assert range_with_room(logged) == expected
+
+
+def test_the_assumed_ranges_are_written_down_and_the_users_own_stand(log, caplog):
+    policy, logged = planned(log).policy, pl.read_csv(log)[:279]
+    assert policy.action_low[1] < logged["v2"].min() < logged["v2"].max() < policy.action_high[1]
+    assert "these are assumed" in caplog.text
+    own = {"policy.action_low": [1, 1], "policy.action_high": [4, 4]}
+    assert planned(log, changes=own).policy.action_high == (4, 4)

@@ -1,0 +1,23 @@
+import pytest
+import torch
+
+from rollcast.nets.optimizer import Muon
+
+
+def test_hidden_matrices_follow_torchs_muon_and_the_rest_its_adam():
+    rng, rate = torch.Generator().manual_seed(0), 0.01
+    hidden, first = torch.randn(2, 16, 16, generator=rng), torch.randn(2, 3, 16, generator=rng)
+    start, theirs = hidden.clone(), [part.clone() for part in (*hidden, first)]
+    # Its step has a root mean square of 1 / sqrt(16), and its decay is in units of its own rate.
+    muon = torch.optim.Muon(theirs[:2], 4 * 0.5 * rate, weight_decay=0.2 / (4 * 0.5))
+    adam, ours = torch.optim.Adam(theirs[2:], rate), Muon([hidden, first], rate, step_size=0.5)
+    for _ in range(10):
+        gradients = [torch.randn(part.shape, generator=rng) for part in (hidden, first)]
+        for weight, gradient in zip(theirs, (*gradients[0], gradients[1]), strict=True):
+            weight.grad = gradient
+        muon.step()
+        adam.step()
+        ours.follow(gradients)
+    moved, expected = hidden - start, torch.stack(theirs[:2]) - start
+    assert (moved - expected).norm() < 0.05 * expected.norm()  # torch's iterates in bfloat16
+    assert first.numpy() == pytest.approx(theirs[2].numpy(), abs=1e-5)
