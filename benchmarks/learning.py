@@ -4,11 +4,13 @@ python benchmarks/learning.py RECIPE... [--seeds 0 1 2] [--set KEY=VALUE] [--fro
 """
 
 import argparse
+import contextlib
 import json
 import os
 import re
 import resource
 import signal
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -52,12 +54,17 @@ def checkpointed_rounds(project: Path) -> int:
     return max((json.loads(path.read_text())["state"]["done"] for path in manifests), default=0)
 
 
-def run(recipe: str, seed: int, arguments: argparse.Namespace) -> str:
-    project = Path(tempfile.mkdtemp(prefix=f"{recipe}-{seed}-", dir=arguments.into))
-    options = [f"--set={text}" for text in (*arguments.set, f"seed={seed}")]
-    options += [f"--from={path}" for path in arguments.sources]
+def new_project(recipe: str, seed: int, changes: list[str], sources: list[str], into: Path) -> Path:
+    project = Path(tempfile.mkdtemp(prefix=f"{recipe}-{seed}-", dir=into))
+    options = [f"--set={text}" for text in (*changes, f"seed={seed}")]
+    options += [f"--from={path}" for path in sources]
     init = [*ROLLCAST, "init", project, "--recipe", recipe, *options]
     subprocess.run(init, check=True, stdout=subprocess.DEVNULL)
+    return project
+
+
+def run(recipe: str, seed: int, arguments: argparse.Namespace) -> str:
+    project = new_project(recipe, seed, arguments.set, arguments.sources, arguments.into)
     started = processor_seconds()
     repro(project, arguments.minutes)
     rows = [describe(recipe, seed, project, processor_seconds() - started)]
@@ -72,6 +79,12 @@ def processor_seconds() -> float:
     """Of all finished commands. Other jobs on the machine change this less than the clock."""
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
     return used.ru_utime + used.ru_stime
+
+
+def tracked_points(project: Path) -> list[tuple[str, int, float]]:
+    """The name, step and value of each point that the stages sent to MLflow."""
+    with contextlib.closing(sqlite3.connect(project / "mlflow.db")) as database:
+        return database.execute("select key, step, value from metrics").fetchall()
 
 
 def describe(recipe: str, seed: int, project: Path, seconds: float) -> str:

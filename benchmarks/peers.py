@@ -13,8 +13,10 @@ ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENB
 TORCH = "torch==2.13.0"
 # DI-engine's and mbrl-lib's own pins do not work today, so their dependencies are listed by hand.
 INSTALLS = {
+    "d3rlpy": [f"{TORCH} d3rlpy==2.8.1 gymnasium[mujoco]==1.0.0 mujoco==4.2.0"],
+    "do_mpc": ["do-mpc==5.1.1 casadi==3.7.2"],
     "jax_sysid": ["jax-sysid==1.1.0 jax==0.4.31"],
-    "sb3": [TORCH, "stable-baselines3==2.9.2 gymnasium==1.4.0"],
+    "sb3": [TORCH, "stable-baselines3==2.9.2 gymnasium[mujoco]==1.4.0 mujoco==4.2.0"],
     "sheeprl": [f"{TORCH} sheeprl==0.8.4"],
     "mbrl": [
         TORCH,
@@ -73,6 +75,6 @@ class Peer:
         assert self.process.stdin and self.process.stdout
         print(file=self.process.stdin, flush=True)
         for line in self.process.stdout:
-            if line.startswith("seconds "):
+            if line.startswith("answer "):
                 return float(line.split()[1])
         raise SystemExit("The peer's worker ended early; its error is above.")

@@ -59,6 +59,7 @@ def contests_on(device: str, repeats: int) -> Contests:
         "neighbors_hopper": late("steps", "neighbors", "Hopper-v5"),
         "solve_pendulum": late("commands", "solve", False),
         "solve_pendulum_whole": late("commands", "solve", True),
+        "evaluate_overhead_seconds": late("commands", "evaluate_overhead"),
         "dreamer_update": late("steps", "dreamer", repeats),
         "ppo_steps": late("commands", "ppo"),
     }

@@ -2,8 +2,7 @@
 
 import time
 
-import gymnasium
-import numpy as np
+from episodes import mean_return
 from serving import serve
 from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.env_util import make_vec_env
@@ -11,16 +10,8 @@ from stable_baselines3.common.env_util import make_vec_env
 MOST_STEPS = 20_000
 
 
-def pendulum_return(agent):
-    envs = [gymnasium.make("Pendulum-v1") for _ in range(100)]
-    rows, total = [env.reset(seed=10_000 + n)[0] for n, env in enumerate(envs)], 0.0
-    for _ in range(200):
-        actions = agent.predict(np.array(rows), deterministic=True)[0]
-        rows, rewards, *_ = zip(
-            *(e.step(a) for e, a in zip(envs, actions, strict=True)), strict=True
-        )
-        total += np.mean(rewards)
-    return total
+def best_actions(agent):
+    return lambda rows: agent.predict(rows, deterministic=True)[0]
 
 
 def solve(clock, seed, target):
@@ -32,11 +23,25 @@ def solve(clock, seed, target):
         # It is never there sooner, and scores that cannot pass would only slow its script.
         if agent.num_timesteps >= 2000:
             started = time.perf_counter()
-            score = pendulum_return(agent)
+            score = mean_return(best_actions(agent), "Pendulum-v1", 10_000, 100)
             scoring += time.perf_counter() - started
             if score >= target:
                 return clock.stop(less=scoring)
     raise SystemExit(f"SAC did not reach {target} in {MOST_STEPS} steps.")
+
+
+def climb(clock, env_id, seed, random_steps, every, first_seed, episodes):
+    """Each point of the curve is three answers: steps, seconds since the last, and return."""
+    agent = SAC("MlpPolicy", env_id, learning_starts=random_steps, seed=seed)
+    while True:
+        clock.wait()
+        agent.learn(every if agent.num_timesteps else random_steps, reset_num_timesteps=False)
+        score = mean_return(best_actions(agent), env_id, first_seed, episodes)
+        seconds = clock.elapsed()
+        clock.answer(agent.num_timesteps)
+        for number in (seconds, score):
+            clock.wait()
+            clock.answer(number)
 
 
 def ppo(clock, copies, steps, **settings):
@@ -48,4 +53,4 @@ def ppo(clock, copies, steps, **settings):
 
 
 if __name__ == "__main__":
-    serve(solve, ppo)
+    serve(solve, climb, ppo)

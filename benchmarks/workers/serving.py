@@ -25,7 +25,10 @@ class Clock:
         return time.perf_counter() - self.started
 
     def stop(self, less=0.0):
-        print("\nseconds", self.elapsed() - less, flush=True)
+        self.answer(self.elapsed() - less)
+
+    def answer(self, number):
+        print("\nanswer", number, flush=True)
 
 
 def serve(*jobs):
