@@ -14,7 +14,7 @@ from pathlib import Path
 import matplotlib.style
 import numpy as np
 from contests.steps import settings_with
-from learning import new_project, repro, tracked_points
+from learning import describe, new_project, repro, tracked_points
 from matplotlib.figure import Figure
 from peers import Peer
 
@@ -35,6 +35,7 @@ def our_curve(arguments: argparse.Namespace, seed: int) -> Curve:
     started = time.perf_counter()
     repro(project)
     whole = time.perf_counter() - started
+    print(describe("continuous", seed, project, whole), flush=True)
     points = tracked_points(project)
     timings = [(step, seconds) for key, step, seconds in points if key in ROUND_TIMINGS]
     returns = sorted((step, score) for key, step, score in points if key == EVALUATION_RETURN)
