@@ -32,6 +32,7 @@ def machine_of_16_gb(monkeypatch):
         ({"model.batch": 1e9}, r"model\.batch 1000000000, .*model stage needs at least 3,840 GB"),
         ({"policy.svg.starts": 1e9}, r"policy\.svg\.starts 1000000000, policy\.svg\.horizon 10"),
         (HUGE, r"ensemble\.members 100, model\.ensemble\.layers 32, model\.ensemble\.width 8192"),
+        ({"model.ensemble.width": 4000, "compute.scale": 4}, r"width 16000, in which compute\.sc"),
         ({"collect.steps": 1e12}, r"collect\.steps"),
         ({"online.rounds": 1, "bonus.kind": "rnd", "bonus.rnd.batch": 1e9}, r"bonus\.rnd\.batch"),
         (DREAMER | {"model.rssm.sequences": 1e9}, r"model\.rssm\.sequences"),

@@ -57,6 +57,14 @@ def test_optimisers_continue_from_the_offline_pass(loop_with):
     assert loop.learner.optimizers["actor"].state["steps"][0] == 4 + 4 * 4
 
 
+def test_a_scale_of_two_is_twice_the_widths_and_twice_the_updates_of_a_round(loop_with):
+    widths = {"model.ensemble.width": 32, "policy.svg.width": 128}
+    updates = {"online.model_updates": 20, "online.policy_updates": 8}
+    scaled, by_hand = loop_with({"compute.scale": 2})[0], loop_with(widths | updates)[0]
+    weights = (loop.learner.actor.state_dict() for loop in (scaled, by_hand))
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
 def test_each_fit_has_its_own_interval(loop_with):
     every = {"online.model_every": 2, "online.gradient_every": 3, "online.policy_every": 4}
     _, recorder = loop_with(every | {"online.rounds": 6})

@@ -9,6 +9,9 @@ class ComputeSettings:
     threads: int = setting(
         1, "never detected, because it changes the bytes", shown=True, ge=1, le=1024
     )
+    scale: int = setting(
+        1, "multiplies each width of model and policy, and a round's updates", ge=1, le=16
+    )
     precision: Literal["float32", "bfloat16", "auto"] = setting(
         "float32", "of the networks' products in training; auto is bfloat16 where it is fast"
     )

@@ -32,6 +32,8 @@ def check_memory(settings: Settings, stages: Iterable[str]) -> None:
     for stage in stages:
         if (demand := largest_demand(settings, stage)).size > room:
             named = ", ".join(f"{key} {value}" for key, value in demand.sizes.items())
+            if (scale := settings.compute.scale) > 1:
+                named += f", in which compute.scale {scale} has multiplied any width"
             raise RollcastError(
                 f"with {named}, the {stage} stage needs at least {demand.size / 1e9:,.0f} GB of "
                 f"memory, and this machine has at most {room / 1e9:,.0f} GB. Lower one of them."
@@ -56,7 +58,7 @@ def _demands(settings: Settings, stage: str) -> Iterator[Demand]:
 
 
 def _training(settings: Settings, section: str) -> Iterator[Demand]:
-    part = getattr(settings, section)
+    part = settings.scaled(section)
     unit_bytes = 4 if settings.compute.precision == "float32" else 2
     for name in part.facts.blocks:
         block = _Block(f"{section}.{name}", getattr(part, name), settings.model.batch)

@@ -1,5 +1,8 @@
 """All of `params.yaml`."""
 
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
+
 from rollcast.settings.bonus import BonusSettings
 from rollcast.settings.collect import CollectSettings
 from rollcast.settings.compute import ComputeSettings
@@ -38,8 +41,20 @@ class Settings:
 
     def updates_per_fit(self, count: int, every: int) -> int:
         """For a fit in `every` rounds: `count`, unless a train ratio sets it."""
-        if self.online.train_ratio is None:
-            return count
-        model, replayed = self.model, self.online.train_ratio * self.online.steps_per_round
-        rows = model.rssm.sequences * model.rssm.length if model.kind == "rssm" else model.batch
-        return max(round(every * replayed / rows), 1)
+        if self.online.train_ratio is not None:
+            model, replayed = self.model, self.online.train_ratio * self.online.steps_per_round
+            rows = model.rssm.sequences * model.rssm.length if model.kind == "rssm" else model.batch
+            count = max(round(every * replayed / rows), 1)
+        return self.compute.scale * count
+
+    def scaled(self, name: str) -> Any:
+        """That section, with every `width` in it multiplied by `compute.scale`."""
+        return _widened(getattr(self, name), self.compute.scale)
+
+
+def _widened(part: Any, scale: int) -> Any:
+    values = {field.name: getattr(part, field.name) for field in fields(part)}
+    changes = {key: _widened(inner, scale) for key, inner in values.items() if is_dataclass(inner)}
+    if "width" in values:
+        changes["width"] = scale * part.width
+    return replace(part, **changes)

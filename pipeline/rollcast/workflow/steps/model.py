@@ -45,4 +45,5 @@ def new_trainer(settings: Settings, spec: Spec) -> ModelFit:
     check_memory(settings, ["model"])
     kind = resolve_kind(settings.model.kind, classes(MODELS), ModelTrainer, "model.kind")
     with reproducible(settings, "model") as device:
-        return ModelFit(kind(settings.model, spec, settings.history, settings.seed, device))
+        own = settings.scaled("model")
+        return ModelFit(kind(own, spec, settings.history, settings.seed, device))

@@ -60,7 +60,7 @@ def new_learner(settings: Settings, spec: Spec) -> Learner:
         log.warning("The logged actions are random. Set policy.imitation.teacher to planner.")
     for warning in idle_cautions(settings):
         log.warning("%s Remove it, or set it to 0.", warning)
-    policy, seed, kind = settings.policy, settings.seed, _kind(settings)
+    policy, seed, kind = settings.scaled("policy"), settings.seed, _kind(settings)
     with reproducible(settings, "policy") as device:
 
         def built(goal: Goal, spec: Spec) -> Learner:
