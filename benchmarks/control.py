@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from learning import ROLLCAST, processor_seconds, repro
+from learning import init, processor_seconds, repro
 from peers import HERE, ONE_THREAD, install
 
 import rollcast
@@ -46,9 +46,7 @@ def train(process: Process, project: Path, seed: int, changes: list[str]) -> Non
     options += [f"--action={name}" for name in process.actions]
     options += [f"--track={s}={n}" for s, n in process.settings["reward.track"].items()]
     options += [f"--limit={process.states[0]} <= {limit_of(process)}"]
-    options += [f"--set={text}" for text in (*changes, f"seed={seed}")]
-    init = [*ROLLCAST, "init", project, f"--from={log}", "--time=t", *options]
-    subprocess.run(init, check=True, capture_output=True)
+    init(project, [f"--from={log}", "--time=t", *options], [*changes, f"seed={seed}"])
     repro(project)
 
 

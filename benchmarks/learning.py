@@ -54,12 +54,15 @@ def checkpointed_rounds(project: Path) -> int:
     return max((json.loads(path.read_text())["state"]["done"] for path in manifests), default=0)
 
 
+def init(project: Path, options: list[str], changes: list[str], cwd: Path | None = None) -> None:
+    command = [*ROLLCAST, "init", project, *options, *(f"--set={text}" for text in changes)]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=cwd)
+
+
 def new_project(recipe: str, seed: int, changes: list[str], sources: list[str], into: Path) -> Path:
     project = Path(tempfile.mkdtemp(prefix=f"{recipe}-{seed}-", dir=into))
-    options = [f"--set={text}" for text in (*changes, f"seed={seed}")]
-    options += [f"--from={path}" for path in sources]
-    init = [*ROLLCAST, "init", project, "--recipe", recipe, *options]
-    subprocess.run(init, check=True, stdout=subprocess.DEVNULL)
+    options = [f"--recipe={recipe}", *(f"--from={path}" for path in sources)]
+    init(project, options, [*changes, f"seed={seed}"])
     return project
 
 

@@ -5,13 +5,12 @@ python benchmarks/plants.py DATA_FOLDER [--seeds 0 1 2] [--logs tanks house] [--
 
 import argparse
 import json
-import resource
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from learning import ROLLCAST, repro
+from learning import init, processor_seconds, repro
 
 from rollcast.workflow.tools import DVC, environment
 
@@ -45,19 +44,13 @@ LOGS = {
 HEADINGS = "Log", "Seed", "Chosen", "Free run", "ARX", "20 steps over ARX", "Coverage", "CPU s"
 
 
-def cpu_seconds() -> float:
-    used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return used.ru_utime + used.ru_stime
-
-
 def cells(log: str, seed: int, arguments: argparse.Namespace) -> Iterator[str]:
     project = Path(tempfile.mkdtemp(prefix=f"{log}-{seed}-", dir=arguments.into)).resolve()
-    options = [*LOGS[log], *(f"--set={text}" for text in (f"seed={seed}", *arguments.set))]
+    init(project, LOGS[log], [f"seed={seed}", *arguments.set], cwd=arguments.data)
     quietly = {"check": True, "capture_output": True}
-    subprocess.run([*ROLLCAST, "init", project, *options], cwd=arguments.data, **quietly)
-    before = cpu_seconds()  # this also counts DVC and the import of the files
+    before = processor_seconds()  # this also counts DVC and the import of the files
     subprocess.run([*DVC, "repro", "model"], cwd=project, env=environment(), **quietly)
-    seconds = cpu_seconds() - before
+    seconds = processor_seconds() - before
     repro(project)
     metrics = json.loads((project / "out/evaluate/metrics.json").read_text())
     yield from (log, str(seed), metrics.get("chosen_model", ""))

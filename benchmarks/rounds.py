@@ -10,9 +10,10 @@ import runpy
 import subprocess
 import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
-from learning import ROLLCAST
+from learning import init
 
 import rollcast
 from rollcast.progress import Progress
@@ -38,8 +39,8 @@ def main() -> None:
     parser.add_argument("--recipe", default="sac-pendulum")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        options = [f"--set=online.rounds={arguments.rounds}", "--set=online.max_rows=4000"]
-        subprocess.run([*ROLLCAST, "init", ".", "--recipe", arguments.recipe, *options], check=True)
+        changes = [f"online.rounds={arguments.rounds}", "online.max_rows=4000"]
+        init(Path(), [f"--recipe={arguments.recipe}"], changes)
         subprocess.run([*DVC, "repro", "--quiet", "policy"], env=environment(), check=True)
         stage, started = TimedStage(), time.perf_counter()
         stage.run(runpy.run_path("stages/online.py")["main"])

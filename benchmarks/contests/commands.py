@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from learning import ROLLCAST, repro, tracked_points
+from learning import ROLLCAST, init, repro, tracked_points
 from peers import Peer
 
 from contests.timing import race, ratio
@@ -35,10 +35,9 @@ def project_of(recipe: str, changes: dict[str, object]) -> Iterator[Path]:
     os.environ.pop("ROLLCAST_TRACKING", None)
     os.environ.pop("MLFLOW_TRACKING_URI", None)
     with tempfile.TemporaryDirectory() as folder:
-        options = [f"--set={k}={v}" for k, v in ({"compute.device": "cpu"} | changes).items()]
-        init = [*ROLLCAST, "init", folder, "--recipe", recipe, *options]
-        subprocess.run(init, check=True, stdout=subprocess.DEVNULL)
-        yield Path(folder)
+        assignments = [f"{k}={v}" for k, v in ({"compute.device": "cpu"} | changes).items()]
+        init(project := Path(folder), [f"--recipe={recipe}"], assignments)
+        yield project
 
 
 def tracked_seconds(project: Path, *names: str) -> float:
