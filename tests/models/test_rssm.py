@@ -112,6 +112,22 @@ def test_it_remembers_a_cue_for_ten_steps():
     assert ((model.reward(state) > 0.5).numpy() == cue).all()
 
 
+@pytest.mark.parametrize("is_long", [False, True])
+def test_only_a_long_memory_drifts_from_the_states_that_training_saw(is_long):
+    changes = {"model.updates": 100, "model.rssm.length": 16, "model.rssm.long_memory": is_long}
+    settings = tiny(DREAMER | changes | {"env.time_limit": 200, "collect.steps": 1000})
+    episodes = rollcast.collect(settings)
+    core, tape = rollcast.fit_model(settings, episodes).model().core, tape_of(episodes)
+    batch = tape.batch(tape.places(201 * np.arange(5), 200))
+
+    def last_memory(rows):
+        given = (part[-rows:] for part in (batch.row, batch.action, batch.is_first))
+        return core.observe(*given, None)[0][-1, :, : core.sizes.memory]
+
+    drift = (last_memory(200) - last_memory(16)).norm() / last_memory(200).norm()
+    assert (drift > 0.15) == is_long
+
+
 def test_an_action_that_never_moved_keeps_its_own_units():
     log = linear_log(count=50, spec=spec_for().with_limits([5.0], [5.0]))
     core = rollcast.fit_model(tiny(NO_ENV | {"model.updates": 1}), log).model().core

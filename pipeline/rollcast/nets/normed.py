@@ -35,9 +35,12 @@ class NormedGru(nn.Module):
         super().__init__()
         self.gates = nn.Linear(inputs + size, 3 * size, bias=False)
         self.norm = nn.LayerNorm(3 * size)
-        # Units start by remembering for 2 to 150 steps. With one short span for all, what was
-        # seen ten steps ago has faded before any gradient can say that it matters.
-        self.norm.bias.data[-size:] = torch.linspace(0, -5, size)
+
+    @torch.no_grad()
+    def spread_time_scales(self, longest: float) -> None:
+        """Let the units start by remembering for 2 to `longest` steps."""
+        update = self.norm.bias.chunk(3)[-1]
+        update.copy_(torch.linspace(0, -math.log(max(longest - 1, 1)), len(update)))
 
     def forward(self, inputs: Tensor, memory: Tensor) -> Tensor:
         gates = self.norm(self._mix(torch.cat([inputs, memory], dim=-1)))

@@ -9,7 +9,15 @@ model:
   learning_rate: 1.0e-4
   gradient_clip: 1000
   anneal: false
-  rssm: {groups: 32, classes: 32, memory: 512, width: 512, depth: 32, length: 64, standardise: false}
+  rssm:
+    groups: 32
+    classes: 32
+    memory: 512
+    width: 512
+    depth: 32
+    length: 64
+    standardise: false
+    long_memory: false
 policy:
   kind: dreamer
   updates: 100

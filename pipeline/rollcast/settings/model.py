@@ -82,6 +82,9 @@ class RssmSettings:
     depth: int = setting(8, "channels of the first convolution", ge=1, le=512)
     sequences: int = setting(16, "sequences per update, in place of model.batch", shown=True, ge=1)
     length: int = setting(16, "rows per sequence", shown=True, ge=2, le=10_000)
+    long_memory: bool = setting(
+        True, "start with time scales of up to 150 steps; false suits episodes far over `length`"
+    )
     unimix: float = setting(0.01, "share of a categorical that is uniform", ge=0, lt=1)
     free_bits: float = setting(1.0, "nats of KL that cost nothing", ge=0)
     observation_weight: float = setting(1.0, "weight of the reconstruction", gt=0)

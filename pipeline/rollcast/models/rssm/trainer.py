@@ -29,6 +29,7 @@ from rollcast.settings.model import RssmSettings
 log = logging.getLogger(__name__)
 
 SCORED_SEQUENCES = 32
+LONG_MEMORY = 1 + np.exp(5)  # steps
 
 
 def model_loss(
@@ -106,6 +107,9 @@ class RssmTrainer(ModelTrainer):
         sizes |= {"image": list(spec.image_shape), "actions": spec.action_size}
         self.net = net = RssmModel(spec, self.history, sizes=sizes, has_continue=own.continue_head)
         init_weights(net, generator(self.seed, "model"), net.reward_head)
+        # Without slow units, a cue fades before a gradient can say that it matters. But they never
+        # settle within a sequence, so in a long episode they drift to values that training lacks.
+        net.core.cell.spread_time_scales(LONG_MEMORY if own.long_memory else own.length / 2)
         # An action that has never moved keeps its own units, as a constant reading does.
         limits = [(a - (a == b), b + (a == b)) for a, b in spec.encoded_limits]
         net.core.actions.set_range(limits)
