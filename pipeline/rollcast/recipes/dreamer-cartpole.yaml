@@ -1,4 +1,4 @@
-# DreamerV3, small: CartPole, with a discrete action; it stops early at a good score
+# DreamerV3, small: CartPole, with a discrete action; it takes 6 minutes
 env: {id: CartPole-v1}
 collect: {steps: 2000, holdout_share: 0}
 model:

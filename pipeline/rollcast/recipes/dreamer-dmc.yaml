@@ -1,4 +1,4 @@
-# DreamerV3, small: DeepMind Control's cartpole balance from states, for 50,000 frames
+# DreamerV3, small: DeepMind Control's cartpole balance from states, for 50,000 frames; 7 minutes
 env:
   id: rollcast.envs.suites:Dmc
   kwargs: {domain: cartpole, task: balance}

@@ -1,4 +1,4 @@
-# DreamerV3, tiny: a cue at the start decides the right action ten steps later
+# DreamerV3, tiny: a cue at the start decides the right action ten steps later; it takes 3 minutes
 env: {id: "rollcast.envs.cue:Cue"}
 collect: {steps: 2000, holdout_share: 0}
 model:

@@ -1,4 +1,4 @@
-# DreamerV3, small: MiniGrid from RGB images alone
+# DreamerV3, small: MiniGrid from RGB images alone; it takes 3 minutes
 env:
   id: rollcast.envs.suites:minigrid
   kwargs: {task: MiniGrid-Empty-Random-6x6-v0, tile_size: 4}
