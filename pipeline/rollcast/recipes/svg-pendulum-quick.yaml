@@ -1,4 +1,4 @@
-# Stochastic value gradients (SVG), online, tuned to reach -200 on Pendulum quickly
+# Stochastic value gradients (SVG), online, tuned to reach -200 on Pendulum; it takes 20 seconds
 env: {id: Pendulum-v1}
 collect: {steps: 1000}
 model: {kind: ensemble, updates: 400, ensemble: {members: 3, elites: 3}}
