@@ -1,4 +1,4 @@
-# DDPPO online: Pendulum in 1,600 steps
+# DDPPO online: Pendulum in 1,600 steps; 70 seconds
 env: {id: Pendulum-v1}
 collect: {steps: 600}
 model: {kind: ddppo, updates: 600}

@@ -1,4 +1,4 @@
-# MBPO online: Pendulum in 4,000 steps
+# MBPO online: Pendulum in 4,000 steps; 75 seconds
 env: {id: Pendulum-v1}
 collect: {steps: 1000}
 model: {kind: ensemble, updates: 500}

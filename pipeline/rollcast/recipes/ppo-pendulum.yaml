@@ -1,4 +1,4 @@
-# PPO: Pendulum in 200,000 steps
+# PPO: Pendulum in 200,000 steps; 50 seconds
 env: {id: Pendulum-v1, copies: 8}
 collect: {steps: 0}
 model: {kind: none}

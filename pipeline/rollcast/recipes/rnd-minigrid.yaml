@@ -1,4 +1,4 @@
-# PPO with the RND exploration bonus: a sparse-reward MiniGrid room, within 125,000 steps
+# PPO with the RND exploration bonus: a sparse-reward MiniGrid room, within 125,000 steps; 25 seconds
 env:
   id: "rollcast.envs.suites:MinigridPose"
   kwargs: {task: MiniGrid-Empty-16x16-v0}

@@ -1,4 +1,4 @@
-# Model-free SAC: Pendulum in 10,000 steps
+# Model-free SAC: Pendulum in 10,000 steps; 70 seconds
 env: {id: Pendulum-v1}
 collect: {steps: 1000}
 model: {kind: none}

@@ -1,4 +1,4 @@
-# STEVE online: Pendulum in 4,000 steps
+# STEVE online: Pendulum in 4,000 steps; 60 seconds
 env: {id: Pendulum-v1}
 collect: {steps: 1000}
 model: {kind: ensemble, updates: 500}

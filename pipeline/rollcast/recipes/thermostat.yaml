@@ -1,4 +1,4 @@
-# Model predictive control (MPC) of a simulated building, from its thermostat's log alone
+# Model predictive control (MPC) of a simulated building, from its thermostat's log alone; 110 seconds
 env: {id: "rollcast.envs.building:Building", time_limit: 96}  # only for the final score
 data:
   files: [data/thermostat.csv]  # `rollcast init` writes it
