@@ -28,6 +28,7 @@ KINDS = [
     ("latent", "imitation"),
     ("rssm", "dreamer"),
 ]
+GRAPHED = ["svg", "steve", "sac", "dhmbpo", "iql"]
 
 
 def settings_for(model, policy, **compute):

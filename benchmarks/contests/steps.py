@@ -69,7 +69,7 @@ def dreamer(repeats: int) -> float:
 
     def update() -> None:
         owner.trainer.update(task, 1.0, *next(batches))
-        list(run_updates(learner, learner.update, 1, 1, False, begin=learner._draw_starts))
+        list(run_updates(learner, learner.update, 1, 1, False, feed=learner.draw_starts))
 
     with Peer("sheeprl", "dreamer") as peer:
         return race(timed(update), {"SheepRL": peer}, max(repeats // 3, 3), warm_up=1)

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from bare import DEVICES, KINDS, NEEDS_GPU, settings_for, train
+from bare import DEVICES, GRAPHED, KINDS, NEEDS_GPU, settings_for, train
 from rollcast import load_model, load_policy
+from rollcast.learners import updates
 from rollcast.nets.device import generator
 
 
@@ -48,11 +49,15 @@ def test_bfloat16_stays_close_to_float32_and_stores_float32(device, kinds, tmp_p
 
 
 @NEEDS_GPU
-@pytest.mark.parametrize("policy", ["svg", "steve", "sac"])
-def test_cuda_graphs_train_as_plain_steps_do(policy, tmp_path):
+@pytest.mark.parametrize(
+    ("policy", "compiles"), [*((kind, False) for kind in GRAPHED), ("dhmbpo", True)]
+)
+def test_cuda_graphs_train_as_plain_steps_do(policy, compiles, tmp_path, monkeypatch):
+    monkeypatch.setattr(updates, "UPDATES_PER_REPORT", 2)  # so that a graph outlives a report
+    compute = {"device": "cuda", "tf32": False, "compile": compiles}
     plain, graphed = (
-        results(tmp_path / str(on), "ddppo", policy, device="cuda", cuda_graphs=on, tf32=False)
+        results(tmp_path / str(on), "ddppo", policy, cuda_graphs=on, **compute)
         for on in (False, True)
     )
-    np.testing.assert_allclose(plain[0], graphed[0], atol=2e-3)
-    np.testing.assert_allclose(plain[1], graphed[1], atol=3e-2)
+    np.testing.assert_allclose(plain[0], graphed[0], atol=1e-5)
+    np.testing.assert_allclose(plain[1], graphed[1], atol=1e-5)

@@ -9,12 +9,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from bare import DEVICES, KINDS, settings_for, train
+from bare import DEVICES, GRAPHED, KINDS, settings_for, train
 from plants import linear_log
 from rollcast import RollcastError
 from rollcast.data import sequences
 from rollcast.data.timeline import Timeline
-from rollcast.learners import dhmbpo, mbpo, sac, steve, svg
+from rollcast.learners import dhmbpo, mbpo, sac, steve, svg, updates
 from rollcast.learners.dreamer.learner import Dreamer
 from rollcast.nets import device, jvp
 from rollcast.nets.trainer import Trainer
@@ -96,8 +96,9 @@ def test_no_backward_pass_waits_either(policy):
     assert callers == {"aten::_fused_adam_"}  # which on a CPU reads its step count
 
 
-@pytest.mark.parametrize("policy", ["svg", "steve", "sac", "dhmbpo"])
+@pytest.mark.parametrize("policy", GRAPHED)
 def test_replaying_a_recorded_step_trains_as_plain_steps_do(policy, monkeypatch):
+    monkeypatch.setattr(updates, "UPDATES_PER_REPORT", 2)  # so that a graph outlives a report
     _, model, learner = train(settings_for("ddppo", policy, device="cpu"))
     tapes, stream = [], SimpleNamespace(wait_stream=lambda other: None)
     fakes = {"Stream": lambda: stream, "current_stream": lambda: stream}

@@ -61,8 +61,8 @@ def test_starts_follow_the_model_and_end_with_a_termination():
     rollouts = linear_rollouts(100)
     rollouts.observation[:] = [0, 10]  # the first state goes 2, then 3.4 give or take 0.1
     learner = prepared({"policy.dhmbpo.batch": 21}, rollouts, limit=3)
-    learner.imagine_starts(5, generator(0))
-    assert learner.starts[0][:, 0].tolist() == [0] * 5 + [2] * 5
+    windows, _ = learner.imagine_starts(5, generator(0))
+    assert windows[:, 0].tolist() == [0] * 5 + [2] * 5
 
 
 def test_the_bounds_start_at_the_rewards_quantiles_and_then_creep():

@@ -1,4 +1,6 @@
-"""Every kind, from its first pass to its report, on a GPU that exists only as a tag."""
+"""Every kind, from its first pass to its report, on a GPU: a pretend one where there is none."""
+
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -50,6 +52,10 @@ CASES = [
 ]
 
 
+def some_gpu():
+    return nullcontext(torch.device("cuda", 0)) if torch.cuda.is_available() else pretend_gpu()
+
+
 def kinds_of(changes):
     return [changes.get(f"{part}.kind", "none") for part in ("model", "policy", "bonus")]
 
@@ -83,7 +89,7 @@ def test_no_kind_mixes_devices(changes, tmp_path):
     settings = tiny(
         {"compute.device": "cuda", "online.rounds": 1, "evaluate.horizons": [2]} | changes
     )
-    with pretend_gpu() as gpu:
+    with some_gpu() as gpu:
         loop = learn(settings, tmp_path)
         model, policy = loop.trainer and loop.trainer.model(), loop.learner and loop.learner.actor
         assert {part.device for part in (model, policy) if part} == {gpu}
@@ -95,13 +101,24 @@ def test_no_kind_mixes_devices(changes, tmp_path):
 
 def test_a_vae_fits_there_and_loads_on_the_cpu(tmp_path):
     log = linear_log(count=100)
-    with pretend_gpu() as gpu:
+    with some_gpu() as gpu:
         vae = rollcast.fit_vae(log, tmp_path / "vae", hidden=8, epochs=2, device="cuda")
         assert vae.inputs.mean.device == gpu and vae.sample(3, full=True).shape == (3, 2)
         there = vae.reconstruct(log.observation)
     np.testing.assert_allclose(
         rollcast.load_vae(tmp_path / "vae").reconstruct(log.observation), there
     )
+
+
+def test_a_policy_of_vectors_acts_on_the_cpu_and_trains_on():
+    settings = tiny({"compute.device": "cuda", "model.kind": "none", "policy.kind": "sac"})
+    rollouts = rollcast.collect(settings)
+    with some_gpu() as gpu:
+        learner = rollcast.fit_policy(settings, rollouts, None)
+        explorer = learner.explorer()
+        assert (explorer.device.type, learner.actor.device) == ("cpu", gpu)
+        here, there = (actor.act(rollouts.observation)[0] for actor in (explorer, learner.actor))
+    np.testing.assert_allclose(here, there, atol=1e-5)
 
 
 def test_levels_stay_exact_under_tf32():

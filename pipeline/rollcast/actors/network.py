@@ -1,8 +1,9 @@
 """Actors that are torch modules, and how they are saved."""
 
 from abc import abstractmethod
+from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from rollcast.actors.base import Acted, Actor, Rng
 from rollcast.actors.limits import Limits
 from rollcast.actors.window import Window
 from rollcast.data.spec import Spec
-from rollcast.nets.device import device_of
+from rollcast.nets.device import device_of, is_gpu
 from rollcast.nets.scaler import Scaler
 from rollcast.plugins import kind_of, resolve_kind
 from rollcast.storage.project import find_newest
@@ -46,6 +47,11 @@ class NetworkActor(nn.Module, Actor):
     @property
     def device(self) -> torch.device:
         return device_of(self)
+
+    def for_acting(self) -> Self:
+        """On a GPU, a copy on the CPU, where a step on a few vectors waits for nothing."""
+        is_heavy = self.plans or self.spec.images
+        return self if is_heavy or not is_gpu(self.device) else deepcopy(self).cpu()
 
     def add_window(self, scaler: type[Scaler] = Scaler) -> Window:
         """For a config with `history` and perhaps `max_change`. It adds `inputs` and `limits`."""

@@ -69,7 +69,7 @@ class Learner(Stateful, ABC):
 
     def explorer(self) -> Actor:
         """What collects the next round."""
-        return self.actor
+        return self.actor.for_acting()
 
     def receive(self, fresh: Rollouts) -> None:
         """What the explorer has just collected. The next fit's rollouts hold it too."""

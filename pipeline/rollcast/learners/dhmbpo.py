@@ -62,10 +62,19 @@ class Dhmbpo(Learner):
         self.imagination = self.imagination_in(model, data, self.own.sample, self.agent.best_value)
         self.horizon = self.own.horizon_at(rollouts.env_steps)
         loop = self.update, updates, round, self.own.anneal, self.agent.status
-        yield from run_updates(self, *loop, begin=self.imagine_starts)
+        yield from run_updates(self, *loop, feed=self.draw_starts)
+
+    def draw_starts(self, updates: int, rng: torch.Generator) -> Iterator[tuple[Tensor, Tensor]]:
+        """For each update, the windows and rows [members, B] from which its rollouts start."""
+        windows, rows = self.imagine_starts(updates, rng)
+        members = self.imagination.world.model.members
+        shape = members, math.ceil(self.own.batch / members)
+        for _ in range(updates):
+            chosen = torch.randint(len(rows), shape, generator=rng, device=rng.device)
+            yield windows[chosen], rows[chosen]
 
     @torch.no_grad()
-    def imagine_starts(self, updates: int, rng: torch.Generator) -> None:
+    def imagine_starts(self, updates: int, rng: torch.Generator) -> tuple[Tensor, Tensor]:
         """About one start for each rollout of the coming updates. Recorded states count too."""
         imagination, length = self.imagination, self.own.start_horizon + 1
         rows = [imagination.data.draw(math.ceil(updates * self.own.batch / length), rng)]
@@ -74,13 +83,10 @@ class Dhmbpo(Learner):
             rows.append(imagination.next(rows[-1]))
         steps = stack(path.steps)
         is_live = running(steps)
-        self.starts = steps.window[is_live], torch.stack(rows)[is_live]
+        return steps.window[is_live], torch.stack(rows)[is_live]
 
-    def update(self, rng: torch.Generator) -> Readings:
-        agent, members = self.agent, self.imagination.world.model.members
-        shape = members, math.ceil(self.own.batch / members)
-        chosen = torch.randint(len(self.starts[0]), shape, generator=rng, device=rng.device)
-        window, rows = (part[chosen] for part in self.starts)
+    def update(self, rng: torch.Generator, window: Tensor, rows: Tensor) -> Readings:
+        agent = self.agent
         value, found = compiled(Dhmbpo.expand)(self, window, rows, rng)
         readings = agent.train_actor(-value.mean(), found.log_prob[0], rng)
         readings |= agent.train_critic(window, found.action, found.target)

@@ -1,6 +1,6 @@
 """The one loop of the actor-critic learners."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 import torch
@@ -13,10 +13,13 @@ from rollcast.nets.device import generator
 from rollcast.nets.mode import MODE
 from rollcast.nets.optimizer import Adam, Factor, annealed
 from rollcast.progress import Metrics, Progress
+from rollcast.seeds import derive
 
 UPDATES_PER_REPORT = 50
 ANNEALED = ("actor", "critic")
 WARM_RATE = 3e-3
+
+Feed = Callable[[int, torch.Generator], Iterable[Sequence[Tensor]]]
 
 
 def start_warm(
@@ -33,35 +36,34 @@ def start_warm(
 
 def run_updates(
     learner: Learner,
-    update: Callable[[torch.Generator], Readings],
+    update: Callable[..., Readings],
     updates: int,
     round: int,
     anneal: bool,
     status: Callable[[], Metrics] = dict,
     *,
-    begin: Callable[[int, torch.Generator], None] | None = None,
+    feed: Feed = lambda count, _: [()] * count,
     is_capturable: bool = True,
 ) -> Iterator[Progress]:
-    """`begin` prepares the updates up to the next report, and nothing it makes is checkpointed.
+    """Repeat `update(rng, *inputs)`. `feed` gives the inputs of each one up to the next report.
 
     An update is capturable as a CUDA graph if it depends only on tensors and its generator.
     """
 
-    def scheduled(rng: torch.Generator, factor: Factor) -> Readings:
+    def scheduled(rng: torch.Generator, factor: Factor, *inputs: Tensor) -> Readings:
         for name in ANNEALED:
             learner.optimizers[name].schedule = factor
-        return update(rng)
+        return update(rng, *inputs)
 
+    rng = generator(learner.seed, device=learner.device)
+    step: Callable[..., Readings] = partial(scheduled, rng)
+    if MODE.uses_graphs and is_capturable and not learner.bonus:
+        step = CudaGraph(step, learner.device, rng)
     while learner.done < updates:
-        rng = generator(learner.seed, "policy", round, learner.done, device=learner.device)
-        count, readings = min(UPDATES_PER_REPORT, updates - learner.done), []
-        if begin:
-            begin(count, rng)
-        step: Callable[[float], Readings] = partial(scheduled, rng)
-        if MODE.uses_graphs and is_capturable and not learner.bonus:
-            step = CudaGraph(step, learner.device, rng)
-        for _ in range(count):
-            readings.append(step(annealed(learner.done, updates) if anneal else 1.0))
+        rng.manual_seed(derive(learner.seed, "policy", round, learner.done))  # so that it resumes
+        readings = []
+        for inputs in feed(min(UPDATES_PER_REPORT, updates - learner.done), rng):
+            readings.append(step(annealed(learner.done, updates) if anneal else 1.0, *inputs))
             learner.done += 1
             if learner.bonus:
                 learner.bonus.after_update()

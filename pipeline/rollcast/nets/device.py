@@ -68,7 +68,7 @@ def training(compute: ComputeSettings, device: torch.device) -> Iterator[None]:
     before, is_fast = dict(vars(MODE)), compute.precision == "auto" and has_fast_bfloat16(device)
     MODE.is_reduced = is_fast or compute.precision == "bfloat16"
     MODE.uses_graphs = compute.cuda_graphs and is_gpu(device)
-    MODE.compiles = compute.compile and not MODE.uses_graphs and _has_compiler()
+    MODE.compiles = compute.compile and _has_compiler()
     try:
         with tf32(compute.tf32, device):
             yield

@@ -110,7 +110,7 @@ class Dreamer(Learner):
             self.teach_bonus(self.bonus, self._latent_visits(self.bonus, rollouts, round), round)
         start_warm(self, self.actor.head, self._cloning_loss, round)
         loop = self.update, updates, round, self.own.anneal
-        yield from run_updates(self, *loop, begin=self._draw_starts, is_capturable=False)
+        yield from run_updates(self, *loop, feed=self.draw_starts, is_capturable=False)
 
     def dream(self, scene: Scene, noise: Noise) -> Dream:
         """Each choice is the action, and then the draw before its bound."""
@@ -124,8 +124,8 @@ class Dreamer(Learner):
             scene, policy, own.horizon, noise if own.sample else None
         )
 
-    def update(self, rng: torch.Generator) -> Readings:
-        own, (*start, goes_on) = self.own, next(self.waiting)
+    def update(self, rng: torch.Generator, goes_on: Tensor, *start: Tensor) -> Readings:
+        own = self.own
         with torch.set_grad_enabled(self.follows_dynamics):
             dream = self.dream(Scene(*start), noise_from(rng))
             value = two_hot_mean(self.critic(dream.state))
@@ -151,10 +151,10 @@ class Dreamer(Learner):
         logged = logged if self.spec.is_discrete else actor.limits(logged).clamp(-1, 1)
         return -(goes_on * actor.choice.log_prob(actor.head(scene.carry), logged)).mean()
 
-    def _draw_starts(self, updates: int, rng: torch.Generator) -> None:
+    def draw_starts(self, updates: int, rng: torch.Generator) -> Iterator[tuple[Tensor, ...]]:
         # The model stands still meanwhile, so one large pass serves all of these updates.
         scene, goes_on = self.starts.draw(updates * self.own.starts, self.own.context, rng)
-        self.waiting = zip(*(p.split(self.own.starts) for p in (*scene, goes_on)), strict=True)
+        return zip(*(part.split(self.own.starts) for part in (goes_on, *scene)), strict=True)
 
     def _latent_visits(self, bonus: Bonus, rollouts: Rollouts, round: int) -> Visits:
         """States of the newest rows, as today's model sees them."""

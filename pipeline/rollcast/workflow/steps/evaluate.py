@@ -68,7 +68,8 @@ def _score(
     if settings.env.id and (policy or (model and not len(test.rows))):
         # With no policy, random episodes still test the model.
         rng = None if policy else np.random.default_rng(derive(settings.seed, "evaluate"))
-        episodes = play(settings.env, own, policy or RandomActor(rollouts.spec), rng)
+        actor = policy.for_acting() if policy else RandomActor(rollouts.spec)
+        episodes = play(settings.env, own, actor, rng)
         played = Timeline(episodes, episodes.split == Split.TEST)
         found.returns = episodes.returns() if policy else None
         if policy and can_render(settings.env):

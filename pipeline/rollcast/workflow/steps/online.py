@@ -170,11 +170,12 @@ class Loop(Stateful):
         trial = replace(
             Settings().evaluate, episodes=online.evaluate_episodes, first_seed=FIRST_ROUND_SEED
         )
-        episodes = play(settings.env, trial, learner.actor, round=self.round)
+        actor = learner.actor.for_acting()
+        episodes = play(settings.env, trial, actor, round=self.round)
         score = metrics["online/evaluation_return"] = float(episodes.returns().mean())
         if self.trainer and not episodes.spec.images:
             test, model = Timeline(episodes, episodes.split == Split.TEST), self.trainer.model()
-            predicted = imagined_returns(model, learner.actor, learner.goal, test, trial)
+            predicted = imagined_returns(model.to(actor.device), actor, learner.goal, test, trial)
             metrics["online/model_return"] = float(predicted.mean())
         self.scored_round = self.round
         if online.target_return is not None:
