@@ -15,7 +15,6 @@ from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
 from rollcast.data.timeline import Timeline
 from rollcast.errors import RollcastError
-from rollcast.importers.formats import MINARI_FILE, companions, files_in
 from rollcast.recipes import (
     SAMPLE_LOGS,
     defaults_for_goal,
@@ -178,6 +177,8 @@ def _try_on_sample_logs(settings: Settings) -> None:
 
 def _place(source: Path, copies: dict[str, Path], option: str) -> str:
     """Add what `source` needs to `copies`, and return its name in the project."""
+    from rollcast.importers.formats import MINARI_FILE, companions, files_in
+
     if not source.exists():
         raise RollcastError(f"{option} {source}: there is no such file. Check the path.")
     if source.name == MINARI_FILE and companions(source):
