@@ -100,6 +100,11 @@ def test_an_idle_stage_imports_nothing_heavy():
     assert not imported_by("from rollcast import Stage") & {"numpy", "torch", "mlflow", "zarr"}
 
 
+def test_only_a_plants_log_waits_for_polars_and_scipys_parts():
+    found = imported_by("import rollcast.cli.init; from rollcast import evaluate")
+    assert not found & {"polars", "scipy.special", "scipy.linalg"}
+
+
 def test_training_imports_on_a_bare_host():
     modules = (
         "models.ensemble.trainer",

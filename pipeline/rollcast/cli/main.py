@@ -50,6 +50,13 @@ def _chosen_settings(assignments: Assignments, reward: Reward, *columns: Time | 
     return merge(values, parse_assignments(assignments or []))
 
 
+def _enter_project_with(path: Path) -> Path:
+    """`path` was typed in the folder that this leaves."""
+    path = path.absolute()
+    tools.enter_project()
+    return path
+
+
 def main() -> None:
     print_log()
     with plain_errors():
@@ -163,8 +170,7 @@ def export(
     """Write the policy as ONNX or C, the model as ONNX, or the rollouts as Parquet or Minari."""
     from rollcast.cli.export import export_to
 
-    target = path.absolute()  # before leaving the folder in which the command was typed
-    tools.enter_project()
+    target = _enter_project_with(path)
     print(f"Wrote {export_to(target, form, force, is_model)} to {path}.")
 
 
@@ -176,8 +182,7 @@ def score(
     """Say whether the stored model still holds on a new log. The exit status is 3 if not."""
     from rollcast.cli.score import CHANGED, in_words, score_file
 
-    source = path.absolute()  # before leaving the folder in which the command was typed
-    tools.enter_project()
+    source = _enter_project_with(path)
     facts = score_file(source)
     print(json.dumps(facts, indent=2, allow_nan=False) if as_json else "\n".join(in_words(facts)))
     raise typer.Exit(0 if facts["holds"] else CHANGED)
@@ -191,8 +196,7 @@ def experiment(
     """Write a plant test, for when the log does not show what the actions do."""
     from rollcast.cli.experiment import write_experiment
 
-    target = path.absolute()  # before leaving the folder in which the command was typed
-    tools.enter_project()
+    target = _enter_project_with(path)
     print(*write_experiment(target, force), sep="\n")
 
 
@@ -214,8 +218,7 @@ def sweep(
     from rollcast.sweeps.runner import run_sweep
     from rollcast.sweeps.scheduler import Resources
 
-    source = path.absolute()  # before leaving the folder in which the command was typed
-    tools.enter_project()
+    source = _enter_project_with(path)
     comparison = run_sweep(source, address, Resources(cpus, gpus, workers))
     print(*comparison.summary(), "See out/sweep/runs.csv and out/sweep/report.html.", sep="\n")
     if failed := [f"error: {run.cell.label}: {run.error}" for run in comparison.runs if run.error]:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from functools import partial
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy.special import ndtri
 
 from rollcast.actors.limits import Limits
 from rollcast.data.rollouts import Rollouts
@@ -74,7 +74,7 @@ def calibration_figure(scores: ForecastScores) -> str:
     def by_level(axes: Axes) -> None:
         levels = np.linspace(0.1, 0.99, 12)
         axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
-        held = [scores.coverage(ndtri(0.5 + level / 2)) for level in levels]
+        held = [scores.coverage(NormalDist().inv_cdf(0.5 + level / 2)) for level in levels]
         axes.plot(levels, held, color=BLUE)
         axes.set(xlabel="share that a band should hold", ylabel="share that it holds")
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import fdtrc
+import scipy
 
 from rollcast.data.timeline import Plan, Timeline
 from rollcast.models.base import WorldModel
@@ -72,6 +72,5 @@ def _explained(errors: np.ndarray, columns: np.ndarray) -> tuple[float, float]:
         return 0.0, 1.0
     total = errors @ errors
     share = 1 - left / free / (total / (len(errors) - 1))
-    return float(max(share, 0)), float(
-        fdtrc(rank, free, max(total - left, 0) / rank / (left / free))
-    )
+    chance = scipy.special.fdtrc(rank, free, max(total - left, 0) / rank / (left / free))
+    return float(max(share, 0)), float(chance)

@@ -24,5 +24,5 @@ def temperature_loss(log_alpha: Tensor, entropy: Tensor, target: float) -> Tenso
 
 
 def cloning_loss(action: Tensor, recorded: Tensor, half_range: Tensor) -> Tensor:
-    """mean[((a - a_recorded) / half the action's range)^2]."""
-    return ((action - recorded) / half_range).square().mean()
+    """For each row, the mean of ((a - a_recorded) / half the action's range)^2."""
+    return ((action - recorded) / half_range).square().mean(dim=-1)

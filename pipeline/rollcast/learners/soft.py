@@ -114,9 +114,8 @@ class SoftActorCritic:
 
     def _cloning_loss(self, rng: torch.Generator) -> Tensor:
         batch = self.recorded.draw(self.own.batch, rng)
-        return losses.cloning_loss(
-            self.actor.best(batch.window), batch.action, self.critic.half_range
-        )
+        best = self.actor.best(batch.window)
+        return losses.cloning_loss(best, batch.action, self.critic.half_range).mean()
 
     def train(self, learner: Any, updates: int, round: int, **options: Any) -> Iterator[Progress]:
         """Repeat the learner's `update`. The `options` are those of `run_updates`."""

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy
 
 from rollcast.data.spec import Spec
 from rollcast.models.base import WorldModel
@@ -77,8 +77,8 @@ def measure_responses(model: WorldModel, record: Record) -> list[Response]:
             centre = model.estimate(members)[0]
             values = _features(centre)
             errors = model.estimate(np.array([_features(curve) for curve in members]))[1]
-            # A time is known to half a row at best.
-            halves = stdtrit(DEGREES_OF_FREEDOM, (1 + CONFIDENCE) / 2) * errors + [0, 0.5, 0.5]
+            quantile = scipy.special.stdtrit(DEGREES_OF_FREEDOM, (1 + CONFIDENCE) / 2)
+            halves = quantile * errors + [0, 0.5, 0.5]  # a time is known to half a row at best
             lows = np.maximum(values - halves, [-np.inf, 0, 0])
             gain, dead, settling = map(Estimate, values, lows, values + halves)
             sign = int(np.sign(np.append(0, centre[np.isfinite(centre)])[-1]))

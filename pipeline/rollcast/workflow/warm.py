@@ -12,7 +12,8 @@ import runpy
 import signal
 import sys
 from contextlib import suppress
-from functools import partial
+from copy import deepcopy
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -31,12 +32,19 @@ def reproduce(settings: Settings) -> int:
     gc.disable()  # imports make many objects and no garbage
     from dvc.cli import main
     from dvc.stage import run
+    from dvc.utils.serialize import _yaml
 
+    _yaml.parse_yaml = partial(_parse_once, _yaml.parse_yaml, cache(_yaml.parse_yaml))
     # DVC has no hook for how a command is started. A user's own commands go its usual way.
     run._run = partial(_start, run._run, settings)
     status: int = main(["repro"])
     gc.freeze()
     return status
+
+
+def _parse_once(as_usual: Any, cached: Any, text: str, path: str, typ: str = "safe") -> Any:
+    """DVC reads the same params.yaml dozens of times. What it means to rewrite is read afresh."""
+    return deepcopy(cached(text, path)) if typ == "safe" else as_usual(text, path, typ)
 
 
 def _start(as_usual: Any, settings: Settings, program: str, command: str, **options: Any) -> None:

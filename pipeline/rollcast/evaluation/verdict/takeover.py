@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
-from scipy.special import stdtrit
 from torch import Tensor
 
 from rollcast.actors.network import NetworkActor
@@ -55,7 +55,8 @@ def interval(values: np.ndarray) -> tuple[float, float]:
     members, count = values.shape
     half = 2 * values.mean(axis=1).std(ddof=min(1, members - 1))
     if count > 1:
-        half += stdtrit(count - 1, 0.975) * values.mean(axis=0).std(ddof=1) / count**0.5
+        quantile = scipy.special.stdtrit(count - 1, 0.975)
+        half += quantile * values.mean(axis=0).std(ddof=1) / count**0.5
     ends = values.mean() + np.array([-half, half])
     low, high = ends.clip(values.min(), values.max()) if count >= WANTED_STRETCHES else ends
     return float(low), float(high)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rollcast.data.rollouts import Rollouts
 from rollcast.learners.base import Learner
-from rollcast.learners.losses import td_target
+from rollcast.learners.losses import cloning_loss, td_target
 from rollcast.learners.offline.agent import offline_agent
 from rollcast.learners.soft import SOFT_STATE
 from rollcast.learners.updates import run_updates
@@ -52,7 +52,8 @@ class Rebrac(Learner):
         if self.done % ACTOR_EVERY == 0:
             action = agent.actor.best(batch.window)
             q = self.critic(batch.window, action).amin(dim=0)
-            loss = actor_loss(q, self._distance(action, batch.action), own.actor_cloning)
+            distance = cloning_loss(action, batch.action, self.critic.half_range)
+            loss = actor_loss(q, distance, own.actor_cloning)
             self.optimizers["actor"].minimise(loss)
             self.last_actor_loss = loss.detach()
             self.critic.follow(own.target_rate)
@@ -68,9 +69,6 @@ class Rebrac(Learner):
         action = self.slow_actor.limits.admit(action, batch.next_window)
         self.critic.track(reward := self.agent.reward(batch, rng), self.settings.gamma)
         value = self.critic(batch.next_window, action, slow=True).amin(dim=0)
-        strayed = goes_on * self._distance(action, self.data.action[rows + goes_on])
-        value = value - self.own.critic_cloning * strayed
+        strayed = cloning_loss(action, self.data.action[rows + goes_on], self.critic.half_range)
+        value = value - self.own.critic_cloning * goes_on * strayed
         return td_target(reward, batch.terminated, value, self.settings.gamma)
-
-    def _distance(self, action: Tensor, logged: Tensor) -> Tensor:
-        return ((action - logged) / self.critic.half_range).square().mean(dim=-1)

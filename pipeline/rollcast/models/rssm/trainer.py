@@ -29,7 +29,7 @@ from rollcast.settings.model import RssmSettings
 log = logging.getLogger(__name__)
 
 SCORED_SEQUENCES = 32
-LONG_MEMORY = 1 + np.exp(5)  # steps
+LONG_MEMORY = 150  # steps
 
 
 def model_loss(

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import scipy
 import torch
-from scipy.linalg import block_diag
 from torch import Tensor
 
 from rollcast.data.spec import Spec
@@ -163,7 +163,8 @@ class StateSpaceModel(WorldModel):
         slopes[..., order:] /= deviation[[column for column, _ in self.taps]]
         slopes[:, order:] *= deviation[: len(self.spec.states), None] / count
         gain = plant.gain[:count] / deviation[: len(self.spec.states)]
-        a, b = block_diag(*slopes[:, :order, :order]), np.vstack(slopes[:, :order, order:])
+        a = scipy.linalg.block_diag(*slopes[:, :order, :order])
+        b = np.vstack(slopes[:, :order, order:])
         c, d = np.hstack(slopes[:, order:, :order]), slopes[:, order:, order:].sum(axis=0)
         return LocalModel(a, b, c, d, np.vstack(list(gain)), self.taps)
 
