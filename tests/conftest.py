@@ -18,6 +18,12 @@ else:
     settings.load_profile("seeded")
 
 
+@pytest.fixture
+def hasty_tuning(monkeypatch):
+    """For a test to which a PID's gains do not matter."""
+    monkeypatch.setattr("rollcast.control.tuning.GENERATIONS", 1)
+
+
 @pytest.fixture(scope="session")
 def public_data():
     folder = os.environ.get("ROLLCAST_TEST_DATA")

@@ -140,14 +140,18 @@ class Project:
     def rollcast(self, *arguments, **options):
         return self.run(sys.executable, "-m", "rollcast.cli", *arguments, **options)
 
-    def dvc(self, *arguments, **options):
+    def start_git(self):
         if not (self.path / ".git").exists():
             identity = ("-c", "user.name=tests", "-c", "user.email=")
             for step in (("init",), ("add", "."), (*identity, "commit", "-m", "Start")):
                 self.run("git", *step, GIT_CONFIG_GLOBAL=os.devnull)
+
+    def dvc(self, *arguments, **options):
+        self.start_git()
         return self.run(*DVC, *arguments, **options)
 
-    def repro(self, **options):
-        """The stages that really ran."""
-        self.output = self.dvc("repro", **options)
+    def repro(self, warm=False, **options):
+        """The stages that really ran. A `warm` run gives the same bytes in half the time."""
+        self.start_git()
+        self.output = self.rollcast("run", **options) if warm else self.dvc("repro", **options)
         return [stage for stage in STAGES if f"> python stages/{stage}.py" in self.output]

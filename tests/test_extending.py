@@ -50,7 +50,7 @@ def partners(section, name):
     ("section", "name"),
     [(section, name) for section, table in kinds.TABLES.items() for name in kinds.classes(table)],
 )
-def test_every_built_in_kind_conforms(section, name):
+def test_every_built_in_kind_conforms(section, name, hasty_tuning):
     goal = {"reward.track": {"obs_2": 0}, "history": 2} if name == "pid" else {}
     rollcast.check_conformance(SMALL | partners(section, name) | goal)
 

@@ -66,7 +66,7 @@ def test_a_failed_cell_spares_the_others_and_shared_stages_run_once(swept):
 
 def test_a_cell_is_a_plain_run_to_the_byte(swept, tmp_path):
     plain = Project(tmp_path / "plain", QUICK | {"policy.sac.actor_learning_rate": 1e-2})
-    plain.repro()
+    plain.repro(warm=True)
     row = rows_of(swept)[1]
     assert files_in(plain.path / "out") == outputs_of(swept, row)
     scores = json.loads((plain.path / "out/evaluate/metrics.json").read_text())

@@ -62,7 +62,7 @@ PAIRINGS = list(itertools.product(MODELS, POLICIES, BONUSES))
 
 
 @pytest.mark.parametrize(("model", "policy", "bonus"), [p for p in PAIRINGS if makes_sense(*p)])
-def test_an_allowed_pairing_runs_from_end_to_end(model, policy, bonus, tmp_path):
+def test_an_allowed_pairing_runs_from_end_to_end(model, policy, bonus, tmp_path, hasty_tuning):
     settings = chosen(model, policy, bonus)
     learn(settings, tmp_path / "first").save(tmp_path)
     metrics = rollcast.evaluate(

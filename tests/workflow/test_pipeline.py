@@ -49,19 +49,18 @@ def test_only_what_changed_reruns(project):
     project.set({"evaluate.episodes": 2})
     assert project.repro() == ["evaluate"]
     project.set({"policy.gamma": 0.9})
-    assert project.repro() == ["policy", "online", "evaluate"]
+    assert project.repro(warm=True) == ["policy", "online", "evaluate"]
     project.set({"policy.gamma": 0.95, "evaluate.episodes": 3})
     assert project.repro() == []
     assert files_in(project.path / "out") == before
     with (project.path / "pipeline/rollcast/learners/svg.py").open("a") as file:
         file.write("# edited\n")
-    assert project.repro() == ["policy", "online", "evaluate"]
+    assert project.repro(warm=True) == ["policy", "online", "evaluate"]
 
 
 def test_a_warm_run_elsewhere_gives_the_same_bytes_and_another_seed_does_not(finished, tmp_path):
     other = Project(tmp_path / "elsewhere")
-    other.dvc("status")
-    other.rollcast("run")
+    other.repro(warm=True)
     assert files_in(other.path / "out") == files_in(finished.path / "out")
     assert (other.path / "dvc.lock").read_text() == (finished.path / "dvc.lock").read_text()
     other.set({"seed": 1})

@@ -53,7 +53,7 @@ runpy.run_path(f"stages/{stage}.py", run_name="__main__")
 @pytest.fixture(scope="module")
 def straight(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("straight") / "project", SETTINGS)
-    assert project.repro() == list(STAGES)
+    assert project.repro(warm=True) == list(STAGES)
     return project
 
 
@@ -83,7 +83,7 @@ def checkpoints(project):
 def test_raising_the_rounds_or_the_budget_runs_only_the_new_ones(project, straight):
     shutil.rmtree(project.path / ".dvc/cache/runs")  # else DVC remembers the four rounds
     project.set(two_rounds := {"online.rounds": 0, "online.env_steps": 250})
-    project.repro()
+    project.repro(warm=True)
     shorter = files_in(project.path / "out/online")
     project.set({"online.rounds": 4, "online.env_steps": None})
     assert project.repro() == ["online", "evaluate"]

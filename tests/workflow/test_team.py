@@ -58,7 +58,7 @@ def project(tmp_path_factory):
     project.variables = VARIABLES | {"ROLLCAST_TRACKING": "off"}
     project.rollcast("init", "first", *(f"--set={key}={value}" for key, value in QUICK.items()))
     project.path /= "first"
-    project.repro()
+    project.repro(warm=True)
     project.run("bash", "-ec", "git add dvc.lock && git commit -m 'First run'")
     return project
 
