@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import rollcast
+from rollcast.envs.factory import make_env
 from rollcast.envs.suites import Dmc
 from rollcast.recipes import read_recipe
+from rollcast.settings.env import EnvSettings
 from rollcast.settings.trees import flatten
 from support import DREAMER, learn, settings, tiny
 
@@ -28,7 +30,20 @@ def test_dmc_is_seeded_and_its_time_limit_is_no_termination():
     assert [env.step(np.zeros(1))[2:4] for _ in range(2)] == [(False, False), (False, True)]
 
 
+def test_a_warning_of_mujocos_shows_once_and_leaves_no_file(tmp_path, monkeypatch, caplog, capfd):
+    monkeypatch.chdir(tmp_path)
+    for _ in range(2):
+        env = make_env(EnvSettings(id="Hopper-v5")).unwrapped
+        env.data.qvel[1] = np.nan
+        env.step(np.zeros(3))
+    assert caplog.text.count("MuJoCo: Nan, Inf or huge value in QVEL") == 1
+    assert not list(tmp_path.iterdir()) and "WARNING" not in "".join(capfd.readouterr())
+
+
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mujoco", None)
+    with pytest.raises(rollcast.RollcastError, match=r"Hopper-v5.*\[mujoco\]"):
+        make_env(EnvSettings(id="Hopper-v5"))
     monkeypatch.setitem(sys.modules, "minigrid.wrappers", None)
     with pytest.raises(rollcast.RollcastError, match=r"\[minigrid\]"):
         collected("dreamer-pixels")

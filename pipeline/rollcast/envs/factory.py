@@ -1,18 +1,22 @@
 """Builds the environment that the settings name."""
 
+import logging
 from contextlib import closing
+from functools import cache
 from typing import Any
 
 import gymnasium
 import gymnasium.wrappers
 
 from rollcast.errors import RollcastError, describe, install_advice, suggest
-from rollcast.plugins import resolve
+from rollcast.plugins import import_extra, resolve
 from rollcast.settings.env import EnvSettings
 
 Env = gymnasium.Env[Any, Any]
 AfterReset = tuple[Any, dict[str, Any]]
 AfterStep = tuple[Any, float, bool, bool, dict[str, Any]]
+
+log = logging.getLogger(__name__)
 
 
 def make_env(settings: EnvSettings) -> Env:
@@ -49,11 +53,23 @@ def running_normalisers(env: Env) -> list[str]:
     return running_normalisers(env.env) + [type(env).__name__] * bool(is_running)
 
 
+def _route_mujoco_warnings(name: str) -> None:
+    """By itself, MuJoCo prints a warning for each copy, and writes a log into the project."""
+    if "envs.mujoco." in str(getattr(gymnasium.registry.get(name), "entry_point", "")):
+        import_extra("mujoco", "mujoco", f"env.id {name!r}").set_mju_user_warning(_warn_once)
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("MuJoCo: %s", message)
+
+
 def _make_bare(name: str, settings: EnvSettings) -> Env:
     # Gymnasium's own `module:Name-v0` imports the module to register the id.
     is_factory = ":" in name and name.partition(":")[2].isidentifier()
     try:
         if not is_factory:
+            _route_mujoco_warnings(name)
             # Its checker only warns, where the collector stops and names the step.
             arguments: dict[str, Any] = {"disable_env_checker": True}
             arguments["max_episode_steps"] = settings.time_limit
