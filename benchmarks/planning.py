@@ -1,4 +1,4 @@
-"""A finished imitation project's policy against its own planner, and the on-off thermostat's cost.
+"""A project's planner against its imitation or its own actor, and the on-off thermostat's cost.
 
 python benchmarks/planning.py PROJECT
 """
@@ -17,10 +17,10 @@ from rollcast.evaluation.episodes import play
 
 
 def seconds_per_action(policy: Actor, observations: np.ndarray) -> float:
-    carry, seconds = None, []
+    carry, seconds = np.zeros((1, policy.carry_size), np.float32), []
     for observation in observations:
         started = time.perf_counter()
-        _, carry = policy.act(observation, carry)
+        _, carry = policy.step(observation[None], carry, None)
         seconds.append(time.perf_counter() - started)
     return float(np.median(seconds))
 
@@ -39,9 +39,13 @@ def main() -> None:
     parser.add_argument("project")
     with contextlib.chdir(parser.parse_args().project):
         settings, rollouts = rollcast.load_settings(), rollcast.open_rollouts(".")
-        planning = replace(settings, policy=replace(settings.policy, kind="mpc"))
-        planner = rollcast.fit_policy(planning, rollouts, rollcast.load_model(".")).actor
-        policies = {"planner": planner, "imitation": rollcast.load_policy(".")}
+        policy = rollcast.load_policy(".")
+        if settings.policy.mpc.value:
+            policies = {"planner": policy, "its actor alone": policy.guide.actor}
+        else:
+            planning = replace(settings, policy=replace(settings.policy, kind="mpc"))
+            planner = rollcast.fit_policy(planning, rollouts, rollcast.load_model(".")).actor
+            policies = {"planner": planner, "imitation": policy}
     for name, policy in policies.items():
         seconds = seconds_per_action(policy, rollouts.observation[:200])
         score = play(settings.env, settings.evaluate, policy).returns().mean()

@@ -209,3 +209,13 @@ def test_a_guided_plan_ends_in_the_critics_value_and_the_policy_proposes_some(tm
     value = learner.guide.critic(after, action).mean(dim=0)
     torch.testing.assert_close(gained[0], learner.settings.gamma * value)
     assert value.std() > 0
+
+
+def test_a_guided_planner_scores_by_the_members_mean_so_that_no_plan_is_lucky():
+    planner, window = guided().actor, torch.tensor([[0.3, -0.2]])
+    planner.gamma, model = 0, planner.model
+    returns = planner.score(window, torch.empty(1, 1, 0), torch.full((1, 1, 16, 1), 0.25))[0]
+    rows = torch.tensor([0.3, -0.2, 0.25]).expand(model.members, 1, 3)
+    rewards = planner.world.reward_scale * model.rollout(rows, with_noise=False)[0][..., 0]
+    torch.testing.assert_close(returns[0, :14], rewards.mean().expand(14))
+    assert rewards.std() > 1e-3

@@ -29,12 +29,13 @@ class World:
     uncertainty: Literal["spread", "disagreement", "value"] = "spread"
     sample: bool = False
     value: Callable[[Tensor], Tensor] | None = None  # of windows, discounted by one step
+    averaged: bool = False
 
     def step(
         self, window: Tensor, carry: Any, action: Tensor, outside: Tensor, rng: torch.Generator
     ) -> Outcome:
         measure = self.uncertainty if self.penalty else None
-        draw = Draw(rng, self.sample, None if measure == "value" else measure)
+        draw = Draw(rng, self.sample, None if measure == "value" else measure, self.averaged)
         carry, (observation, reward, ends, doubt) = self.model.step(carry, action, outside, draw)
         doubt = self._value_doubt(window, action, outside, rng) if measure == "value" else doubt
         reward = self.reward_scale * self.goal.reward(window, action, observation, reward)

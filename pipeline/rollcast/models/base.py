@@ -38,6 +38,7 @@ class Draw:
     rng: torch.Generator
     sample: bool = False
     uncertainty: Literal["spread", "disagreement"] | None = None
+    averaged: bool = False  # asks an ensemble for its members' mean, and not for one member's
 
 
 class Prediction(NamedTuple):

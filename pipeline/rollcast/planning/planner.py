@@ -42,6 +42,7 @@ class Planner(NetworkActor):
         aim: dict[str, Any],
         guide: dict[str, Any] | None = None,
         refines: bool = False,
+        averaged: bool = False,
         **window: Any,
     ) -> None:
         """`aim` holds `gamma`, `reward_scale`, `penalty` and `uncertainty`.
@@ -50,7 +51,7 @@ class Planner(NetworkActor):
         """
         super().__init__(spec, **window, model=model, reward=reward, mpc=mpc, aim=aim)
         self.config["refines"] = refines
-        self.config |= {"guide": guide} if guide else {}
+        self.config |= {"guide": guide, "averaged": averaged} if guide else {}
         self.guide = Guide(spec, **guide) if guide else None
         if self.guide:
             self.terminal_value = self.guide.value
@@ -58,7 +59,7 @@ class Planner(NetworkActor):
         self.own, self.gamma = MpcSettings(**mpc), aim["gamma"]
         goal = Goal(RewardSettings(**reward), self.model.spec)
         pay = aim["reward_scale"], aim["penalty"], aim["uncertainty"]
-        self.world = World(self.model, goal, *pay, self.own.sample)
+        self.world = World(self.model, goal, *pay, self.own.sample, averaged=averaged)
         self.optimizer = OPTIMIZERS[self.own.method](self.own, self.limits, refines)
         # The same at every step unless it explores, so that it is repeatable.
         noise = self.optimizer.draw_noise(np.random.default_rng(0))

@@ -72,6 +72,8 @@ class EnsembleModel(WorldModel):
         rows = torch.cat([newest(carry, spec.window_size(self.order)), action], dim=-1)
         if rows.dim() == 3:
             target = self._predict(rows, draw)
+        elif draw.averaged:
+            target = self._predict(rows.expand(self.members, -1, -1), draw).mean(dim=0)
         else:
             source, slot = _deal(len(rows), self.members, draw.rng, rows.device)
             target = self._predict(rows[source], draw).flatten(0, 1)[slot]
