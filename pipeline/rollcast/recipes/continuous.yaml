@@ -1,5 +1,5 @@
 # DHMBPO for any task with vector observations and box actions; 50,000 steps take 30 minutes
-compute: {precision: auto, compile: true, cuda_graphs: true}
+compute: {precision: auto, compile: true}
 collect: {steps: 5000, holdout_share: 0.02}
 model:
   kind: ensemble
