@@ -19,7 +19,9 @@ test: install
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
+# As pip does for other packages. Where Python may not write bytecode, each stage would compile it.
 install: $(INSTALLED)
+	$(BIN)/python -m compileall -q pipeline
 
 # torch goes first and alone, so that pip takes a build of the tested version that is at hand.
 $(INSTALLED): pyproject.toml constraints.txt

@@ -49,6 +49,9 @@ class Reseeded:
 
 def _seed(seed: int, *names: str | int) -> None:
     number = derive(seed, "global", *names)
-    torch.manual_seed(number)
+    # torch.manual_seed would format a traceback for each kind of device that is not in use.
+    torch.default_generator.manual_seed(number)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(number)
     np.random.seed(number % 2**32)
     random.seed(number)
