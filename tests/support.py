@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import rollcast
+from forked import run_script
 from rollcast.settings.reader import check_settings, read_yaml
 from rollcast.settings.trees import flatten, nest
 from rollcast.settings.writer import render
@@ -93,6 +94,12 @@ def files_in(folder):
     return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
+def _checked(status, output, succeeds):
+    assert (status == 0) == succeeds, output
+    assert "Traceback" not in output, output
+    return output
+
+
 class Project:
     """A copy of the checkout, run with its own copy of the library."""
 
@@ -130,14 +137,20 @@ class Project:
     def run(self, *command, succeeds=True, **variables):
         process = self.start(*command, **variables)
         output = process.communicate()[0]
-        assert (process.returncode == 0) == succeeds, output
-        assert "Traceback" not in output, output
-        return output
+        return _checked(process.returncode, output, succeeds)
+
+    def script(self, path, *arguments, succeeds=True, **variables):
+        variables = environment() | self.variables | variables
+        return _checked(*run_script(str(path), arguments, self.path, variables), succeeds)
 
     def stage(self, name, **options):
-        return self.run(sys.executable, f"stages/{name}.py", **options)
+        return self.script(f"stages/{name}.py", **options)
 
     def rollcast(self, *arguments, **options):
+        if arguments[0] == "run":
+            return self.script(
+                CHECKOUT / "pipeline/rollcast/cli/__main__.py", *arguments, **options
+            )
         return self.run(sys.executable, "-m", "rollcast.cli", *arguments, **options)
 
     def start_git(self):

@@ -79,7 +79,7 @@ def test_the_docs_examples_conform_and_run_through_dvc(tmp_path):
     (project.path / "custom/model.py").write_text(MODEL)
     (project.path / "custom/policy.py").write_text(LEARNER + BONUS)
     project.run(sys.executable, "-c", CHECK)
-    assert "evaluate" in project.repro()
+    assert "evaluate" in project.repro(warm=True)
     assert re.search(r"policy: policy 4/4 +policy/loss \d", project.output)
     assert (project.path / "out/model/judge/model.json").exists()
 

@@ -64,7 +64,7 @@ def test_a_warm_run_elsewhere_gives_the_same_bytes_and_another_seed_does_not(fin
     assert files_in(other.path / "out") == files_in(finished.path / "out")
     assert (other.path / "dvc.lock").read_text() == (finished.path / "dvc.lock").read_text()
     other.set({"seed": 1})
-    other.dvc("repro", "policy")
+    other.repro(warm=True)
     for name in (
         "collect/rollouts.zarr/action",
         "model/model.safetensors",
@@ -195,7 +195,9 @@ def test_four_processes_share_one_new_sqlite_file(tmp_path):
 )
 def test_a_failed_stage_says_why_and_leaves_no_output(project, stage, changes, message):
     project.set(changes)
-    assert project.repro(succeeds=False, CUDA_VISIBLE_DEVICES="") == [stage]
+    assert project.repro(warm=stage != "collect", succeeds=False, CUDA_VISIBLE_DEVICES="") == [
+        stage
+    ]
     assert message in project.output
     assert not list((project.path / "out").glob(f"*{stage}*"))
 

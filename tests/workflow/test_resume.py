@@ -2,8 +2,8 @@
 
 import json
 import shutil
-import sys
 import time
+from pathlib import Path
 
 import pytest
 from filelock import FileLock
@@ -29,25 +29,7 @@ SETTINGS = {
     "online.evaluate_every": 2,
     "online.max_rows": 250,
 }
-# Runs a stage, but sabotages the nth call of a function.
-SABOTAGE = """
-import errno, importlib, os, runpy, signal, sys
-stage, module, name, nth, action = sys.argv[1:]
-owner = importlib.import_module(module)
-*path, name = name.split(".")
-for part in path:
-    owner = getattr(owner, part)
-real, calls = getattr(owner, name), []
-def sabotaged(*arguments, **keywords):
-    calls.append(1)
-    if len(calls) == int(nth):
-        if action == "full":
-            raise OSError(errno.ENOSPC, "No space left on device")
-        os.kill(os.getpid(), getattr(signal, action))
-    return real(*arguments, **keywords)
-setattr(owner, name, sabotaged)
-runpy.run_path(f"stages/{stage}.py", run_name="__main__")
-"""
+SABOTAGE = Path(__file__).with_name("sabotage.py")
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +51,7 @@ def project(straight, tmp_path):
 def sabotage(project, stage, function, nth, action, **variables):
     module, name = function.split(":")
     arguments = stage, f"rollcast.{module}", name, str(nth), action
-    return project.run(sys.executable, "-c", SABOTAGE, *arguments, succeeds=False, **variables)
+    return project.script(SABOTAGE, *arguments, succeeds=False, **variables)
 
 
 def assert_same(project, straight, stage="online"):
@@ -86,7 +68,7 @@ def test_raising_the_rounds_or_the_budget_runs_only_the_new_ones(project, straig
     project.repro(warm=True)
     shorter = files_in(project.path / "out/online")
     project.set({"online.rounds": 4, "online.env_steps": None})
-    assert project.repro() == ["online", "evaluate"]
+    assert project.repro(warm=True) == ["online", "evaluate"]
     assert "resuming from a checkpoint at round 2" in project.output
     assert files_in(project.path / "out") == files_in(straight.path / "out")
     project.set(two_rounds)
