@@ -1,4 +1,4 @@
-# DHMBPO for any task with vector observations and box actions; 50,000 steps take 30 minutes
+# DHMBPO for any task with vector observations and box actions; 50,000 steps take 30 to 40 minutes
 compute: {precision: auto, compile: true}
 collect: {steps: 5000, holdout_share: 0.02}
 model:
