@@ -47,11 +47,15 @@ class Reseeded:
         self.work.load_state_dict(state)
 
 
-def _seed(seed: int, *names: str | int) -> None:
-    number = derive(seed, "global", *names)
-    # torch.manual_seed would format a traceback for each kind of device that is not in use.
+def seed_torch(number: int) -> None:
+    """`torch.manual_seed` would format a traceback for each kind of device that is not in use."""
     torch.default_generator.manual_seed(number)
     if torch.cuda.is_initialized():
         torch.cuda.manual_seed_all(number)
+
+
+def _seed(seed: int, *names: str | int) -> None:
+    number = derive(seed, "global", *names)
+    seed_torch(number)
     np.random.seed(number % 2**32)
     random.seed(number)

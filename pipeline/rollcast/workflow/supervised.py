@@ -17,6 +17,7 @@ from rollcast.progress import Metrics
 from rollcast.seeds import derive
 from rollcast.settings.fit import FitSettings
 from rollcast.storage.state import State
+from rollcast.workflow.streams import seed_torch
 
 Arrays = Any  # one array or tensor, or a list of them, with rows first
 Pair = tuple[Arrays, Arrays]  # the inputs, and a label for each output
@@ -88,7 +89,7 @@ class SupervisedTrainer:
 
     def _forward(self, *inputs: Tensor, rng: torch.Generator | None) -> Tensors:
         if rng is not None:  # the network's own dropout draws from the global generator
-            torch.manual_seed(derive(self.seed, "network", self._trainer.done))
+            seed_torch(derive(self.seed, "network", self._trainer.done))
         found = self.net.train(rng is not None)(*inputs)
         found = [found] if isinstance(found, Tensor) else found
         if len(found) != len(self.outputs):
