@@ -28,6 +28,7 @@ def test_dmc_is_seeded_and_its_time_limit_is_no_termination():
     env = Dmc("cartpole", "balance", repeat=500)
     env.reset(seed=0)
     assert [env.step(np.zeros(1))[2:4] for _ in range(2)] == [(False, False), (False, True)]
+    assert env.spec.max_episode_steps == 2
 
 
 def test_a_warning_of_mujocos_shows_once_and_leaves_no_file(tmp_path, monkeypatch, caplog, capfd):

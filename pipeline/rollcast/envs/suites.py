@@ -1,11 +1,13 @@
 """Factories for suites that are extras: MiniGrid, Atari and DeepMind Control."""
 
+import math
 import os
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 
 from rollcast.envs.factory import AfterReset, AfterStep, Env
 from rollcast.plugins import import_extra
@@ -60,6 +62,8 @@ class Dmc(Env):
         self.inner = import_extra("dm_control.suite", "dmc", "env.id").load(domain, task)
         self.repeat, self.dt = repeat, repeat * self.inner.control_timestep()
         self.metadata = {"render_modes": ["rgb_array"] * is_filmed, "render_fps": 1 / self.dt}
+        if math.isfinite(frames := self.inner._step_limit):  # for the progress line's time left
+            self.spec = EnvSpec(f"{domain}_{task}", max_episode_steps=math.ceil(frames / repeat))
         limits, parts = self.inner.action_spec(), self.inner.observation_spec().items()
         self.action_space = spaces.Box(limits.minimum, limits.maximum, limits.shape, np.float64)
         self.observation_space = spaces.Dict(
