@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -16,6 +17,10 @@ except ImportError:  # tests/cuda runs on a host with only torch, NumPy, SciPy a
 else:
     settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
     settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all that the libraries imported
 
 
 @pytest.fixture

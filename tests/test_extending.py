@@ -72,7 +72,7 @@ def test_a_models_row_says_what_it_does(name):
     assert f"{type(model).__module__}:{type(model).__name__}" == row.stores
 
 
-def test_the_docs_examples_conform_and_run_through_dvc(tmp_path):
+def test_the_docs_examples_conform_and_run_as_stages(tmp_path):
     chosen = {"model.kind": "custom.model:LinearTrainer", "policy.kind": "custom.policy:Backprop"}
     chosen |= {"bonus.kind": "custom.policy:FarFromZero", "online.rounds": 1, "model.judge": True}
     project = Project(tmp_path / "project", chosen)

@@ -51,19 +51,19 @@ def test_the_report_expects_what_the_plant_then_does(tank, tmp_path):
     assert "PID is as good" not in page and found.metrics["pid"]["h2"]["action"] == "v2"
 
 
-def test_a_policy_that_is_plainly_worse_is_called_so(tank):
+def test_a_policy_that_is_plainly_worse_is_called_so(tank, hasty_tuning):
     sluggish = tank.policy({"policy.max_change": [0.002, 0.002]})
     assert tank.evaluate(sluggish).verdict.word == "worse"
 
 
-def test_a_setpoint_that_was_never_logged_gives_no_verdict(tank):
+def test_a_setpoint_that_was_never_logged_gives_no_verdict(tank, hasty_tuning):
     goal = {"reward.track": {"h1": "wanted"}, "policy.kind": "pid"}
     found = tank.evaluate(tank.policy(goal), goal)
     assert found.verdict.word == "cannot tell" and "no setpoint wanted" in found.verdict.reasons[0]
     assert "logged" not in found.metrics["control"]["error"]["h1"]
 
 
-def test_a_plant_test_settles_a_log_without_setpoint_changes(tank, story, tmp_path):
+def test_a_plant_test_settles_a_log_without_setpoint_changes(tank, story, tmp_path, hasty_tuning):
     process = tank.process
     still = story(process, logged(process, tmp_path / "still.csv", [[12.3, 12.8]] * 1000))
     assert [

@@ -243,7 +243,7 @@ def test_the_goal_is_the_cost_written_out(tank):
 
 
 @pytest.mark.parametrize("kind", ["mpc", "pid", "svg"])
-def test_a_fixed_setpoint_works_in_online_rounds(kind, tmp_path):
+def test_a_fixed_setpoint_works_in_online_rounds(kind, tmp_path, hasty_tuning):
     goal = {
         "reward.track": {"obs_2": 0},
         "history": 2,
@@ -260,7 +260,7 @@ def test_a_fixed_setpoint_works_in_online_rounds(kind, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["mpc", "pid", "svg"])
-def test_no_controller_or_verdict_mixes_devices(kind, tank):
+def test_no_controller_or_verdict_mixes_devices(kind, tank, hasty_tuning):
     changes = {"policy.kind": kind, "compute.device": "cuda", "evaluate.verdict_steps": 20}
     changes |= {"policy.updates": 2} if kind == "svg" else {}
     with pretend_gpu():

@@ -185,19 +185,17 @@ def test_four_processes_share_one_new_sqlite_file(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("stage", "changes", "message"),
+    ("stage", "changes", "message", "warm"),
     [
-        ("collect", {"env.id": "Pendulm-v1"}, "Did you mean 'Pendulum-v1'"),
-        ("model", {"model.learning_rate": 1e12}, "diverged"),
-        ("model", {"model.batch": 10**12}, "with model.batch 1000000000000, "),
-        ("model", {"compute.device": "cuda"}, "finds no GPU"),
+        ("collect", {"env.id": "Pendulm-v1"}, "Did you mean 'Pendulum-v1'", False),
+        ("model", {"model.learning_rate": 1e12}, "diverged", True),
+        ("model", {"model.batch": 10**12}, "with model.batch 1000000000000, ", True),
+        ("model", {"compute.device": "cuda"}, "finds no GPU", True),
     ],
 )
-def test_a_failed_stage_says_why_and_leaves_no_output(project, stage, changes, message):
+def test_a_failed_stage_says_why_and_leaves_no_output(project, stage, changes, message, warm):
     project.set(changes)
-    assert project.repro(warm=stage != "collect", succeeds=False, CUDA_VISIBLE_DEVICES="") == [
-        stage
-    ]
+    assert project.repro(warm, succeeds=False, CUDA_VISIBLE_DEVICES="") == [stage]
     assert message in project.output
     assert not list((project.path / "out").glob(f"*{stage}*"))
 
