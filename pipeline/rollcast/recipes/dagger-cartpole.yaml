@@ -1,4 +1,4 @@
-# DAgger: a fast CartPole policy that imitates an MPC planner, in 6,000 steps
+# DAgger: a fast CartPole policy that imitates an MPC planner, in 6,000 steps; 70 seconds
 env: {id: CartPole-v1}
 collect: {steps: 2000}
 model: {kind: delta, updates: 1500, batch: 128, patience: 30}

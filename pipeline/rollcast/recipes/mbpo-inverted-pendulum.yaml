@@ -1,4 +1,4 @@
-# MBPO online with learned termination: MuJoCo's InvertedPendulum in 10,000 steps
+# MBPO online with learned termination: MuJoCo's InvertedPendulum in 10,000 steps; 3 minutes
 env: {id: InvertedPendulum-v5}
 collect: {steps: 1000}
 model: {kind: ensemble, updates: 500}

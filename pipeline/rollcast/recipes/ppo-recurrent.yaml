@@ -1,4 +1,4 @@
-# Recurrent PPO with a GRU: CartPole with both velocities hidden, in 300,000 steps
+# Recurrent PPO with a GRU: CartPole with both velocities hidden, in 300,000 steps; 2 minutes
 env:
   id: CartPole-v1
   copies: 32
