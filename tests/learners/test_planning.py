@@ -10,7 +10,7 @@ from rollcast.data.spec import Action, Spec
 from rollcast.exporters.onnx import export_policy
 from rollcast.models.base import Prediction, WorldModel
 from rollcast.nets.device import generator
-from support import settings, tiny
+from support import learn, settings, tiny
 
 
 class Scripted(WorldModel):
@@ -209,6 +209,14 @@ def test_a_guided_plan_ends_in_the_critics_value_and_the_policy_proposes_some(tm
     value = learner.guide.critic(after, action).mean(dim=0)
     torch.testing.assert_close(gained[0], learner.settings.gamma * value)
     assert value.std() > 0
+
+
+def test_online_a_planners_guide_learns_exactly_what_it_would_alone(tmp_path):
+    chosen = {"model.kind": "ensemble", "online.rounds": 2, "policy.dhmbpo.width": 8}
+    alone = learn(tiny(chosen | {"policy.kind": "dhmbpo"}), tmp_path / "alone").learner.actor
+    chosen |= {"policy.kind": "mpc", "policy.mpc.value": True, "policy.mpc.horizon": 1}
+    planner = learn(tiny(chosen), tmp_path / "guided").learner.actor
+    torch.testing.assert_close(planner.guide.actor.state_dict(), alone.state_dict(), rtol=0, atol=0)
 
 
 def test_a_guided_planner_scores_by_the_members_mean_so_that_no_plan_is_lucky():

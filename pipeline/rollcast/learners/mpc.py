@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
+from rollcast.actors.base import Actor
 from rollcast.actors.network import actor_from
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.transitions import Transitions
@@ -51,6 +52,10 @@ class Mpc(Learner):
         if self.settings.mpc.value:
             given = self.goal, self.spec, self.history, self.seed, self.device
             self.guide, self.uses_slopes = Dhmbpo(self.settings, *given), True
+
+    def explorer(self) -> Actor:
+        """A guide collects for itself, since it learns worse from the planner's steps."""
+        return self.guide.explorer() if self.guide else super().explorer()
 
     def state_dict(self) -> State:
         return super().state_dict() | {"planner": self.actor.whole_state()}
