@@ -163,3 +163,17 @@ def test_constant_noise_learns_one_standard_deviation_for_each_output(tmp_path):
     for state in (-1.0, 1.0):
         std = rollcast.load_model(tmp_path).forecast([[state, 0]], [0]).std
         np.testing.assert_allclose(std, np.sqrt((0.1**2 + 0.3**2) / 2), rtol=0.2)
+
+
+@pytest.mark.parametrize(("resting", "is_kept"), [(0.7, True), (0.6, False)])
+def test_constant_noise_never_carries_a_contact_force_past_its_range(resting, is_kept, tmp_path):
+    rollouts, rng = linear_rollouts(1000), np.random.default_rng(1)
+    levels = rng.choice([-0.5, 0, 1], 1000, p=[0.1, 0.8, 0.1])
+    force = np.where(rng.random(1000) < resting, levels, rng.uniform(-0.5, 1, 1000))
+    rollouts.observation[:, 1], rollouts.next_observation[:, 1] = np.roll(force, 1), force
+    fit(rollouts, {"model.kind": "ensemble", "model.ensemble.constant_noise": True}).save(tmp_path)
+    model, window = rollcast.load_model(tmp_path), torch.tensor([[100.0, -9], [100, 9]])
+    draw = Draw(generator(0), sample=True)
+    after = model.step(window, torch.zeros(2, 1), window[:, :0], draw)[1].observation
+    assert (after[:, 1].tolist() == [-0.5, 1]) == is_kept
+    assert after[:, 0].min() > rollouts.next_observation[:, 0].max()  # the other state is free

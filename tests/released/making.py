@@ -53,6 +53,12 @@ SAMPLES = {
         "policy.mpc.method": "mppi",
         "policy.mpc.value": True,
     },
+    "saturating-dhmbpo": {
+        "env.wrappers": ["toy_envs:Saturating"],
+        "model.kind": "ensemble",
+        "model.ensemble.constant_noise": True,
+        "policy.kind": "dhmbpo",
+    },
     "delta-mpc": {"model.kind": "delta", "policy.kind": "mpc"},
     "history-imitation": {"model.kind": "history", "policy.kind": "imitation"},
     "latent-ppo": {"model.kind": "latent", "policy.kind": "ppo", "policy.ppo.memory": 2},

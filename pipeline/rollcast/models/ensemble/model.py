@@ -29,7 +29,7 @@ class EnsembleModel(WorldModel):
 
     With a gradient ensemble, values come from `rollout` and derivatives from `gradient`.
     With an `order`, the networks read only that many rows of the window, the newest. The `held`
-    states never change.
+    states never change, and each of the `ranges` is a state's column and its lower and upper limit.
     """
 
     def __init__(
@@ -45,6 +45,7 @@ class EnsembleModel(WorldModel):
         constant_noise: bool = False,
         order: int | None = None,
         held: Sequence[int] = (),
+        ranges: Sequence[Sequence[float]] = (),
     ) -> None:
         super().__init__(
             spec,
@@ -57,9 +58,14 @@ class EnsembleModel(WorldModel):
             **{"constant_noise": True} if constant_noise else {},
             **{"order": order} if order not in (None, history) else {},
             **{"held": list(held)} if held else {},
+            **{"ranges": list(ranges)} if ranges else {},
         )
         moves = torch.tensor([column not in held for column in range(len(spec.states))])
         self.moves = torch.nn.Buffer(moves, persistent=False) if held else None
+        limits = torch.tensor([[-math.inf], [math.inf]]).repeat(1, len(spec.observed))
+        for column, *ends in ranges:
+            limits[:, int(column)] = torch.tensor(ends)
+        self.limits = torch.nn.Buffer(limits, persistent=False) if ranges else None
         self.members, self.order = members, order or history
         self.rollout = gaussian_net(spec, self.order, members, hidden, has_linear, constant_noise)
         self.gradient = deepcopy(self.rollout) if has_gradient else None
@@ -85,6 +91,7 @@ class EnsembleModel(WorldModel):
             observation = torch.cat([state, outside.expand(*state.shape[:-1], -1)], dim=-1)
         else:
             observation = observation + change
+        observation = observation if self.limits is None else observation.clamp(*self.limits)
         prediction = Prediction(
             observation,
             target[..., 0] if spec.has_reward else None,

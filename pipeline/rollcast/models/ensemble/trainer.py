@@ -8,6 +8,7 @@ import torch
 
 from rollcast.data.neighbors import Neighbors
 from rollcast.data.rollouts import Rollouts
+from rollcast.data.saturation import saturating_ranges
 from rollcast.data.targets import target_columns
 from rollcast.data.transitions import Transitions
 from rollcast.errors import RollcastError
@@ -36,7 +37,7 @@ class EnsembleTrainer(ModelTrainer):
 
     role: str = "rollout"
     given_rows: int | None = None
-    kept = (*ModelTrainer.kept, "trainers", "selection", "finished", "held")
+    kept = (*ModelTrainer.kept, "trainers", "selection", "finished", "held", "ranges")
 
     def __post_init__(self) -> None:
         settings, spec, history, seed = self.settings, self.spec, self.history, self.seed
@@ -51,12 +52,13 @@ class EnsembleTrainer(ModelTrainer):
         self.selection = Selection(settings, spec, history, seed, self.device)
         self.finished: list[str] = []  # trained, with only its last report to come
         self.held: list[int] = []  # states that are targets, whose jumps nothing could predict
+        self.ranges: list[list[float]] = []
 
     def twin(self) -> "EnsembleTrainer":
         """A judge with the loss that this one has chosen."""
         plain = replace(self.settings, kind="ensemble")
         twin = replace(self, settings=plain, role="judge")
-        twin.selection, twin.kept = self.selection, ("trainers", "finished", "held")
+        twin.selection, twin.kept = self.selection, ("trainers", "finished", "held", "ranges")
         return twin
 
     def is_choosing(self, round: int) -> bool:
@@ -69,6 +71,9 @@ class EnsembleTrainer(ModelTrainer):
             train = Transitions.learnable(rollouts, self.history, self.device, least=2 * FOLDS)
         else:
             self.held = target_columns(train, len(self.spec.states))
+        if self.size.constant_noise:  # which would carry such states ever further past a limit
+            states = train.next_observation[:, : len(self.spec.states)]
+            self.ranges = saturating_ranges(states.numpy(force=True))
         if is_first and is_choosing:
             yield from self.selection.run(train, updates)
             chosen = self.selection.winner, self.selection.stop
@@ -106,6 +111,7 @@ class EnsembleTrainer(ModelTrainer):
             has_linear=self.size.linear,
             constant_noise=self.size.constant_noise,
             held=self.held,
+            ranges=self.ranges,
             has_gradient="gradient" in self.nets,
         )
         # Each ensemble by its own ranking, which pairs DDPPO's two sets of elites by rank.
