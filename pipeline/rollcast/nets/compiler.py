@@ -18,4 +18,5 @@ def compiled(function: Function) -> Function:
 
 @cache
 def _compile(function: Any) -> Any:
-    return torch.compile(function, options={"compile_threads": 1})
+    # On a CPU, the compiler's own normal noise takes nine times as long as torch's.
+    return torch.compile(function, options={"compile_threads": 1, "fallback_random": True})
