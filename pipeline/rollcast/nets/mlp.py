@@ -9,6 +9,8 @@ from torch.nn.functional import silu
 
 from rollcast.nets.mode import MODE
 
+WIDE = 128
+
 
 class BatchedMlp(nn.Module):
     """[E, B, inputs] -> [E, B, outputs]. Every parameter has the member as its first dimension."""
@@ -29,16 +31,17 @@ class BatchedMlp(nn.Module):
             self.layers.append((weight, bias))
 
     def forward(self, hidden: Tensor) -> Tensor:
-        """Only the products between hidden layers are large enough to gain from bfloat16."""
+        """Outer products use bfloat16 only on wide rows, and where compiling hides the casts."""
         last = len(self.layers) - 1
         for index, (weight, bias) in enumerate(self.layers):
             operands: Sequence[Tensor] = bias, hidden, weight
             if MODE.is_reduced:
-                kind = torch.bfloat16 if 0 < index < last else weight.dtype
+                gains = 0 < index < last or (MODE.compiles and min(weight.shape[1:]) >= WIDE)
+                kind = torch.bfloat16 if gains else weight.dtype
                 operands = [operand.to(kind) for operand in operands]
             hidden = torch.baddbmm(*operands)
             hidden = self.activation(hidden) if index < last else hidden
-        return hidden
+        return hidden.to(weight.dtype)
 
     def shared(self, rows: Tensor) -> Tensor:
         """The same rows for every member: [..., inputs] -> [E, ..., outputs]."""

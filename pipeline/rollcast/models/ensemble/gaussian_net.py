@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from rollcast.maths.gaussian import bound_log_variance
+from rollcast.nets.compiler import clamp
 from rollcast.nets.mlp import BatchedMlp
 from rollcast.nets.scaler import INPUT_LIMIT, Scaler
 
@@ -47,7 +48,7 @@ class GaussianNet(nn.Module):
 
     def forward(self, rows: Tensor, with_noise: bool) -> tuple[Tensor, Tensor | None]:
         """[E, B, inputs] -> mean and, if asked, deviation [E, B, targets], in the data's units."""
-        standardised = self.inputs(rows).clamp(-INPUT_LIMIT, INPUT_LIMIT)
+        standardised = clamp(self.inputs(rows), -INPUT_LIMIT, INPUT_LIMIT)
         mean, raw = self.split(self.mlp(standardised), standardised)
         if not with_noise:
             return self.targets.restore(mean), None

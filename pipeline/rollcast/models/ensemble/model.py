@@ -13,6 +13,7 @@ from rollcast.maths.gaussian import noise_like
 from rollcast.models.base import Draw, Prediction, WorldModel
 from rollcast.models.ensemble.gaussian_net import GaussianNet
 from rollcast.models.termination import TerminationNet
+from rollcast.nets.compiler import clamp
 
 CHUNK_ROWS = 8192
 
@@ -61,7 +62,7 @@ class EnsembleModel(WorldModel):
             **{"ranges": list(ranges)} if ranges else {},
         )
         moves = torch.tensor([column not in held for column in range(len(spec.states))])
-        self.moves = torch.nn.Buffer(moves, persistent=False) if held else None
+        self.moves = torch.nn.Buffer(moves.float(), persistent=False) if held else None
         limits = torch.tensor([[-math.inf], [math.inf]]).repeat(1, len(spec.observed))
         for column, *ends in ranges:
             limits[:, int(column)] = torch.tensor(ends)
@@ -91,7 +92,7 @@ class EnsembleModel(WorldModel):
             observation = torch.cat([state, outside.expand(*state.shape[:-1], -1)], dim=-1)
         else:
             observation = observation + change
-        observation = observation if self.limits is None else observation.clamp(*self.limits)
+        observation = observation if self.limits is None else clamp(observation, *self.limits)
         prediction = Prediction(
             observation,
             target[..., 0] if spec.has_reward else None,
