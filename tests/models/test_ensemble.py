@@ -165,6 +165,28 @@ def test_constant_noise_learns_one_standard_deviation_for_each_output(tmp_path):
         np.testing.assert_allclose(std, np.sqrt((0.1**2 + 0.3**2) / 2), rtol=0.2)
 
 
+@pytest.mark.parametrize("kind", ["ensemble", "ddppo"])
+def test_under_constant_noise_a_constant_state_is_exact_and_is_learned_once_it_moves(kind):
+    changes = {"model.kind": kind, "model.ensemble.constant_noise": True, "model.updates": 500}
+    settings = tiny(changes | {"model.learning_rate": 0.02, "online.model_updates": 100})
+
+    def forecast_after(rollouts, **going_on):
+        neighbors = rollcast.find_neighbors(settings, rollouts)
+        trainer = rollcast.fit_model(settings, rollouts, neighbors, **going_on)
+        return trainer, trainer.model().forecast([[0.5, 0]], [[0.4]])
+
+    rollouts = linear_rollouts(2000)
+    rollouts.next_observation[:, 0] = 0.9 * rollouts.observation[:, 0] + rollouts.action[:, 0]
+    rollouts.observation[:, 1] = rollouts.next_observation[:, 1] = 0
+    trainer, forecast = forecast_after(rollouts)
+    assert forecast.mean[0, 1] == 0 and forecast.std[0, 1] < 0.01
+
+    rollouts.next_observation[:, 1] = np.random.default_rng(1).normal(0, 3, 2000)
+    forecast = forecast_after(rollouts, trainer=trainer, round=1)[1]
+    assert forecast.mean[0, 0] == pytest.approx(0.85, abs=0.02)
+    assert forecast.std[0, 1] == pytest.approx(3, rel=0.2)
+
+
 @pytest.mark.parametrize(("resting", "is_kept"), [(0.7, True), (0.6, False)])
 def test_constant_noise_never_carries_a_contact_force_past_its_range(resting, is_kept, tmp_path):
     rollouts, rng = linear_rollouts(1000), np.random.default_rng(1)

@@ -8,6 +8,8 @@ from rollcast.nets.compiler import clamp
 from rollcast.nets.mlp import BatchedMlp
 from rollcast.nets.scaler import INPUT_LIMIT, Scaler
 
+SILENT = -50.0  # an unbounded log-variance that no training reaches
+
 
 class GaussianNet(nn.Module):
     """It owns its scalers, so refitting one network never shifts another."""
@@ -36,6 +38,15 @@ class GaussianNet(nn.Module):
         self.mlp.init_normal(rng)
         if self.linear is not None:
             self.mlp.layers[-1][0].zero_()  # so that it begins as the linear model exactly
+
+    @torch.no_grad()
+    def silence(self, is_constant: Tensor) -> None:
+        """Predict those targets exactly. One that has begun to vary starts from a wide noise."""
+        weight, bias = self.mlp.layers[-1]
+        mean, raw = bias.chunk(2, dim=-1)
+        for part in (weight.chunk(2, dim=-1)[0], mean):
+            part.masked_fill_(is_constant, 0)
+        raw.masked_fill_(raw < SILENT / 2, 0).masked_fill_(is_constant, SILENT)
 
     def split(self, outputs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the unbounded log-variance, from the outputs for standardised `rows`."""

@@ -80,6 +80,11 @@ class LikelihoodTask(Task):
         self.targets = train[1].sub_(net.targets.mean).div_(net.targets.deviation)
         self.weight_decay = weight_decay
         self.sources = (len(self.inputs),)
+        # A constant target's noise would shrink until its errors outweighed all the others.
+        is_constant = self.targets.amin(dim=0) == self.targets.amax(dim=0)
+        self.varies = ~is_constant if net.constant_noise and is_constant.any() else None
+        if net.constant_noise:
+            net.silence(is_constant)
 
     def loss(self, *batches: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         rows = pick(self.inputs, batches[0])
@@ -119,11 +124,14 @@ class LikelihoodTask(Task):
         for rows, wanted in zip(pieces, targets.split(SCORED_AT_ONCE, dim=-2), strict=True):
             yield self.net.split(self.net.mlp(rows), rows)[0] - wanted
 
+    def _counted(self, errors: Tensor) -> Tensor:
+        return errors if self.varies is None else errors * self.varies
+
     def _likelihood(
         self, outputs: Tensor, rows: Tensor, batch: Tensor
     ) -> tuple[Tensor, dict[str, Tensor]]:
         mean, raw = self.net.split(outputs, rows)
-        squared_error = (mean - pick(self.targets, batch)).square()
+        squared_error = self._counted(mean - pick(self.targets, batch)).square()
         loss = likelihood_loss(squared_error, bound_log_variance(raw))
         if self.weight_decay:
             layers = self.net.mlp.layers
@@ -181,7 +189,7 @@ class SlopeTask(LikelihoodTask):
         own, at_anchors = slice(batch.shape[1]), slice(-anchors.shape[1], None)
         likelihood, metrics = self._likelihood(outputs[:, own], rows[:, own], batch)
         raw = self.net.split(outputs[:, at_anchors].detach(), rows[:, at_anchors])[1].detach()
-        missed = derivatives.chunk(2, dim=-1)[0] - differences
+        missed = self._counted(derivatives.chunk(2, dim=-1)[0] - differences)
         return likelihood, difference_loss(missed, bound_log_variance(raw)[:, None]), metrics
 
 
