@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import rollcast
-from plants import A, B, linear_rollouts, spec_for
+from plants import A, B, linear_rollouts, rollouts_of, spec_for
+from rollcast.data.splits import holdout_split
 from rollcast.models.base import Draw
 from rollcast.models.ensemble.model import EnsembleModel
 from rollcast.nets.device import generator
@@ -122,6 +123,17 @@ def test_termination_is_learned_from_the_data():
     states = torch.tensor([[-2.2, 0.0], [-1.0, 0.0], [1.0, 0.0], [2.2, 0.0]])
     prediction = model.step(states, torch.zeros(4, 1), torch.zeros(0), Draw(generator(0)))[1]
     assert prediction.termination.round().tolist() == [1, 0, 0, 1]
+
+
+def test_a_few_terminations_among_many_states_are_recognised_in_unseen_ones():
+    rng = np.random.default_rng(0)
+    states, unseen = rng.normal(size=(2, 3000, 100))
+    labels = {"terminated": states[:, 0] > 2.2, "split": holdout_split(np.arange(3000), 0.1, 10)}
+    model = fit(rollouts_of(states, states[:, :1].clip(-1, 1), states, **labels), THOROUGH).model()
+    for height, ends in (1.8, False), (2.6, True):
+        unseen[:, 0] = height
+        chance = model.termination_of(torch.tensor(unseen, dtype=torch.float32))
+        assert ((chance > 0.5) == ends).float().mean() > 0.95
 
 
 def test_three_rows_still_train(caplog):

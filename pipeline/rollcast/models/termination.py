@@ -18,6 +18,7 @@ from rollcast.settings.fit import FitSettings
 from rollcast.storage.state import Stateful
 
 HIDDEN = (64, 64)
+SPARSITY = 1 / 3  # the group lasso's weight, over the share of transitions that terminate
 
 
 class TerminationNet(nn.Module):
@@ -47,13 +48,19 @@ class TerminationClassifier(Stateful, Task):
         if train.terminated.any():
             self.net.inputs.fit_inputs(train.next_observation, self.net.mlp)
             self.train, self.sources = train, (len(train),)
+            # With many inputs, it would know the few endings by heart and miss imagined ones.
+            is_wide = train.next_observation.shape[1] > HIDDEN[0]
+            self.sparsity = SPARSITY * train.terminated.mean().item() if is_wide else 0.0
             # A holdout with no ending would reward a network that never predicts one.
             self.holdout = holdout if holdout.terminated.any() else train
             yield from self.trainer.fit(self, updates, derive(self.seed, "model", round))
             self.is_fitted = True
 
     def loss(self, *batches: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        return self._cross_entropy(self.train, batches[0]), {}
+        loss = self._cross_entropy(self.train, batches[0])
+        if self.sparsity:
+            loss = loss + self.sparsity * self.net.mlp.layers[0][0].norm(dim=-1).sum()
+        return loss, {}
 
     def score(self) -> Tensor:
         return torch.atleast_1d(self._cross_entropy(self.holdout, slice(None)))
