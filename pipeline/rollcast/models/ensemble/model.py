@@ -62,6 +62,7 @@ class EnsembleModel(WorldModel):
             **{"ranges": list(ranges)} if ranges else {},
         )
         moves = torch.tensor([column not in held for column in range(len(spec.states))])
+        # As floats, since compiled code reads booleans slowly.
         self.moves = torch.nn.Buffer(moves.float(), persistent=False) if held else None
         limits = torch.tensor([[-math.inf], [math.inf]]).repeat(1, len(spec.observed))
         for column, *ends in ranges:

@@ -80,11 +80,12 @@ class LikelihoodTask(Task):
         self.targets = train[1].sub_(net.targets.mean).div_(net.targets.deviation)
         self.weight_decay = weight_decay
         self.sources = (len(self.inputs),)
-        # A constant target's noise would shrink until its errors outweighed all the others.
-        is_constant = self.targets.amin(dim=0) == self.targets.amax(dim=0)
-        self.varies = ~is_constant if net.constant_noise and is_constant.any() else None
+        self.varies: Tensor | None = None
         if net.constant_noise:
+            # A constant target's noise would shrink until its errors outweighed all the others.
+            is_constant = self.targets.amin(dim=0) == self.targets.amax(dim=0)
             net.silence(is_constant)
+            self.varies = ~is_constant if is_constant.any() else None
 
     def loss(self, *batches: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         rows = pick(self.inputs, batches[0])
