@@ -25,6 +25,7 @@ from rollcast.recipes import (
     with_evaluation_curve,
     write_sample_logs,
 )
+from rollcast.recipes.overrides import override
 from rollcast.settings.data import DataSettings
 from rollcast.settings.limits import as_number
 from rollcast.settings.memory import check_memory
@@ -60,7 +61,7 @@ def plan_project(
     sources: Sequence[Path], recipe: str | None, chosen: Tree
 ) -> tuple[Settings, dict[str, Path]]:
     """The settings, and each file to copy by its place. Files are read, and nothing is written."""
-    values = merge(read_recipe(recipe) if recipe else {}, chosen)
+    values = override(read_recipe(recipe), chosen) if recipe else chosen
     if not sources:
         settings = _checked(values if recipe else merge(defaults_for_goal(values), values))
         if not settings.data.files and (settings.data.states or settings.data.all_actions):

@@ -11,9 +11,10 @@ from typing import Any
 
 from rollcast.errors import RollcastError, suggest
 from rollcast.recipes import read_recipe
+from rollcast.recipes.overrides import override
 from rollcast.settings.params import Settings
 from rollcast.settings.reader import check_settings, parse_yaml, read_yaml
-from rollcast.settings.trees import Tree, flatten, merge, nest
+from rollcast.settings.trees import Tree, flatten, nest
 
 KEYS = ("grid", "seeds", "metric")
 MOST_CELLS = 10_000
@@ -120,7 +121,7 @@ def _settings(project: Tree, axes: dict[str, Axis], choices: dict[str, str]) -> 
                 raise RollcastError(f"two keys of the grid set {setting}. Leave it to one.")
             dotted[setting] = value
     base = read_recipe(str(dotted.pop("recipe")), "recipe") if "recipe" in dotted else project
-    return check_settings(merge(base, nest(dotted)), f"the cell {_listed(choices)}")
+    return check_settings(override(base, nest(dotted)), f"the cell {_listed(choices)}")
 
 
 def _task_names(combinations: list[dict[str, str]], checked: list[Settings]) -> list[str]:
