@@ -32,6 +32,8 @@ stages:
     deps: [stages/model.py, out/collect, out/neighbors, custom/model.py,
       pipeline/rollcast/data, pipeline/rollcast/maths, pipeline/rollcast/models,
       pipeline/rollcast/nets, pipeline/rollcast/storage, pipeline/rollcast/seeds.py,
+      pipeline/rollcast/plant/identify, pipeline/rollcast/plant/log.py,
+      pipeline/rollcast/plant/responses.py, pipeline/rollcast/plant/system.py,
       pipeline/rollcast/settings/compute.py, pipeline/rollcast/settings/fit.py,
       pipeline/rollcast/settings/model.py, pipeline/rollcast/settings/neighbors.py,
       pipeline/rollcast/settings/params.py, pipeline/rollcast/workflow/records.py,
@@ -47,7 +49,8 @@ stages:
       pipeline/rollcast/goals, pipeline/rollcast/learners, pipeline/rollcast/maths,
       pipeline/rollcast/models, pipeline/rollcast/nets, pipeline/rollcast/settings,
       pipeline/rollcast/storage, pipeline/rollcast/seeds.py, pipeline/rollcast/workflow/records.py,
-      pipeline/rollcast/control, pipeline/rollcast/planning, pipeline/rollcast/workflow/streams.py,
+      pipeline/rollcast/off_policy, pipeline/rollcast/plant,
+      pipeline/rollcast/planning, pipeline/rollcast/workflow/streams.py,
       pipeline/rollcast/workflow/stage.py, pipeline/rollcast/workflow/steps/policy.py]
     outs: [out/policy]
 
@@ -62,7 +65,8 @@ stages:
       pipeline/rollcast/learners, pipeline/rollcast/maths, pipeline/rollcast/models,
       pipeline/rollcast/nets, pipeline/rollcast/settings, pipeline/rollcast/storage,
       pipeline/rollcast/seeds.py, pipeline/rollcast/evaluation/episodes.py,
-      pipeline/rollcast/control, pipeline/rollcast/planning, pipeline/rollcast/workflow/records.py,
+      pipeline/rollcast/off_policy, pipeline/rollcast/plant,
+      pipeline/rollcast/planning, pipeline/rollcast/workflow/records.py,
       pipeline/rollcast/workflow/streams.py,
       pipeline/rollcast/workflow/stage.py, pipeline/rollcast/workflow/steps]
     outs: [out/online]
@@ -76,7 +80,8 @@ stages:
       pipeline/rollcast/evaluation, pipeline/rollcast/goals, pipeline/rollcast/learners,
       pipeline/rollcast/maths, pipeline/rollcast/models, pipeline/rollcast/nets,
       pipeline/rollcast/settings, pipeline/rollcast/storage, pipeline/rollcast/seeds.py,
-      pipeline/rollcast/control, pipeline/rollcast/planning, pipeline/rollcast/workflow/records.py,
+      pipeline/rollcast/off_policy, pipeline/rollcast/plant,
+      pipeline/rollcast/planning, pipeline/rollcast/workflow/records.py,
       pipeline/rollcast/workflow/streams.py,
       pipeline/rollcast/workflow/stage.py, pipeline/rollcast/workflow/steps/evaluate.py]
     outs: [out/evaluate/metrics.json, out/evaluate/plots, out/evaluate/report.html,

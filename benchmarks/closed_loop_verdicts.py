@@ -22,7 +22,7 @@ import rollcast
 from rollcast.cli.experiment import write_experiment
 from rollcast.cli.init import plan_project
 from rollcast.envs.processes import Process, Run
-from rollcast.goals.tracking import MOVE_COST, Tracking
+from rollcast.plant.control.tracking import MOVE_COST, Tracking
 from rollcast.settings.trees import nest
 from rollcast.settings.writer import render
 

@@ -21,7 +21,7 @@ from peers import Peer
 
 import rollcast
 from rollcast.cli.init import plan_project
-from rollcast.evaluation.identification import SEEN_ROWS
+from rollcast.plant.diagnostics.identification import SEEN_ROWS
 
 UPDATES = (150, 500)
 

@@ -15,7 +15,7 @@ from scipy.stats import spearmanr
 
 import rollcast
 from rollcast.evaluation.episodes import play
-from rollcast.learners.offline.choice import CLONING
+from rollcast.off_policy.choice import CLONING
 from rollcast.storage.tensors import read_state
 from rollcast.workflow.steps.policy import new_learner
 

@@ -20,8 +20,8 @@ from rollcast.cli.init import plan_project
 from rollcast.cli.score import score_log
 from rollcast.data.timeline import Timeline
 from rollcast.importers.files import read_files
-from rollcast.models.linear.record import Record
-from rollcast.models.responses import measure_responses
+from rollcast.plant.log import Record
+from rollcast.plant.responses import measure_responses
 from rollcast.settings.reader import parse_assignments
 from rollcast.settings.trees import merge
 

@@ -20,7 +20,7 @@ from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
 from rollcast.data.splits import Split
 from rollcast.evaluation.episodes import play
-from rollcast.evaluation.verdict.decision import Verdict
+from rollcast.off_policy.decision import Verdict
 from rollcast.recipes import defaults_for_log
 from rollcast.settings.params import Settings
 from rollcast.settings.reader import check_settings

@@ -25,7 +25,7 @@ def pytest_collection_finish():
 @pytest.fixture
 def hasty_tuning(monkeypatch):
     """For a test to which a PID's gains do not matter."""
-    monkeypatch.setattr("rollcast.control.tuning.GENERATIONS", 1)
+    monkeypatch.setattr("rollcast.plant.control.tuning.GENERATIONS", 1)
 
 
 @pytest.fixture(scope="session")

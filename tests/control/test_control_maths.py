@@ -9,16 +9,16 @@ from scipy.linalg import solve_discrete_are
 from scipy.optimize import minimize
 
 from plants import A, B, LinearModel, linear_log, spec_for
-from rollcast.control import observer
-from rollcast.control.dynamics import Dynamics, dynamics_of
-from rollcast.control.law import Frame, Situation
-from rollcast.control.mpc import LIMIT_WEIGHT, Mpc
-from rollcast.control.pid import paired, relative_gains
-from rollcast.control.trials import LinearLaw, Trials
 from rollcast.data.timeline import Timeline
 from rollcast.models.base import Draw
-from rollcast.models.linear.record import Record, flat
-from rollcast.models.statespace.model import StateSpaceModel
+from rollcast.plant.control import observer
+from rollcast.plant.control.dynamics import Dynamics, dynamics_of
+from rollcast.plant.control.law import Frame, Situation
+from rollcast.plant.control.mpc import LIMIT_WEIGHT, Mpc
+from rollcast.plant.control.pid import paired, relative_gains
+from rollcast.plant.control.trials import LinearLaw, Trials
+from rollcast.plant.identify.model import StateSpaceModel
+from rollcast.plant.log import Record, flat
 
 
 def record_of(history):

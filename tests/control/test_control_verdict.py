@@ -8,9 +8,9 @@ import pytest
 import rollcast
 from rollcast.cli.experiment import write_experiment
 from rollcast.data.timeline import Timeline
-from rollcast.evaluation.performance import compared_rows
-from rollcast.evaluation.verdict.excitation import doubts_on_actions
-from rollcast.evaluation.verdict.takeover import interval
+from rollcast.off_policy.excitation import doubts_on_actions
+from rollcast.off_policy.performance import compared_rows
+from rollcast.off_policy.takeover import interval
 from rollcast.settings.writer import render
 
 pytestmark = pytest.mark.xdist_group("control")

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import rollcast
 from pretend_gpu import pretend_gpu
-from rollcast.evaluation.performance import loops_of
-from rollcast.goals.tracking import Tracking
+from rollcast.off_policy.performance import loops_of
+from rollcast.plant.control.tracking import Tracking
 from support import TINY, learn, tiny
 
 pytestmark = pytest.mark.xdist_group("control")

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from plants import spec_for
 from rollcast.data.spec import Action
 from rollcast.evaluation import figures, plant_figures
-from rollcast.evaluation.verdict.takeover import Takeover
+from rollcast.off_policy.takeover import Takeover
 from rollcast.storage.tables import Curves
 
 

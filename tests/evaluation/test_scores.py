@@ -11,8 +11,8 @@ import rollcast
 from plants import A, LinearModel, linear_log, spec_for
 from rollcast.actors.gaussian import GaussianActor
 from rollcast.data.timeline import Timeline
-from rollcast.evaluation.arx import fit_arx
 from rollcast.evaluation.forecasts import ForecastScores
+from rollcast.plant.diagnostics.baselines import fit_arx
 from rollcast.seeds import training_episode_seed
 from support import tiny
 

@@ -10,8 +10,8 @@ from rollcast.actors.network import NetworkActor
 from rollcast.data.spec import Action, Spec
 from rollcast.data.timeline import Timeline
 from rollcast.evaluation.plant_figures import step_responses
-from rollcast.evaluation.verdict.excitation import doubts_on_actions
-from rollcast.evaluation.verdict.takeover import Takeover
+from rollcast.off_policy.excitation import doubts_on_actions
+from rollcast.off_policy.takeover import Takeover
 from support import tiny
 
 NO_ENV = {"env.id": None, "data.files": ["unused"]}

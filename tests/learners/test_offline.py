@@ -15,15 +15,15 @@ from rollcast.data.timeline import Timeline
 from rollcast.data.transitions import Transitions
 from rollcast.envs.dmsd import BEST_RETURN, WORST_RETURN, Dmsd
 from rollcast.evaluation.episodes import play
-from rollcast.evaluation.verdict.excitation import doubts_on_actions
 from rollcast.goals.goal import Goal
 from rollcast.goals.world import World
 from rollcast.learners.experience import recorded_steps
 from rollcast.learners.imagination import Imagination
-from rollcast.learners.offline import choice, estimates
 from rollcast.learners.offline.iql import expectile_loss, weighted_cloning_loss
 from rollcast.learners.offline.regulator import Regulator
 from rollcast.models.base import Draw, Prediction
+from rollcast.off_policy import choice, estimates
+from rollcast.off_policy.excitation import doubts_on_actions
 from rollcast.settings.reward import RewardSettings
 from support import DREAMER, tiny
 

@@ -6,7 +6,7 @@ import torch
 
 import rollcast
 from logs import DELAY, GAIN, PERIOD, POLE, as_rollouts, fitted, for_logs, simulate, write
-from rollcast.models.statespace import trainer as choosing
+from rollcast.plant.identify import trainer as choosing
 from rollcast.progress import Watcher
 from rollcast.storage.tensors import read_state, write_state
 from rollcast.workflow.steps.model import new_trainer
@@ -81,7 +81,7 @@ def test_feedback_is_noticed_and_does_not_bias_the_gain(monkeypatch):
     model, metrics = fitted(rows)
     assert model.selection["loss"] == "prediction"
     assert response_in(metrics)["gain"] == pytest.approx(GAIN, rel=0.2)
-    monkeypatch.setattr("rollcast.models.statespace.problem.LEAST_FEEDBACK", np.inf)
+    monkeypatch.setattr("rollcast.plant.identify.problem.LEAST_FEEDBACK", np.inf)
     assert response_in(fitted(rows)[1])["gain"] < 0.8 * GAIN  # by the simulation error
 
 
@@ -133,8 +133,8 @@ def test_spikes_and_a_frozen_sensor_do_not_spoil_the_fit(changes, caplog):
 
 def test_a_chosen_ensemble_takes_the_whole_window_and_reads_its_newest_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(choosing, "_clearly_beats", lambda *_: True)
-    monkeypatch.setattr("rollcast.models.auto.TIE", -np.inf)
-    monkeypatch.setattr("rollcast.models.auto.HOPELESS", np.inf)
+    monkeypatch.setattr("rollcast.plant.identify.auto.TIE", -np.inf)
+    monkeypatch.setattr("rollcast.plant.identify.auto.HOPELESS", np.inf)
     rows, changes = simulate(200, delay=0), {"history": 6, "model.judge": True, "model.updates": 2}
     fit = rollcast.fit_model(for_logs(AUTO | changes), as_rollouts(rows))
     fit.save(tmp_path)
@@ -150,8 +150,10 @@ def test_a_chosen_ensemble_takes_the_whole_window_and_reads_its_newest_rows(tmp_
 @pytest.mark.parametrize("winner", ["linear", "ensemble"])
 def test_the_choice_and_the_judge_resume_from_any_report(winner, tmp_path, monkeypatch):
     monkeypatch.setattr(choosing, "_clearly_beats", lambda *_: True)
-    monkeypatch.setattr("rollcast.models.auto.TIE", -np.inf if winner == "ensemble" else np.inf)
-    monkeypatch.setattr("rollcast.models.auto.HOPELESS", np.inf)
+    monkeypatch.setattr(
+        "rollcast.plant.identify.auto.TIE", -np.inf if winner == "ensemble" else np.inf
+    )
+    monkeypatch.setattr("rollcast.plant.identify.auto.HOPELESS", np.inf)
     log = as_rollouts(simulate(120, delay=0))
     settings = for_logs(AUTO | {"history": 2, "model.judge": True, "model.updates": 2})
 

@@ -7,13 +7,13 @@ from scipy import signal
 
 from plants import spec_for
 from rollcast.models.base import Draw
-from rollcast.models.linear.arx import arx_forecast
-from rollcast.models.statespace.levenberg import Descent, Segments
-from rollcast.models.statespace.model import StateSpaceModel
-from rollcast.models.statespace.plant import Plant, Readings, forecast, simulate
-from rollcast.models.statespace.sensitivity import jacobians
-from rollcast.models.statespace.subspace import arx_plant
 from rollcast.nets.device import generator
+from rollcast.plant.identify.arx import arx_forecast
+from rollcast.plant.identify.levenberg import Descent, Segments
+from rollcast.plant.identify.model import StateSpaceModel
+from rollcast.plant.identify.plant import Plant, Readings, forecast, simulate
+from rollcast.plant.identify.sensitivity import jacobians
+from rollcast.plant.identify.subspace import arx_plant
 
 WIDE = np.array([[-50.0, -50.0], [50.0, 50.0], [1e9, 1e9]])
 

@@ -16,8 +16,8 @@ from released.making import (
     readings,
 )
 from rollcast.actors.network import ACTORS
-from rollcast.control.controller import LAWS
 from rollcast.models.base import MODELS
+from rollcast.plant.control.controller import LAWS
 from rollcast.workflow.records import Record
 
 ROOTS = sorted(HERE.glob("formats-*"))

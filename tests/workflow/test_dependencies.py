@@ -22,13 +22,13 @@ HARMLESS = re.compile(
 # They name every section or kind, of which a stage uses only its own.
 TABLES = ("rollcast.settings.params", "rollcast.settings.kinds")
 # What a stage may load by name, as `module:Class`. `collect` refuses planners.
-ACTING = ("models", "actors", "planning")
+ACTING = ("models", "plant/identify", "actors", "planning", "plant/control")
 LOADED_BY_NAME = {
     "collect": ("envs", "actors"),
     "neighbors": (),
-    "model": ("models",),
-    "policy": (*ACTING, "learners", "bonuses"),
-    "online": (*ACTING, "learners", "bonuses", "envs"),
+    "model": ("models", "plant/identify"),
+    "policy": (*ACTING, "learners", "off_policy", "bonuses"),
+    "online": (*ACTING, "learners", "off_policy", "bonuses", "envs"),
     "evaluate": (*ACTING, "envs"),
 }
 

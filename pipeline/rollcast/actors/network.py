@@ -28,7 +28,7 @@ ACTORS = {
     "planner": "rollcast.planning.planner:Planner",
     "imitator": "rollcast.actors.imitator:Imitator",
     "linear": "rollcast.actors.linear:LinearActor",
-    "controller": "rollcast.control.controller:Controller",
+    "controller": "rollcast.plant.control.controller:Controller",
 }
 
 

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 import rollcast
-from rollcast.control.design import Design
-from rollcast.control.experiment import Experiment, design_experiment
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.timeline import Timeline
 from rollcast.errors import RollcastError
-from rollcast.evaluation.verdict.excitation import doubts_on_actions
-from rollcast.goals.tracking import Tracking
+from rollcast.off_policy.excitation import doubts_on_actions
+from rollcast.plant.control.design import Design
+from rollcast.plant.control.experiment import Experiment, design_experiment
+from rollcast.plant.control.tracking import Tracking
 from rollcast.seeds import derive
 from rollcast.settings.kinds import WINDOW
 from rollcast.settings.pairings import check_tracked_columns

@@ -14,13 +14,13 @@ from rollcast.data.spec import Spec
 from rollcast.data.splits import Split
 from rollcast.data.timeline import Timeline
 from rollcast.errors import RollcastError
-from rollcast.evaluation.drift import FEWEST_ROWS, HORIZONS, Evidence, find_changes
 from rollcast.evaluation.results import rounded
 from rollcast.importers.episodes import Imported
 from rollcast.importers.files import find_files, read_files
 from rollcast.importers.logs.reader import import_logs, open_table
 from rollcast.models.base import WorldModel
-from rollcast.models.linear.record import Record
+from rollcast.plant.diagnostics.drift import FEWEST_ROWS, HORIZONS, Evidence, find_changes
+from rollcast.plant.log import Record
 from rollcast.settings.data import DataSettings
 
 CHANGED = 3  # the exit status. 1 is an error, and 2 a wrong command line.

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from rollcast.data.timeline import Timeline
-from rollcast.evaluation.arx import ORDER, Arx, fit_arx
 from rollcast.models.base import WorldModel
 from rollcast.models.forecast import Z_90
+from rollcast.plant.diagnostics.baselines import ORDER, Arx, fit_arx
 from rollcast.settings.evaluate import EvaluateSettings
 
 PARTICLES = 12

@@ -15,10 +15,10 @@ from rollcast.data.splits import Split
 from rollcast.data.timeline import Timeline
 from rollcast.evaluation.charts import BLUE, GREY, INK, ORANGE, RED, figure
 from rollcast.evaluation.forecasts import ForecastScores
-from rollcast.evaluation.performance import Performance
-from rollcast.evaluation.verdict.takeover import Takeover
 from rollcast.models.base import WorldModel
 from rollcast.models.forecast import Z_90
+from rollcast.off_policy.performance import Performance
+from rollcast.off_policy.takeover import Takeover
 
 MOST_ROWS = 50_000
 MOST_CURVES = 4

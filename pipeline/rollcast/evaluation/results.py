@@ -15,11 +15,11 @@ from rollcast.data.timeline import Timeline
 from rollcast.evaluation import figures, plant_figures
 from rollcast.evaluation.charts import MOST_PANELS, render_page
 from rollcast.evaluation.forecasts import ForecastScores
-from rollcast.evaluation.identification import Identification
-from rollcast.evaluation.performance import Performance
-from rollcast.evaluation.verdict.decision import Verdict
 from rollcast.evaluation.visits import Coverage
 from rollcast.models.base import WorldModel
+from rollcast.off_policy.decision import Verdict
+from rollcast.off_policy.performance import Performance
+from rollcast.plant.diagnostics.identification import Identification
 from rollcast.storage.files import write_json
 from rollcast.storage.project import EPISODE_FILE
 from rollcast.storage.tables import Curves, write_csv

@@ -22,12 +22,12 @@ import torch
 from torch import Tensor
 
 from rollcast.actors.network import NetworkActor
-from rollcast.control.controller import STATUSES, Controller
-from rollcast.control.law import Circumstances, Law, Situation
-from rollcast.control.mpc import Mpc, at_zero
 from rollcast.errors import RollcastError, describe
 from rollcast.exporters.onnx import traced
 from rollcast.exporters.service import Exported, InService, require_agreement
+from rollcast.plant.control.controller import STATUSES, Controller
+from rollcast.plant.control.law import Circumstances, Law, Situation
+from rollcast.plant.control.mpc import Mpc, at_zero
 from rollcast.plugins import import_extra
 from rollcast.storage.files import publishing_file
 

@@ -14,11 +14,11 @@ from rollcast.data.timeline import Timeline
 from rollcast.data.transitions import Transitions, newest
 from rollcast.errors import RollcastError
 from rollcast.goals.goal import Goal
-from rollcast.goals.tracking import Tracking
 from rollcast.goals.world import World
 from rollcast.learners.imagination import Imagination, Scene
 from rollcast.models.base import WorldModel
 from rollcast.models.setpoints import with_setpoints
+from rollcast.plant.control.tracking import Tracking
 from rollcast.settings.reward import RewardSettings
 
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from rollcast.actors.network import NetworkActor
-from rollcast.control.law import constant
 from rollcast.errors import RollcastError
+from rollcast.plant.control.law import constant
 
 ABSURD = 100.0  # standard deviations from the training rows' mean
 CHECKED_STEPS = 60

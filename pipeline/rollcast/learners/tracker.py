@@ -7,19 +7,19 @@ from pathlib import Path
 import numpy as np
 
 from rollcast.actors.network import actor_from
-from rollcast.control.design import Design
-from rollcast.control.imitation import imitate
-from rollcast.control.policy import PolicyLaw
-from rollcast.control.tuning import PLAIN_SPEED, tuned_mpc, tuned_pid
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
 from rollcast.data.timeline import Timeline
 from rollcast.errors import RollcastError
 from rollcast.goals.goal import Goal
-from rollcast.goals.tracking import Tracking
 from rollcast.learners.base import Learner
 from rollcast.models.base import WorldModel
 from rollcast.models.setpoints import with_setpoints
+from rollcast.plant.control.design import Design
+from rollcast.plant.control.imitation import imitate
+from rollcast.plant.control.policy import PolicyLaw
+from rollcast.plant.control.tracking import Tracking
+from rollcast.plant.control.tuning import PLAIN_SPEED, tuned_mpc, tuned_pid
 from rollcast.progress import Progress
 from rollcast.seeds import derive
 from rollcast.settings.reward import RewardSettings

@@ -13,10 +13,10 @@ from rollcast.data.sequences import Batch
 from rollcast.data.spec import Spec
 from rollcast.data.transitions import newest, slide
 from rollcast.models.forecast import Forecast, last_inputs, read_rows
-from rollcast.models.linear.arx import observer_form
-from rollcast.models.linear.local import LocalModel
 from rollcast.models.termination import TerminationNet
 from rollcast.nets.device import device_of, generator
+from rollcast.plant.identify.arx import observer_form
+from rollcast.plant.system import LocalModel
 from rollcast.plugins import kind_of, resolve_kind
 from rollcast.settings.kinds import MODELS as KINDS
 from rollcast.storage.project import find_newest

@@ -12,10 +12,10 @@ from rollcast.models.bands import fold_factors, holdout_factors
 from rollcast.models.base import WorldModel
 from rollcast.models.ensemble.trainer import EnsembleTrainer
 from rollcast.models.single.trainer import SingleTrainer
-from rollcast.models.statespace.trainer import Judge, StateSpaceTrainer
 from rollcast.models.termination import TerminationClassifier
 from rollcast.models.trainer import ModelTrainer
 from rollcast.nets.targets import frozen_copy
+from rollcast.plant.identify.trainer import Judge, StateSpaceTrainer
 from rollcast.progress import Progress
 from rollcast.seeds import derive
 from rollcast.settings.kinds import NOISE, PREDICTS, TERMINATIONS, WINDOW, kind_inherited

@@ -42,10 +42,10 @@ ENSEMBLE = Kind(
     stores="rollcast.models.ensemble.model:EnsembleModel",
 )
 STATESPACE = Kind(
-    "rollcast.models.statespace.trainer:StateSpaceTrainer",
+    "rollcast.plant.identify.trainer:StateSpaceTrainer",
     ("statespace",),
     ENSEMBLE.has,
-    stores="rollcast.models.statespace.model:StateSpaceModel",
+    stores="rollcast.plant.identify.model:StateSpaceModel",
 )
 
 
@@ -59,7 +59,7 @@ MODELS = {
     "ensemble": ENSEMBLE,
     "statespace": STATESPACE,
     "auto": STATESPACE._replace(
-        code="rollcast.models.auto:AutoTrainer", blocks=("statespace", "ensemble")
+        code="rollcast.plant.identify.auto:AutoTrainer", blocks=("statespace", "ensemble")
     ),
     "delta": _single("delta"),
     "history": _single("history"),
@@ -98,7 +98,7 @@ POLICIES = {
         updates=20_000,
     ),
     "auto": Kind(
-        "rollcast.learners.offline.choice:Choice",
+        "rollcast.off_policy.choice:Choice",
         ("imitation", "iql", "rebrac", "dhmbpo"),
         (CHOOSES, CRITICS, MAX_CHANGE),
         UNCERTAINTY,

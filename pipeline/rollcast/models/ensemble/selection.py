@@ -17,9 +17,9 @@ from rollcast.models.ensemble.gaussian_net import GaussianNet
 from rollcast.models.ensemble.model import EnsembleModel, gaussian_net
 from rollcast.models.ensemble.multistep import MultiStepTask, Share
 from rollcast.models.ensemble.tasks import LikelihoodTask, least_squares, pairs
-from rollcast.models.linear.record import FOLDS, block_numbers
 from rollcast.nets.device import generator
 from rollcast.nets.trainer import Trainer
+from rollcast.plant.log import FOLDS, block_numbers
 from rollcast.progress import Progress
 from rollcast.settings.model import EnsembleSettings, ModelSettings
 from rollcast.storage.state import Stateful

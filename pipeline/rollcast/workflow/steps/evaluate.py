@@ -12,17 +12,17 @@ from rollcast.data.rollouts import Rollouts
 from rollcast.data.splits import Split
 from rollcast.data.timeline import Timeline
 from rollcast.envs.factory import can_render
-from rollcast.evaluation.arx import fit_best_arx
 from rollcast.evaluation.episodes import goal_returns, imagined_returns, play
 from rollcast.evaluation.forecasts import score_forecasts
-from rollcast.evaluation.identification import identify
-from rollcast.evaluation.performance import measure_performance
 from rollcast.evaluation.results import Evaluation
-from rollcast.evaluation.verdict.decision import judge_policy
 from rollcast.evaluation.visits import measure_coverage
 from rollcast.goals.goal import Goal
-from rollcast.goals.tracking import Tracking
 from rollcast.models.base import WorldModel
+from rollcast.off_policy.decision import judge_policy
+from rollcast.off_policy.performance import measure_performance
+from rollcast.plant.control.tracking import Tracking
+from rollcast.plant.diagnostics.baselines import fit_best_arx
+from rollcast.plant.diagnostics.identification import identify
 from rollcast.progress import QUIET, Progress, Watcher, watching
 from rollcast.seeds import derive
 from rollcast.settings.pairings import cautions

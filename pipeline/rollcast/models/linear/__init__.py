@@ -1,1 +1,0 @@
-"""Linear identification: the record with its folds, ARX models, and linearisation."""

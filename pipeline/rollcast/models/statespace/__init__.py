@@ -1,1 +1,0 @@
-"""State-space models in innovation form, linear or with a neural correction."""

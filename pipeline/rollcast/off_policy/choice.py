@@ -1,0 +1,119 @@
+"""Trains candidates from cloning to policies in the model, and chooses without a simulator."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rollcast.data.rollouts import Rollouts
+from rollcast.learners.base import Learner
+from rollcast.learners.dhmbpo import Dhmbpo
+from rollcast.learners.imitation.learner import Imitation
+from rollcast.learners.offline.iql import Iql
+from rollcast.learners.offline.rebrac import Rebrac
+from rollcast.learners.offline.regulator import Regulator
+from rollcast.models.base import WorldModel
+from rollcast.nets.device import generator
+from rollcast.off_policy.estimates import fitted_values, judged_rewards
+from rollcast.progress import Progress
+from rollcast.settings.policy import PolicySettings
+
+log = logging.getLogger(__name__)
+
+CLONING = "cloning"
+MODEL_CAUTIONS = {"cautious": (2.0, 6.0), "bold": (0.5, 0.0)}  # its penalty, and its cloning
+EFFORTS = (0.3, 0.03, 0.003)
+MODEL_SHARE, FQE_SHARE = 0.15, 0.3  # of the updates; one in the model costs far more
+CLEAR = 0.02  # a gain, in deviations of the recorded rewards
+
+
+class Choice(Learner):
+    """Online rounds go on with the candidate that was chosen."""
+
+    kept = ("candidates", "finished", "ranking", "reward_scale")
+
+    def build(self) -> None:
+        own = self.settings
+
+        def new(kind: Any, settings: PolicySettings = own, **more: float) -> Any:
+            return kind(
+                settings, self.goal, self.spec, self.history, self.seed, self.device, **more
+            )
+
+        copying = replace(own, kind="imitation", imitation=replace(own.imitation, teacher="logged"))
+        self.candidates: dict[str, Learner] = {CLONING: new(Imitation, copying), "IQL": new(Iql)}
+        self.candidates["ReBRAC"] = new(Rebrac)
+        for word, (penalty, cloning) in MODEL_CAUTIONS.items():
+            caution = replace(own, penalty=penalty, cloning=cloning, uncertainty="disagreement")
+            self.candidates[f"DHMBPO, {word}"] = new(Dhmbpo, caution)
+        self.candidates |= {f"LQR, effort {e:g}": new(Regulator, effort=e) for e in EFFORTS}
+        self.finished: list[str] = []
+        self.ranking: list[dict[str, Any]] = []
+        self._adopt()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._adopt()
+
+    def fit(
+        self, rollouts: Rollouts, model: WorldModel | None, updates: int, round: int
+    ) -> Iterator[Progress]:
+        if round:
+            yield from self.candidates[self.chosen].fit(rollouts, model, updates, round)
+            return
+        for name, learner in self.candidates.items():
+            if name not in self.finished:
+                share = MODEL_SHARE if isinstance(learner, Dhmbpo) else 1.0
+                for progress in learner.fit(rollouts, model, max(int(share * updates), 1), round):
+                    named = {
+                        f"{name}/{key.partition('/')[2]}": v for key, v in progress.metrics.items()
+                    }
+                    yield replace(progress, label=name, metrics=named)
+                self.finished.append(name)
+        self.ranking = self._ranked(rollouts, self.judge or model, int(FQE_SHARE * updates))
+        self._adopt()
+        log.info("The estimates choose: %s.", self.chosen)
+
+    @property
+    def chosen(self) -> str:
+        return next((row["name"] for row in self.ranking if row["is_chosen"]), CLONING)
+
+    def _adopt(self) -> None:
+        self.actor = self.candidates[self.chosen].actor
+        self.actor.ranking = self.ranking
+
+    def _ranked(self, rollouts: Rollouts, judge: WorldModel | None, updates: int) -> list[Any]:
+        """Best first, by the gain over cloning.
+
+        FQE underrates whatever is far from the logged actions, so it lowers the judge's estimate
+        only as far as the judge has doubts.
+        """
+        actors = {n: c.actor for n, c in self.candidates.items() if getattr(c, "has_law", True)}
+        data, recorded = self.read(rollouts)
+        imagination = self.imagination_in(judge, data)
+        judged = [
+            judged_rewards(imagination, recorded, actor, generator(self.seed, "judge"))
+            for actor in actors.values()
+        ]
+        given = data, recorded, self.settings.gamma, updates, generator(self.seed, "evaluation")
+        fitted = fitted_values([*actors.values()], *given)
+        rows: list[dict[str, Any]] = []
+        for name, (in_judge, doubted), by_fqe in zip(actors, judged, fitted, strict=True):
+            gain = lower_bound(in_judge - judged[0].rewards)
+            gain -= doubted * max(gain - lower_bound((by_fqe - fitted[0])[None]), 0)
+            found = {"judged": in_judge.mean(), "fitted": by_fqe.mean(), "gain": gain}
+            rows.append(
+                {"name": name} | {k: float(v) / self.reward_scale for k, v in found.items()}
+            )
+        rows.sort(key=lambda row: -row["gain"])
+        is_clear = rows[0]["gain"] * self.reward_scale > CLEAR * recorded.reward.std().item()
+        chosen = rows[0]["name"] if is_clear else CLONING
+        return [row | {"is_chosen": row["name"] == chosen} for row in rows]
+
+
+def lower_bound(gains: np.ndarray) -> float:
+    """Of the mean of [members, starts]: less the members' spread, and two standard errors."""
+    doubt = gains.mean(axis=1).std() + 2 * gains.mean(axis=0).std() / np.sqrt(gains.shape[1])
+    return float(np.nan_to_num(gains.mean() - doubt, nan=-1e30))

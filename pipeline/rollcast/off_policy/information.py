@@ -1,0 +1,63 @@
+"""How well a log pins down each action's effect, whether or not a controller ran."""
+
+import numpy as np
+
+from rollcast.plant.identify.arx import ArxFamily, arx_forecast, residual_squares, ridge_fit
+from rollcast.plant.log import Record
+
+DRAWS, RIDGE = 30, 1e-12
+LEAST_ORDER = 4  # which holds a PID's own law, so that its lack of information shows
+RESPONSE_STEPS = 20  # beyond the model's order, which covers the dead time
+JOLT = 9.0  # times the median size of an action's surprises
+
+
+def effect_doubts(arx: ArxFamily) -> np.ndarray:
+    """For each encoded action, the standard error of its step response, over that response.
+
+    It comes from the covariance of an ARX fit. Under feedback alone the columns are collinear, and
+    the doubt is huge, however well the model forecasts. Setpoint changes and manual moves lower it.
+    """
+    record, order, rng = arx.record, _order(arx), np.random.default_rng(0)
+    first = arx.regression.width - 1 - order * record.columns
+    gram = arx.regression.grams.sum(axis=0)[first:, first:]
+    weights = ridge_fit(gram, record.states, RIDGE)
+    rows = max(gram[len(weights) - 1, len(weights) - 1] - len(weights), 1)
+    noise = np.sqrt(residual_squares(gram, weights) / rows)
+    sizes, directions = np.linalg.eigh(gram[: len(weights), : len(weights)])
+    spread = directions / np.sqrt(sizes.clip(RIDGE * sizes.max()))
+    draws = weights + spread @ rng.standard_normal((DRAWS, *weights.shape)) * noise
+    steps = min(order + RESPONSE_STEPS, max(arx.steps, 5))
+    with np.errstate(all="ignore"):
+        centre = _step_responses(weights, record, steps)
+        misses = [
+            np.linalg.norm(_step_responses(w, record, steps) - centre, axis=(0, 2)) for w in draws
+        ]
+        doubts = np.nan_to_num(misses / np.linalg.norm(centre, axis=(0, 2)), nan=np.inf)
+    return np.median(doubts, axis=0)
+
+
+def jolts(arx: ArxFamily) -> np.ndarray:
+    """For each encoded action, how often it leaves by far the linear law that it usually follows.
+
+    A steady trickle of small surprises does not count. It may be the controller's answer to
+    something that the log lacks or rounds, which would bias the fit.
+    """
+    record = arx.record
+    rows = record.rows(record.positions)[-_order(arx) :].swapaxes(0, 1).reshape(len(record), -1)
+    known, actions = np.hsplit(rows, [-record.actions])
+    known = np.column_stack([known, np.ones(len(known))])
+    surprises = np.abs(actions - known @ np.linalg.lstsq(known, actions)[0])
+    is_jolt = surprises > JOLT * np.maximum(np.median(surprises, axis=0), 1e-3)
+    return (is_jolt[1:] & ~is_jolt[:-1]).sum(axis=0)
+
+
+def _order(arx: ArxFamily) -> int:
+    return min(max(arx.best_order, LEAST_ORDER), arx.orders[-1])
+
+
+def _step_responses(weights: np.ndarray, record: Record, steps: int) -> np.ndarray:
+    """[steps, A, S]."""
+    rows = np.zeros((record.history + steps - 1, 1 + record.actions, record.columns))
+    rows[record.history - 1 :, 1:, -record.actions :] = np.eye(record.actions)
+    runs = arx_forecast(weights, record.history, rows)
+    return runs[:, 1:] - runs[:, :1]

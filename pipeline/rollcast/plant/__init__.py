@@ -1,0 +1,1 @@
+"""From a plant's log, through identification, to control and diagnostics."""

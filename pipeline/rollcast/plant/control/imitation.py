@@ -1,0 +1,163 @@
+"""An imitation of the MPC that keeps its integral action.
+
+    move = gains(situation) [errors, changes, excesses]
+
+A network gives the gains. The changes are those that the observer expects if nothing moves. In a
+steady state within the limits, only the errors are left, so the action rests only if they are zero.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rollcast.data.timeline import Timeline
+from rollcast.nets.device import generator
+from rollcast.nets.layers import init_uniform, perceptron
+from rollcast.nets.supervised import Examples, Output, SupervisedTask, average
+from rollcast.nets.trainer import Trainer
+from rollcast.plant.control.controller import Controller, stored_law
+from rollcast.plant.control.design import Design
+from rollcast.plant.control.dynamics import Dynamics
+from rollcast.plant.control.law import Circumstances, Frame, Law, Situation, advance, constant
+from rollcast.plant.control.practice import practise
+from rollcast.seeds import derive
+from rollcast.settings.imitation import ImitationSettings
+
+LOOKS_AHEAD = 6
+INPUT_LIMIT = 5.0
+SMALL_MOVE = 0.05  # in deviations; an error on a larger move counts in proportion to it
+
+
+class GainNetwork(Law):
+    """`outlook` [size, .] turns a change of the observer's state into later ones of the states."""
+
+    def __init__(
+        self, frame: Frame, dynamics: Dynamics, *, outlook: np.ndarray, hidden: list[int]
+    ) -> None:
+        super().__init__(frame, dynamics, outlook=outlook, hidden=hidden)
+        self.hidden, self.readout = map(constant, dynamics[:2])
+        self.outlook, self.limits = constant(outlook), constant(frame.limits)
+        self.tracked, self.limited = frame.tracked.tolist(), frame.limited.tolist()
+        self.actions, states = frame.actions.shape[1], len(dynamics.noise_gain)
+        count = len(self.tracked) + outlook.shape[1] + len(self.limited)
+        inputs = count + states + dynamics.inputs + self.actions
+        self.net = perceptron([inputs, *hidden, count * self.actions], nn.Tanh)
+        self.sizes = nn.Buffer(torch.ones(count))
+
+    def forward(self, now: Situation, memory: Tensor, more: Circumstances) -> tuple[Tensor, Tensor]:
+        return self.moved(more.applied, self.move(*self.inputs(now))), memory
+
+    def inputs(self, now: Situation) -> tuple[Tensor, Tensor]:
+        """What the gains multiply, and where the plant stands."""
+        given, states = torch.cat([now.outside[:, 0], now.applied], dim=1), now.reading.shape[1]
+        following, predicted = advance(self.hidden, self.readout, now.state, given)
+        parts = [
+            now.setpoint[:, 0] - predicted[:, self.tracked],
+            (following - now.state) @ self.outlook,
+        ]
+        if self.limited:
+            parts.append((self.limits[0] * (predicted[:, self.limited] - self.limits[1])).relu())
+        load = now.state[:, -states - self.actions : -states]
+        return torch.cat(parts, dim=1), torch.cat([predicted, given, load], dim=1)
+
+    def move(self, signals: Tensor, place: Tensor) -> Tensor:
+        signals = signals / self.sizes
+        gains = self.net(torch.cat([signals, place], dim=1).clamp(-INPUT_LIMIT, INPUT_LIMIT))
+        return (gains.unflatten(1, (self.actions, -1)) * signals[:, None]).sum(dim=2)
+
+
+def imitate(
+    design: Design,
+    seen: Timeline,
+    teacher: Controller,
+    settings: ImitationSettings,
+    updates: int,
+    seed: int,
+) -> Controller:
+    """By DAgger in the model. The teacher drives first, and then labels where the copy goes."""
+    law = GainNetwork(
+        teacher.frame, teacher.dynamics, outlook=_outlook(design), hidden=[*settings.hidden]
+    )
+    init_uniform(law, generator(seed, "policy"))
+    config: dict[str, Any] = teacher.config | {"law": stored_law(law)}
+    copy = Controller(teacher.spec, **config).to(teacher.device)
+    copy.law, rng = law.to(teacher.device), np.random.default_rng(derive(seed, "practice"))
+    steps = max(design.horizon, 100)
+    trainer, lessons = Trainer("policy", law, 1, settings, section="policy.imitation."), []
+    for lesson in range(1 + settings.imagined_rounds):
+        runs = max(5 * settings.labels // steps, 5)
+        observations, actions = practise(
+            design, seen, copy if lesson else teacher, runs, steps, rng
+        )
+        lessons.append(_labels(teacher, law, observations, actions))
+        signals, *rest = (torch.cat(parts, dim=1) for parts in zip(*lessons, strict=True))
+        if not lesson:
+            _start_linear(law, signals.flatten(0, 1), rest[-1].flatten(0, 1))
+        is_held = torch.arange(signals.shape[1]) % 5 == 0
+        parts = (
+            [part[:, runs].flatten(0, 1) for part in (signals, *rest)]
+            for runs in (~is_held, is_held)
+        )
+        train, holdout = (Examples(part, part[-1:]) for part in parts)
+        task = SupervisedTask(
+            trainer, [Output("move", average)], train, holdout, derive(seed, lesson), _losses(law)
+        )
+        list(task.fit(updates))
+    return copy.requires_grad_(False)
+
+
+def _outlook(design: Design) -> np.ndarray:
+    """The states' change up to a few steps of the horizon, in the linearised model."""
+    linear, size = design.linear, design.linear.size
+    probes = np.eye(1 + size, size, -1)
+    runs = linear.run(probes, np.zeros((design.horizon, 1 + size, linear.inputs)))[1]
+    steps = np.unique(np.geomspace(1, design.horizon, LOOKS_AHEAD).astype(int)) - 1
+    return np.hstack(list((runs[:, 1:] - runs[:, :1]).cumsum(axis=0)[steps]))
+
+
+@torch.no_grad()
+def _labels(
+    teacher: Controller, law: GainNetwork, observations: np.ndarray, actions: np.ndarray
+) -> list[Tensor]:
+    """The teacher watches the runs in manual mode. Each tensor is [steps, runs, .]."""
+    rows: list[tuple[Tensor, ...]] = []
+
+    def note(_: Law, given: tuple[Any, ...], answer: tuple[Tensor, Tensor]) -> None:
+        now, _, more = given
+        move = ((answer[0] - more.applied) / law.action_deviation).nan_to_num()
+        rows.append((*law.inputs(now), now.applied, move))
+
+    carry = np.zeros((actions.shape[1], teacher.carry_size), np.float32)
+    with teacher.law.register_forward_hook(note):
+        for observation, applied in zip(observations[1:], actions, strict=True):
+            carry = teacher.with_applied(observation, carry, applied)
+            carry = teacher.step(observation, carry, None)[1]
+    return [torch.stack(part) for part in zip(*rows, strict=True)]
+
+
+@torch.no_grad()
+def _start_linear(law: GainNetwork, signals: Tensor, moves: Tensor) -> None:
+    """With constant gains, by least squares."""
+    law.sizes.copy_(signals.square().mean(dim=0).sqrt().clamp(min=0.01))
+    scaled = (signals / law.sizes).double()
+    gram = scaled.T @ scaled + 1e-3 * torch.eye(scaled.shape[1]).to(scaled)
+    last = law.net[-1]
+    assert isinstance(last, nn.Linear)
+    last.weight.zero_()
+    last.bias.copy_(torch.linalg.solve(gram, scaled.T @ moves.double()).T.flatten())
+
+
+def _losses(law: GainNetwork) -> Any:
+    low, high, rate = torch.tensor(law.frame.actions).to(law.sizes)
+
+    def of_rows(signals: Tensor, place: Tensor, applied: Tensor, wanted: Tensor, rng: Any) -> Any:
+        miss = law.move(signals, place) - wanted
+        # To overshoot a move that ends at a limit is no error, since the limit then holds.
+        most, least = (high - applied).minimum(rate), (low - applied).maximum(-rate)
+        is_held = ((wanted > most - 1e-4) & (miss > 0)) | ((wanted < least + 1e-4) & (miss < 0))
+        size = wanted.norm(dim=1, keepdim=True) + SMALL_MOVE
+        return [(miss.where(~is_held, 0.0).square() / size).sum(dim=1)]
+
+    return of_rows

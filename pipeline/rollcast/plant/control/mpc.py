@@ -1,0 +1,187 @@
+"""MPC by successive linearisation: one quadratic programme (QP) at each step.
+
+The unknowns x are the action's offsets from the applied one, held over ever longer blocks of the
+horizon. With the forecast y linearised along the last plan, the QP minimises
+
+    sum |y - setpoint|^2 + move_weight sum |x_b - x_(b-1)|^2 / length_b + the limits' penalties
+
+within the actions' ranges and rates. That is zero in a steady state at the setpoint, so there is
+no offset.
+"""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import daqp
+import numpy as np
+import torch
+from torch import Tensor
+
+from rollcast.plant.control.dynamics import Dynamics
+from rollcast.plant.control.economics import Economics
+from rollcast.plant.control.law import Circumstances, Frame, Law, Situation
+
+BLOCKS, CHECKED_STEPS = 7, 16
+# On a squared excess, beside a squared error. A setpoint never pulls against its own state's limit.
+OWN_LIMIT_WEIGHT, LIMIT_WEIGHT = 10.0, 300.0
+NUDGE = 1e-4
+
+
+class Programme(NamedTuple):
+    """Minimise x hessian x / 2 + gradient x + sum (excess^2 / softness) / 2 over x [B, n].
+
+    The excess is by how much `rows x` exceeds `bounds`. A row with no softness allows none.
+    """
+
+    hessian: np.ndarray  # [B, n, n]
+    gradient: np.ndarray  # [B, n]
+    rows: np.ndarray  # [B, m, n]
+    bounds: np.ndarray  # [B, m]
+    softness: np.ndarray  # [m]
+
+    def unconstrained(self) -> np.ndarray:
+        return -np.linalg.solve(self.hessian, self.gradient[..., None])[..., 0]
+
+    def solve(self) -> np.ndarray:
+        """It is NaN where the solver fails."""
+        found, count = self.unconstrained(), self.gradient.shape[1]
+        soft = np.flatnonzero(self.softness)
+        slack = -np.eye(len(self.softness))[:, soft] * np.sqrt(self.softness[soft])
+        for i in np.flatnonzero(((self.rows @ found[..., None])[..., 0] > self.bounds).any(axis=1)):
+            hessian, rows = np.eye(count + len(soft)), np.hstack([self.rows[i], slack])
+            hessian[:count, :count] = self.hessian[i]
+            gradient = np.pad(self.gradient[i], (0, len(soft)))
+            x, _, status, _ = daqp.solve(hessian, gradient, rows, self.bounds[i].copy())
+            found[i] = x[:count] if status > 0 else np.nan
+        return found
+
+
+class Mpc(Law):
+    """In a nonlinear model, it remembers its last plan."""
+
+    plans = True
+
+    def __init__(
+        self,
+        frame: Frame,
+        dynamics: Dynamics,
+        *,
+        horizon: int,
+        dead_steps: int,
+        move_weight: float,
+        economics: Any = None,
+    ) -> None:
+        sizes = {"horizon": horizon, "dead_steps": dead_steps}
+        super().__init__(frame, dynamics, **sizes, move_weight=move_weight, economics=economics)
+        self.horizon, self.economics = horizon, economics and Economics(*economics)
+        self.actions = frame.actions.shape[1]
+        starts = _spaced(max((horizon - dead_steps) // 2, 2), BLOCKS)
+        self.block = np.searchsorted(starts, np.arange(horizon), "right") - 1
+        self.lengths = np.diff(starts, prepend=-1).repeat(self.actions)
+        self.size = len(self.lengths)
+        self.moves = np.eye(self.size) - np.eye(self.size, k=-self.actions)
+        self.move_cost = move_weight * self.moves.T @ (self.moves / self.lengths[:, None])
+        # No action reaches the steps before these, so a limit there could only cause wild moves.
+        self.checked = dead_steps + _spaced(horizon - dead_steps, CHECKED_STEPS)
+        self.memory_size = 0 if dynamics.is_linear else self.size
+
+    def forward(self, now: Situation, memory: Tensor, more: Circumstances) -> tuple[Tensor, Tensor]:
+        arrays = Situation(*(part.numpy(force=True).astype(float) for part in now))
+        plan = torch.from_numpy(self.plan(arrays, memory.numpy(force=True))).to(memory)
+        move = plan[:, : self.actions]
+        rest = plan - move.tile(self.size // self.actions)
+        return self.moved(more.applied, move), rest[:, : self.memory_size]
+
+    def plan(self, now: Situation, last: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            try:
+                return self.programme(now, last if self.memory_size else None).solve()
+            except np.linalg.LinAlgError:  # the forecast has run away
+                return np.full((len(last), self.size), np.nan)
+
+    def programme(self, now: Situation, last: np.ndarray | None = None) -> Programme:
+        frame, count = self.frame, len(now.state)
+        last = np.zeros((count, self.size)) if last is None else last
+        rows, slopes = self.predict(now, last)
+        rows = rows - (last[..., None, None] * slopes).sum(axis=1)  # as for x = 0
+        errors = rows[:, 2:, frame.tracked] - rows[:, 1:-1, rows.shape[2] - len(frame.tracked) :]
+        effects = slopes[:, :, 2:, frame.tracked].reshape(len(slopes), self.size, -1)
+        hessian = 2 * (effects @ effects.mT + self.move_cost)
+        gradient = 2 * (effects @ errors.reshape(count, -1, 1))[..., 0]
+        if self.economics:
+            curvature, slope = self.economics.terms(rows, slopes)
+            sizes, directions = np.linalg.eigh(curvature)  # a QP must be convex
+            hessian = hessian + (directions * sizes.clip(0)[:, None]) @ directions.mT
+            gradient = gradient + slope
+        hessian = np.broadcast_to(hessian, (count, self.size, self.size))
+        return Programme(hessian, gradient, *self._constraints(now, rows, slopes))
+
+    def predict(self, now: Situation, plan: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows [B, horizon + 2, columns] from the last one on, and their slopes [B, n, ...].
+
+        A row holds the states, the outside inputs, the action and the setpoints.
+        """
+        if self.dynamics.is_linear:
+            return self._rows(now, plan), self._linear_slopes
+        return self._with_slopes(now, plan)
+
+    @cached_property
+    def _linear_slopes(self) -> np.ndarray:
+        at_rest = at_zero(self.frame, self.dynamics)
+        return self._with_slopes(at_rest, np.zeros((1, self.size)))[1]
+
+    def _with_slopes(self, now: Situation, plan: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Nudged plans cost little more than one, since a step's time goes on calling NumPy."""
+        plans = plan[:, None] + NUDGE * np.eye(1 + self.size, self.size, -1)
+        each = Situation(*(part.repeat(1 + self.size, axis=0) for part in now))
+        rows = self._rows(each, plans.reshape(-1, self.size))
+        rows = rows.reshape(len(plan), 1 + self.size, *rows.shape[1:])
+        return rows[:, 0], (rows[:, 1:] - rows[:, :1]) / NUDGE
+
+    def _rows(self, now: Situation, plan: np.ndarray) -> np.ndarray:
+        steps = np.arange(-1, self.horizon + 1)
+        outside, setpoint = (
+            part[:, steps.clip(0, part.shape[1] - 1)] for part in (now.outside, now.setpoint)
+        )
+        offsets = plan.reshape(len(plan), -1, self.actions)[:, self.block]
+        action = now.applied[:, None] + np.hstack([0 * offsets[:, :1], offsets, offsets[:, -1:]])
+        inputs = np.dstack([outside, action])[:, 1:-1].swapaxes(0, 1)
+        predicted = self.dynamics.run(now.state, inputs)[1].swapaxes(0, 1)
+        states = np.hstack([now.reading[:, None], now.reading[:, None], predicted])
+        return np.dstack([states, outside, action, setpoint])
+
+    def _constraints(
+        self, now: Situation, rows: np.ndarray, slopes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        frame, count, blocks = self.frame, len(rows), self.size // self.actions
+        (low, high, rate), (side, limit) = frame.actions, frame.limits
+        below, above = (np.tile(room, blocks) for room in (now.applied - low, high - now.applied))
+        # The range wins over the rate when the applied action lies outside it.
+        outside = np.maximum(np.maximum(-below, -above), 0)
+        rates = np.tile(rate, blocks) * self.lengths + outside
+        is_slowed = np.isfinite(rates[0])
+        moves, rates = self.moves[is_slowed], rates[:, is_slowed]
+        hard = np.vstack([np.eye(self.size), -np.eye(self.size), moves, -moves])
+        steps, states = 2 + self.checked[:, None], frame.limited
+        effects = (side * slopes[:, :, steps, states]).reshape(len(slopes), self.size, -1).mT
+        room = (side * (limit - rows[:, steps, states])).reshape(count, -1)
+        weights = np.where(np.isin(frame.limited, frame.tracked), OWN_LIMIT_WEIGHT, LIMIT_WEIGHT)
+        spans = np.diff(self.checked, prepend=self.checked[0] - 1)
+        parts = (np.broadcast_to(part, (count, *part.shape[-2:])) for part in (hard, effects))
+        return (
+            np.hstack(list(parts)),
+            np.hstack([above, below, rates, rates, room]),
+            np.append(np.zeros(len(hard)), 0.5 / np.outer(spans, weights)),
+        )
+
+
+def at_zero(frame: Frame, dynamics: Dynamics) -> Situation:
+    """One situation of zeros, with no preview."""
+    actions = frame.actions.shape[1]
+    shapes = (dynamics.size,), (len(dynamics.noise_gain),), (1, dynamics.inputs - actions)
+    return Situation(*(np.zeros((1, *s)) for s in (*shapes, (1, len(frame.tracked)), (actions,))))
+
+
+def _spaced(steps: int, count: int) -> np.ndarray:
+    """Up to `count` of the steps, from the first to the last, ever further apart."""
+    return np.unique(np.geomspace(1, steps, count).round().astype(int)) - 1

@@ -1,0 +1,71 @@
+"""PID loops in the standard (ISA) form, with the derivative on the reading.
+
+    action = gain (error + integral of error / integral_time - derivative_time d reading / dt)
+
+The integral follows the action that was really given, which is the anti-windup.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rollcast.plant.control.dynamics import Dynamics
+from rollcast.plant.control.law import Circumstances, Frame, Law, Situation, constant
+
+FILTER = 8.0  # the derivative time over its filter's time constant
+
+
+def pid_terms(gains: Any, reading: Any, setpoint: Any, filtered: Any) -> tuple[Any, Any, Any]:
+    """The proportional and derivative terms, and the next filtered reading. Times are in rows."""
+    gain, _, derivative_time = gains
+    rate = (reading - filtered) / (1 + derivative_time / FILTER)
+    return gain * (setpoint - reading), -gain * derivative_time * rate, filtered + rate
+
+
+def next_integral(gains: Any, integral: Any, derivative: Any, action: Any) -> Any:
+    return integral + (action - derivative - integral) / gains[1]
+
+
+class Pid(Law):
+    """`pairs` [2, loops] numbers the tracked states and their actions. Other actions stay put."""
+
+    def __init__(
+        self, frame: Frame, dynamics: Dynamics, *, pairs: np.ndarray, gains: np.ndarray
+    ) -> None:
+        super().__init__(frame, dynamics, pairs=pairs, gains=gains)
+        self.loops, self.driven = pairs.tolist()
+        self.measured = frame.tracked[pairs[0]].tolist()
+        self.gains, self.limits = constant(gains), constant(frame.actions[:, pairs[1]])
+        self.to_actions = constant(np.eye(frame.actions.shape[1])[pairs[1]])
+        self.memory_size = 3 * len(self.loops)
+
+    def forward(self, now: Situation, memory: Tensor, more: Circumstances) -> tuple[Tensor, Tensor]:
+        integral, filtered, wanted = memory.chunk(3, dim=1)
+        reading, applied = now.reading[:, self.measured], now.applied[:, self.driven]
+        filtered = reading.where(more.is_fresh, filtered)
+        terms = pid_terms(self.gains, reading, now.setpoint[:, 0, self.loops], filtered)
+        proportional, derivative, filtered = terms
+        # So that it goes on from the applied action without a bump.
+        integral = applied.where(more.is_fresh, integral)
+        wanted = (applied + proportional).where(more.is_fresh, wanted)
+        integral = integral + (applied - wanted) * more.is_overridden[:, self.driven]
+        wanted, (low, high, rate) = proportional + derivative + integral, self.limits
+        move = (wanted.clamp(low, high) - applied).clamp(-rate, rate)
+        integral = next_integral(self.gains, integral, derivative, applied + move)
+        action = self.moved(more.applied, move @ self.to_actions)
+        return action, torch.cat([integral, filtered, wanted], dim=1)
+
+
+def relative_gains(gains: np.ndarray) -> np.ndarray:
+    """Bristol's relative gain array, for a matrix of any shape."""
+    return gains * np.linalg.pinv(gains).T
+
+
+def paired(gains: np.ndarray) -> np.ndarray:
+    """Gains [T, A] -> [2, loops]. Relative gains near 1 are best, and negative ones worst."""
+    from scipy.optimize import linear_sum_assignment
+
+    relative = relative_gains(gains)
+    return np.array(linear_sum_assignment(np.abs(relative - 1) + 1e6 * (relative <= 0)))

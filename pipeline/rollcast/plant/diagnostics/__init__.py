@@ -1,0 +1,1 @@
+"""What an engineer asks of a model and its log: residuals, changes and baselines."""

@@ -1,0 +1,117 @@
+"""What an engineer asks of a model of a log: its free run, its responses, and the log's faults."""
+
+import math
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from rollcast.data.faults import Fault, Screening, describe
+from rollcast.data.timeline import Timeline
+from rollcast.models.base import WorldModel
+from rollcast.plant.diagnostics.baselines import Arx
+from rollcast.plant.diagnostics.residuals import ResidualTest, mean_run, residual_tests
+from rollcast.plant.log import Record
+from rollcast.plant.responses import Response, measure_responses
+
+SEEN_ROWS = 50  # of a free run, as in the field's benchmarks
+MOST_FREE_ROWS = 2_000_000
+MOST_PAIRS = 64
+# Bands are scaled on held-out errors, and these are too few of those to go by.
+FEWEST_ROWS, FEWEST_MOVES = 750, 10
+MOST_PLACES = 5
+FEATURES = ("gain", "dead_time", "settling_time")
+
+
+@dataclass(frozen=True, eq=False)
+class Identification:
+    model: WorldModel
+    free_run: dict[str, dict[str, float]]  # state -> predictor -> RMSE
+    responses: list[Response]
+    residuals: list[ResidualTest]
+    faults: list[Fault]
+    thinness: str  # why the log is too thin for bands, if it is
+    arx_order: int | None
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        found: dict[str, Any] = {"too_thin_for_bands": bool(self.thinness)}
+        found["chosen_model"] = self.model.selection.get("chosen")
+        found["arx_best_order"], found["free_run"] = self.arx_order, self.free_run or None
+        for response in self.responses:
+            pair = found.setdefault("responses", {}).setdefault(response.state, {})
+            pair[response.input] = {
+                name + end: value
+                for name, estimate in zip(FEATURES, self.in_units(response), strict=True)
+                for end, value in zip(("", "_low", "_high"), estimate, strict=True)
+                if math.isfinite(value)
+            }
+        return {name: value for name, value in found.items() if value is not None}
+
+    def in_units(self, response: Response) -> list[list[float]]:
+        """Its three estimates, with times in seconds if the log has a period."""
+        period = self.model.spec.period_s or 1.0
+        estimates = np.array([response.gain, response.dead_time, response.settling_time])
+        return (estimates * [[1], [period], [period]]).tolist()
+
+    def fault_rows(self) -> list[tuple[str, str, int, list[str]]]:
+        """By column and kind: how many rows, and the first few places."""
+        table, period = [], self.model.spec.period_s
+        for (column, kind), group in groupby(self.faults, lambda f: (f.column, f.kind)):
+            faults = list(group)
+            places = [f"{f.value:.6g} in {describe(f, period)}" for f in faults[:MOST_PLACES]]
+            places += [f"and {len(faults) - MOST_PLACES} more"] * (len(faults) > MOST_PLACES)
+            table.append((column, kind, sum(f.last - f.first + 1 for f in faults), places))
+        return table
+
+
+def identify(
+    model: WorldModel, trained: Timeline, test: Timeline, arx: Arx | None
+) -> Identification:
+    spec, rollouts = model.spec, trained.rollouts
+    record = Record(Screening(trained).cleaned(), model.history)
+    is_small = len(spec.states) * len(spec.input_columns) <= MOST_PAIRS
+    return Identification(
+        model,
+        free_run(model, test, arx),
+        measure_responses(model, record) if is_small and len(record) else [],
+        residual_tests(model, test) if is_small else [],
+        Screening(Timeline(rollouts, np.ones(len(rollouts), bool))).faults(),
+        _thinness(trained),
+        arx.order if arx else None,
+    )
+
+
+def free_run(model: WorldModel, test: Timeline, arx: Arx | None) -> dict[str, dict[str, float]]:
+    """The RMSE over each test episode, given its first rows and after those only its inputs."""
+    seen = max(SEEN_ROWS, model.history)
+    starts = np.flatnonzero(test.before == seen - 1)
+    if not len(starts):
+        return {}
+    steps = int(test.after[starts].max()) + 1
+    starts = starts[np.argsort(-test.after[starts], kind="stable")][: MOST_FREE_ROWS // steps + 1]
+    read = max(min(seen, model.longest_past), model.history)
+    runs = {"model": mean_run(model, test.plan(starts, read, steps))}
+    runs |= {"arx_best": arx.open_loop(test, starts, steps)} if arx else {}
+    states, known = model.spec.states, np.arange(steps)[:, None] <= test.after[starts]
+    truth = test.truth(starts, steps)
+    with np.errstate(all="ignore"):
+        errors = {k: np.sqrt(np.square(run - truth)[known].mean(axis=0)) for k, run in runs.items()}
+    return {
+        state: {name: float(rmse[i]) for name, rmse in errors.items() if np.isfinite(rmse[i])}
+        for i, state in enumerate(states)
+    }
+
+
+def _thinness(trained: Timeline) -> str:
+    rollouts, rows = trained.rollouts, trained.rows
+    if len(rows) < FEWEST_ROWS:
+        return f"it has {len(rows):,} training rows, and bands need {FEWEST_ROWS}"
+    moves = (np.diff(rollouts.action[rows], axis=0) != 0).sum(axis=0)
+    for name, count in zip(rollouts.spec.action_names, moves, strict=True):
+        if 0 < count < FEWEST_MOVES:
+            return (
+                f"{name} moves {count} time(s) in the training rows, and bands need {FEWEST_MOVES}"
+            )
+    return ""

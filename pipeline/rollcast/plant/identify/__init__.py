@@ -1,0 +1,1 @@
+"""Identification: the candidate models of a log, and the choice among them."""

@@ -1,0 +1,160 @@
+"""ARX models: every state from the last rows of all columns and a constant, by least squares.
+
+Weights are [order * columns + 1, states], with the oldest row first and the constant last.
+"""
+
+from functools import cached_property, partial
+
+import numpy as np
+
+from rollcast.plant.log import BLOCKS, FOLDS, HORIZONS, Record, blocks_without, flat
+
+ORDERS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+MOST_WEIGHTS = 400  # for each state
+ROWS_PER_WEIGHT = 3
+MOST_CELLS = 20_000_000  # the fit takes evenly spaced rows beyond this many numbers
+RIDGES = (1e-12, *np.logspace(-9, -1, 17))
+HUBER = 5.0  # root mean square errors, beyond which an error counts only linearly
+REWEIGHTINGS = 3
+TIE = 0.01  # a higher order must lower the logarithm of the error by this much
+STABLE = 1.005  # a spectral radius up to which errors hardly grow over a segment
+MOST_GROWTH = 3.0  # of an unstable plant's errors, over the steps on which it is scored
+
+
+class Regression:
+    """Each block's sums of products, from which any order is fitted to any of the blocks."""
+
+    def __init__(self, record: Record, order: int) -> None:
+        self.record, self.order, self.width = record, order, order * record.columns + 1
+        positions, table = regression_table(record, order)
+        for _ in range(REWEIGHTINGS):
+            table *= _huber_roots(table, self.width)
+        pieces = (table[record.block[positions] == block] for block in range(BLOCKS))
+        self.grams = np.stack([piece.T @ piece for piece in pieces])
+
+    def fit(self, order: int, blocks: np.ndarray) -> np.ndarray:
+        first = self.width - 1 - order * self.record.columns
+        return stable_fit(self.grams[blocks].sum(axis=0)[first:, first:], self.record)
+
+    def deviations(self) -> np.ndarray:
+        """Of each state's one-step error."""
+        gram = self.grams.sum(axis=0)
+        squares = residual_squares(gram, ridge_fit(gram, self.record.states, RIDGES[0]))
+        return np.sqrt(squares / gram[self.width - 1, self.width - 1])
+
+
+class ArxFamily:
+    """The orders that suit a record, each scored on every fold."""
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        most = min(MOST_WEIGHTS, len(record) // ROWS_PER_WEIGHT) // record.columns
+        self.orders = [k for k in ORDERS if k <= max(min(most, record.history), 1)]
+        self.regression = Regression(record, self.orders[-1])
+
+    def fit(self, order: int, fold: int | None = None) -> np.ndarray:
+        return self.regression.fit(order, blocks_without(fold))
+
+    @cached_property
+    def radius(self) -> float:
+        return spectral_radius(self.fit(self.orders[-1]), self.record.columns)
+
+    @property
+    def is_stable(self) -> bool:
+        return self.radius < STABLE
+
+    @property
+    def steps(self) -> int:
+        """How far ahead to score. An unstable plant's true model diverges in a long free run."""
+        return max([1, *(h for h in HORIZONS if self.radius <= MOST_GROWTH ** (1 / h))])
+
+    @cached_property
+    def scores(self) -> dict[int, np.ndarray]:
+        """By order: [folds, states]."""
+
+        def score(order: int, fold: int) -> np.ndarray:
+            forecaster = partial(arx_forecast, self.fit(order, fold), self.record.history)
+            return self.record.score(forecaster, fold, self.steps)
+
+        return {k: np.stack([score(k, fold) for fold in range(FOLDS)]) for k in self.orders}
+
+    @property
+    def best_order(self) -> int:
+        least = min(score.mean() for score in self.scores.values())
+        return next(k for k, score in self.scores.items() if score.mean() <= least + TIE)
+
+
+def regression_table(record: Record, order: int) -> tuple[np.ndarray, np.ndarray]:
+    """Positions, and for each its last rows, a 1 and the states that follow."""
+    positions = record.positions[:: 1 + len(record) * (order * record.columns + 1) // MOST_CELLS]
+    rows = flat(record.rows(positions)[-order:])
+    return positions, np.hstack([rows, np.ones((len(rows), 1)), record.target[positions]])
+
+
+def stable_fit(gram: np.ndarray, record: Record, most_radius: float = 1.0) -> np.ndarray:
+    """Least squares, unless that is unstable and a ridge finds a stable model that fits as well.
+
+    Under feedback the columns are nearly collinear, and noise alone then places some poles.
+    """
+    plain = ridge_fit(gram, record.states, RIDGES[0])
+    count = max(gram[len(plain) - 1, len(plain) - 1], 1)
+    allowed = residual_squares(gram, plain) * np.exp(2 * len(plain) / count)
+    for ridge in RIDGES if len(plain) <= 2 * MOST_WEIGHTS else ():
+        weights = ridge_fit(gram, record.states, ridge)
+        if (residual_squares(gram, weights) > allowed).any():
+            break
+        if spectral_radius(weights, record.columns) <= most_radius:
+            return weights
+    return plain
+
+
+def arx_forecast(
+    weights: np.ndarray, history: int, rows: np.ndarray, limits: np.ndarray | None = None
+) -> np.ndarray:
+    """Rows [history + T - 1, N, columns] -> states [T, N, S], held within `limits` [2, N, S]."""
+    order, states = len(weights[:-1]) // rows.shape[-1], weights.shape[1]
+    steps, count = len(rows) - history + 1, rows.shape[1]
+    filled = np.concatenate([rows[history - order :], rows[-1:]]).swapaxes(0, 1).copy()
+    for step in range(steps):
+        following = filled[:, step : step + order].reshape(count, -1) @ weights[:-1] + weights[-1]
+        filled[:, step + order, :states] = following if limits is None else following.clip(*limits)
+    return filled[:, order:, :states].swapaxes(0, 1)
+
+
+def observer_form(lags: np.ndarray) -> tuple[np.ndarray, ...]:
+    """A, B, C, D and K of the same model, from weights [order, columns, states] with no constant.
+
+    The inputs are the columns after the states. Block i of the state holds what the rows so far
+    add to the states i + 1 rows ahead.
+    """
+    order, _, states = lags.shape
+    newest_first = lags[::-1].transpose(0, 2, 1).reshape(order * states, -1)
+    k, inputs = newest_first[:, :states], newest_first[:, states:]
+    shift, c, d = np.eye(len(k), k=states), np.eye(states, len(k)), inputs[:states]
+    return shift + k @ c, shift @ inputs + k @ d, c, d, k
+
+
+def spectral_radius(weights: np.ndarray, columns: int) -> float:
+    a = observer_form(weights[:-1].reshape(-1, columns, weights.shape[1]))[0]
+    return float(np.abs(np.linalg.eigvals(a)).max())
+
+
+def ridge_fit(gram: np.ndarray, targets: int, ridge: float) -> np.ndarray:
+    """`gram` is of standardised columns, which end with the `targets`."""
+    inputs = gram[:-targets, :-targets]
+    size = ridge * max(inputs.diagonal().max(), 1)
+    return np.linalg.solve(inputs + size * np.eye(len(inputs)), gram[:-targets, -targets:])
+
+
+def residual_squares(gram: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Their sum for each target, and never less than the rounding of float32 readings."""
+    sides = np.vstack([weights, -np.eye(weights.shape[1])])
+    return np.maximum((sides * (gram @ sides)).sum(axis=0), 1e-11 * max(gram.diagonal().max(), 1))
+
+
+def _huber_roots(table: np.ndarray, width: int) -> np.ndarray:
+    """Factors on rows that bring their errors within `HUBER`."""
+    weights = ridge_fit(table.T @ table, table.shape[1] - width, RIDGES[0])
+    errors = np.abs(table[:, :width] @ weights - table[:, width:])
+    sizes = (errors / (np.sqrt(np.mean(errors**2, axis=0)) + 1e-5)).max(axis=1, keepdims=True)
+    return np.sqrt(HUBER / np.maximum(sizes, HUBER))

@@ -1,0 +1,96 @@
+"""One Levenberg-Marquardt step on Huber's loss, with a prior around the starting parameters."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from rollcast.plant.identify.plant import Plant, Readings, Run, simulate
+from rollcast.plant.identify.sensitivity import jacobians
+
+HUBER = 4.0  # standard deviations, beyond which an error counts only linearly
+TRIES = 8
+LEAST_DAMPING = 1e-10
+
+
+class Term(Protocol):
+    """Errors to make small."""
+
+    def run(self, plant: Plant) -> Run: ...
+
+    def errors(self, run: Run) -> np.ndarray: ...
+
+    def linearised(self, plant: Plant, run: Run) -> Iterable[tuple[np.ndarray, np.ndarray]]:
+        """In pieces: by how much each parameter lowers each error, and the errors."""
+
+
+class Segments(NamedTuple):
+    """Runs from recorded windows, and what their last steps should predict."""
+
+    start: np.ndarray  # [N, n]
+    inputs: np.ndarray
+    readings: Readings
+    wanted: Readings
+    weights: np.ndarray  # [steps, N, S]
+
+    def run(self, plant: Plant) -> Run:
+        return simulate(plant, self.start, self.inputs, self.readings)
+
+    def errors(self, run: Run) -> np.ndarray:
+        errors = self.wanted.measured - run.predicted[-len(self.weights) :]
+        return errors.clip(self.wanted.least, self.wanted.most) * self.weights
+
+    def linearised(self, plant: Plant, run: Run) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        errors, first = self.errors(run), len(self.inputs) - len(self.weights)
+        is_censored = (errors == 0) & (self.wanted.measured != run.predicted[first:])
+        factors = (self.weights * ~is_censored).astype(np.float32)
+        for some, jacobian in jacobians(plant, run, self.inputs, self.readings, first):
+            jacobian *= factors[:, some, :, None]
+            yield jacobian, errors[:, some]
+
+
+def huber(errors: np.ndarray) -> float:
+    sizes = np.abs(errors)
+    within = np.minimum(sizes, HUBER)
+    return float((within * (2 * sizes - within)).sum())
+
+
+class Descent:
+    """Minimises Huber's losses, plus `pull` times the squared distance from the start."""
+
+    def __init__(self, plant: Plant, pull: float, damping: float) -> None:
+        self.plant, self.anchor, self.pull, self.damping = plant, plant.parameters, pull, damping
+
+    def step(self, terms: Sequence[Term], runs: Sequence[Run]) -> float:
+        """`runs` are the present plant's. Returns the share by which the cost fell."""
+        plant, start = self.plant, self.plant.parameters
+        curvature, slope = np.zeros((len(start), len(start))), self.pull * (self.anchor - start)
+        for term, run in zip(terms, runs, strict=True):
+            for jacobian, errors in term.linearised(plant, run):
+                rows, errors = jacobian.reshape(-1, len(start)), errors.ravel()
+                slope += errors.clip(-HUBER, HUBER).astype(rows.dtype) @ rows
+                is_far = np.abs(errors) > HUBER
+                rows[is_far] *= np.sqrt(HUBER / np.abs(errors[is_far]))[:, None]
+                curvature += rows.T @ rows
+        if not np.isfinite(curvature.sum() + slope.sum()):
+            return 0.0
+        cost, unit = self._cost(plant, terms, runs), np.trace(curvature) / len(start)
+        for _ in range(TRIES):
+            damped = curvature + (self.pull + self.damping * unit) * np.eye(len(start))
+            try:
+                move = cho_solve(cho_factor(damped, check_finite=False), slope, check_finite=False)
+            except np.linalg.LinAlgError:  # the products are float32, and their rounding shows
+                self.damping *= 10
+                continue
+            trial = plant.with_parameters(start + move)
+            if (after := self._cost(trial, terms, [term.run(trial) for term in terms])) < cost:
+                self.plant, self.damping = trial, max(self.damping / 3, LEAST_DAMPING)
+                return 1 - after / cost
+            self.damping *= 4
+        self.damping = min(self.damping, 1.0)
+        return 0.0
+
+    def _cost(self, plant: Plant, terms: Sequence[Term], runs: Sequence[Run]) -> float:
+        misfit = sum(huber(term.errors(run)) for term, run in zip(terms, runs, strict=True))
+        return misfit + self.pull * float(np.sum((plant.parameters - self.anchor) ** 2))

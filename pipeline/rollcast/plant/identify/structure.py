@@ -1,0 +1,98 @@
+"""What a long ARX fit tells of a plant before any other model is tried: dead times and feedback."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rollcast.plant.identify.arx import Regression, residual_squares, ridge_fit
+
+Tap = tuple[int, int]  # a column of the rows, and by how many rows it is delayed
+
+RIDGE = 1e-10
+SHRINKAGE = 3.0
+# The share of its variance that an input's own past must leave open, for a dead time to show.
+LEAST_SURPRISE = 3e-4
+# What each further row of dead time may cost, in twice the log-likelihood. Akaike's figure is 2.
+COST_OF_A_LAG = 2.5
+NEAREST_TAPS = 3  # rows; the states bridge a smaller difference between two dead times
+LONGEST_SHARE = 0.75  # of the window, whose rest the observer needs
+FEEDBACK_LAGS = 2
+LEAST_FEEDBACK = 0.02  # of the variance of an action's moves
+
+
+def find_taps(regression: Regression) -> list[Tap]:
+    """Each input at its dead time, and again at that of any state which feels it much later."""
+    record, taps = regression.record, []
+    for column in range(record.states, record.columns):
+        found = (_dead_time(regression, state, column) for state in range(record.states))
+        delays = sorted(delay for delay in found if delay is not None) or [0]
+        taps.append((column, delays[0]))
+        for delay in delays:
+            if delay >= taps[-1][1] + NEAREST_TAPS:
+                taps.append((column, delay))
+    return taps
+
+
+def _dead_time(regression: Regression, state: int, column: int) -> int | None:
+    """How many of the input's newest rows the state does without. None if it needs none."""
+    record, gram = regression.record, regression.grams.sum(axis=0)
+    lags, columns = _lags_and_columns(regression)
+    # The other states are left out, since they may carry the input's effect.
+    others = np.flatnonzero((columns != column) & ((columns >= record.states) | (columns == state)))
+    own = np.flatnonzero(columns == column)
+    surprise = _misfit(gram, [*own[:-1], len(lags)], own[-1]) - _misfit(gram, [len(lags)], own[-1])
+    if surprise < np.log(LEAST_SURPRISE):
+        return 0  # the states can model the delay of so smooth an input
+    kept = [[*others, *own[lags[own] >= d], len(lags)] for d in range(regression.order + 1)]
+    # Or else a smooth input's older rows, with huge weights, would stand in for its newer ones.
+    gram[own, own] += SHRINKAGE * np.exp(_misfit(gram, kept[0], regression.width + state))
+    misfit = np.array([_misfit(gram, inputs, regression.width + state) for inputs in kept])
+    costs = gram[len(lags), len(lags)] * misfit - COST_OF_A_LAG * np.arange(len(misfit))
+    delay = int(costs.argmin())
+    return delay if delay <= LONGEST_SHARE * (regression.order - 1) else None
+
+
+def fit_at_taps(
+    regression: Regression, taps: Sequence[Tap], order: int, blocks: np.ndarray, shrinkage: float
+) -> np.ndarray:
+    """ARX weights on `order` rows of the states, and of each input from its dead times on.
+
+    A smooth input's rows are collinear, and get huge weights that cancel. A ridge of `shrinkage`
+    times the errors' variance keeps those out.
+    """
+    states, gram = regression.record.states, regression.grams[blocks].sum(axis=0)
+    lags, columns = _lags_and_columns(regression)
+    is_used = (columns < states) & (lags < order)
+    for column, delay in taps:
+        is_used |= (columns == column) & (lags >= delay) & (lags < delay + order)
+    used = [*np.flatnonzero(is_used), len(lags)]
+    both = [*used, *range(regression.width, len(gram))]
+    part, inputs = gram[np.ix_(both, both)], np.flatnonzero(columns[is_used] >= states)
+    part[inputs, inputs] += shrinkage * residual_squares(part, ridge_fit(part, states, RIDGE)).min()
+    weights = np.zeros((regression.width, states))
+    weights[used] = ridge_fit(part, states, RIDGE)
+    return weights
+
+
+def feedback_share(regression: Regression) -> float:
+    """The most of an action's variance that only the newest readings explain, beyond chance."""
+    record, gram = regression.record, regression.grams.sum(axis=0)
+    lags, columns = _lags_and_columns(regression)
+    is_action = (lags == 0) & (columns >= len(record.timeline.rollouts.spec.observed))
+    is_news = (lags < FEEDBACK_LAGS) & (columns < record.states)
+    full, without = ([*np.flatnonzero(m), len(lags)] for m in (~is_action, ~is_action & ~is_news))
+    count = gram[len(lags), len(lags)]
+    actions = np.flatnonzero(is_action).tolist()
+    gains = [_misfit(gram, without, action) - _misfit(gram, full, action) for action in actions]
+    return max([0.0, *gains]) - is_news.sum() * np.log(count) / max(count - len(full), 1)
+
+
+def _lags_and_columns(regression: Regression) -> tuple[np.ndarray, np.ndarray]:
+    rows, columns = np.divmod(np.arange(regression.width - 1), regression.record.columns)
+    return regression.order - 1 - rows, columns
+
+
+def _misfit(gram: np.ndarray, inputs: list, target: int) -> float:
+    """The logarithm of the squares that those columns leave of the target."""
+    part = gram[np.ix_([*inputs, target], [*inputs, target])]
+    return float(np.log(residual_squares(part, ridge_fit(part, 1, RIDGE))[0]))

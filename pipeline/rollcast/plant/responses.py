@@ -1,0 +1,126 @@
+"""Each input's steady-state gain, dead time and settling time on each state, from step tests."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from rollcast.data.spec import Spec
+from rollcast.models.base import WorldModel
+from rollcast.plant.log import ERROR_LIMIT, Record, flat
+
+STEPS = (250, 1000, 4000)  # a test runs on until its second half is still
+STILL = 1e-3
+SETTLED = 0.02  # of the response's peak
+RISING_STEPS = 40  # in which the dead time of a response that never settles is looked for
+CONFIDENCE = 0.95
+DEGREES_OF_FREEDOM = 4  # five folds, or five members
+
+
+class StepTests(NamedTuple):
+    """For each input that moved, a lower and a higher setting of all inputs, in standard units."""
+
+    names: list[str]
+    rows: np.ndarray  # [2, inputs, columns]
+    sizes: np.ndarray  # [inputs], in the input's own units
+
+    @classmethod
+    def of(cls, record: Record, spec: Spec) -> "StepTests":
+        """Across one standard deviation around the mean, or from the first level to the last."""
+        names, rows, sizes, scales = [], [], [], record.scales
+        discrete = {action.name: action.levels for action in spec.actions}
+        for name, own in spec.input_columns.items():
+            levels, pair = discrete.get(name), np.zeros((2, record.columns))
+            if np.ptp(record.values[:, own], axis=0).any():
+                first_and_last = np.eye(own.stop - own.start)[[0, -1]]
+                hot = (first_and_last - scales.mean[own]) / scales.deviation[own]
+                pair[:, own] = hot if levels else [[-0.5], [0.5]]
+                names.append(name)
+                rows.append(pair)
+                sizes.append(levels[-1] - levels[0] if levels else scales.deviation[own][0])
+        return cls(names, np.reshape(rows, (-1, 2, record.columns)).swapaxes(0, 1), np.array(sizes))
+
+
+class Estimate(NamedTuple):
+    """A value and its 95% interval. Whatever cannot be told is NaN."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Response(NamedTuple):
+    """Times are in rows. A response that does not settle has neither gain nor settling time."""
+
+    state: str
+    input: str
+    gain: Estimate
+    dead_time: Estimate
+    settling_time: Estimate
+    sign: int
+
+
+def measure_responses(model: WorldModel, record: Record) -> list[Response]:
+    """From the most ordinary window of the record, with the other inputs at their means."""
+    spec, tests = model.spec, StepTests.of(record, model.spec)
+    if not tests.names:
+        return []
+    for steps in STEPS:
+        curves = _step_curves(model, record, tests, steps)
+        moved = np.ptp(curves[:, steps // 2 :], axis=1)
+        if (moved <= STILL * np.abs(curves).max(axis=1)).all() or steps > 4 * len(record):
+            break
+    found = []
+    for state, name in enumerate(spec.states):
+        for index, cause in enumerate(tests.names):
+            members = curves[:, :, index, state]
+            centre = model.estimate(members)[0]
+            values = _features(centre)
+            errors = model.estimate(np.array([_features(curve) for curve in members]))[1]
+            quantile = scipy.special.stdtrit(DEGREES_OF_FREEDOM, (1 + CONFIDENCE) / 2)
+            halves = quantile * errors + [0, 0.5, 0.5]  # a time is known to half a row at best
+            lows = np.maximum(values - halves, [-np.inf, 0, 0])
+            gain, dead, settling = map(Estimate, values, lows, values + halves)
+            sign = int(np.sign(np.append(0, centre[np.isfinite(centre)])[-1]))
+            found.append(Response(name, cause, gain, dead, settling, sign))
+    return found
+
+
+def _step_curves(model: WorldModel, record: Record, tests: StepTests, steps: int) -> np.ndarray:
+    """[members, steps + 1, inputs, states] per unit of input. They turn NaN once they run away."""
+    spec, scales, count = model.spec, record.scales, len(tests.names)
+    windows = record.rows(record.positions[:: 1 + len(record) // 2000])
+    usual = scales.restore(windows[:, np.square(windows).sum(axis=(0, 2)).argmin(), None])
+    held = scales.restore(tests.rows.reshape(2 * count, -1)).astype(np.float32)
+    usual = usual.repeat(2 * count, axis=1).astype(np.float32)
+    outside = slice(len(spec.states), len(spec.observed))
+    usual[-1, :, outside] = held[:, outside]
+    rows = np.broadcast_to(held, (steps, *held.shape)).copy()
+    window = flat(usual)[:, : spec.window_size(record.history)]
+    runs = model.member_runs(window, rows[..., outside.stop :], rows[..., outside]).astype(float)
+    is_lost = ~(np.abs(scales.standard(runs)) < 0.9 * ERROR_LIMIT)
+    runs[np.maximum.accumulate(is_lost, axis=1)] = np.nan
+    curves = (runs[:, :, count:] - runs[:, :, :count]) / tests.sizes[:, None]
+    return np.pad(curves, [(0, 0), (1, 0), (0, 0), (0, 0)])
+
+
+def _features(curve: np.ndarray) -> np.ndarray:
+    """The gain, the dead time and the settling time of one step response."""
+    sizes = np.abs(curve)
+    away = np.flatnonzero(~(np.abs(curve - curve[-1]) <= SETTLED * sizes.max()))
+    settling = away[-1] + 1 if len(away) else 0
+    if settling > 0.75 * len(curve):
+        return np.array([np.nan, _dead_time(np.nan_to_num(sizes[:RISING_STEPS])), np.nan])
+    return np.array([curve[-1], _dead_time(sizes), settling])
+
+
+def _dead_time(sizes: np.ndarray) -> float:
+    """Where the line through 5% and 10% of the peak, on the way up to half of it, meets zero."""
+    if not sizes.max() > 0:
+        return np.nan
+    rising = sizes[: np.argmax(sizes >= sizes.max() / 2) + 1] / sizes.max()
+    times = []
+    for level in (0.05, 0.1):
+        last = np.flatnonzero(rising < level)[-1]
+        times.append(last + (level - rising[last]) / (rising[last + 1] - rising[last]))
+    return max(2 * times[0] - times[1], 0.0)
