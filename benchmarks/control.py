@@ -43,7 +43,9 @@ def limit_of(process: Process) -> float:
 def train(process: Process, project: Path, seed: int, changes: list[str]) -> None:
     process.write_log(log := project.with_suffix(".csv"), seed=seed)
     options = [f"--state={name}" for name in process.states]
-    options += [f"--action={name}" for name in process.actions]
+    options += [
+        "--action={}={}..{}".format(name, *process.action_range) for name in process.actions
+    ]
     options += [f"--track={s}={n}" for s, n in process.settings["reward.track"].items()]
     options += [f"--limit={process.states[0]} <= {limit_of(process)}"]
     init(project, [f"--from={log}", "--time=t", *options], [*changes, f"seed={seed}"])

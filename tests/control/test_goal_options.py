@@ -1,14 +1,15 @@
+from dataclasses import replace
+
 import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import rollcast
-from rollcast.cli.init import plan_project, with_goal
+from rollcast.cli.init import plan_project, with_goal, with_ranges
 from rollcast.envs.processes import quadruple_tank
 from rollcast.importers.files import import_files
-from rollcast.recipes import range_with_room
-from rollcast.settings.limits import Limit, parse_limits
+from rollcast.settings.limits import Limit, parse_limits, split_range
 from rollcast.settings.trees import nest
 from support import settings
 
@@ -22,7 +23,9 @@ def log(tmp_path_factory):
 
 
 def planned(log, track=("h1=h1_sp",), limits=(), changes=None):
-    return plan_project([log], None, with_goal(nest(ROLES | (changes or {})), track, limits))[0]
+    return plan_project(
+        [log], None, with_goal(with_ranges(nest(ROLES | (changes or {}))), track, limits)
+    )[0]
 
 
 @pytest.mark.parametrize(
@@ -105,23 +108,32 @@ def test_a_setpoint_that_is_logged_only_when_it_changes_is_stored_whole(log, tmp
 
 
 @pytest.mark.parametrize(
-    ("logged", "expected"),
+    ("text", "expected"),
     [
-        ([2.44, 3, 3.48], (2, 4)),
-        ([252, 300, 349], (250, 350)),
-        ([51, 53, 55], (50, 55)),
-        ([0.2, 3, 8], (0, 10)),
-        ([30, 30, 30, 50, 70], (30, 90)),
-        ([-0.9, 0, 0.5], (-1, 1)),
+        ("steam=0..100", ("steam", 0, 100)),
+        ("Fan (%) = \N{MINUS SIGN}2.5 .. 1e1", ("Fan (%)", -2.5, 10)),
+        ("ns=2;i=7=-3..-1", ("ns=2;i=7", -3, -1)),
+        ("ns=2;i=7", ("ns=2;i=7", None, None)),
     ],
 )
-def test_a_range_gets_room_short_of_a_saturation_or_a_round_number(logged, expected):
-    assert range_with_room(logged) == expected
+def test_a_range_is_read_beside_its_action(text, expected):
+    assert split_range(text) == expected
 
 
-def test_the_assumed_ranges_are_written_down_and_the_users_own_stand(log, caplog):
-    policy, logged = planned(log).policy, pl.read_csv(log)[:279]
-    assert policy.action_low[1] < logged["v2"].min() < logged["v2"].max() < policy.action_high[1]
-    assert "these are assumed" in caplog.text
-    own = {"policy.action_low": [1, 1], "policy.action_high": [4, 4]}
-    assert planned(log, changes=own).policy.action_high == (4, 4)
+@pytest.mark.parametrize(
+    "ends", ["0-9", "0:9", "0 to 9", "9..0", "0...9", "0..9%", "0,5..9", "0.."]
+)
+def test_a_range_that_could_be_misread_is_refused(log, ends):
+    with pytest.raises(rollcast.RollcastError, match=r"--action v1=.*LOW\.\.HIGH"):
+        planned(log, changes={"data.actions": [f"v1={ends}", "v2"]})
+
+
+def test_an_action_keeps_to_its_logged_range_unless_one_is_given(log):
+    chosen, logged = planned(log, changes={"data.actions": ["v1=0..10", "v2"]}), pl.read_csv(log)
+    spec = import_files(replace(chosen.data, files=(str(log),)), chosen.collect).spec
+    given, kept = spec.with_limits(chosen.policy.action_low, chosen.policy.action_high).actions
+    assert (given.name, given.low, given.high) == ("v1", 0, 10)
+    assert (kept.low, kept.high) == pytest.approx(
+        (logged["v2"][:279].min(), logged["v2"][:279].max())
+    )
+    assert planned(log).policy.action_low == ()

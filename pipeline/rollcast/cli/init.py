@@ -19,7 +19,6 @@ from rollcast.recipes import (
     SAMPLE_LOGS,
     defaults_for_goal,
     defaults_for_log,
-    range_with_room,
     read_recipe,
     tracked_in,
     with_evaluation_curve,
@@ -27,7 +26,7 @@ from rollcast.recipes import (
 )
 from rollcast.recipes.overrides import override
 from rollcast.settings.data import DataSettings
-from rollcast.settings.limits import as_number
+from rollcast.settings.limits import as_number, split_range
 from rollcast.settings.memory import check_memory
 from rollcast.settings.params import Settings
 from rollcast.settings.reader import check_settings
@@ -55,6 +54,21 @@ def with_goal(chosen: Tree, track: Sequence[str], limits: Sequence[str]) -> Tree
         setpoints[state] = setpoint if (number := as_number(setpoint)) is None else number
     goal = {"track": setpoints, "limits": list(limits)}
     return merge({"reward": {key: value for key, value in goal.items() if value}}, chosen)
+
+
+def with_ranges(chosen: Tree) -> Tree:
+    """`chosen`, with each range of `--action NAME=LOW..HIGH` moved to the policy's settings."""
+    data = chosen["data"]
+    try:
+        ranges = [split_range(text) for text in data.get("actions", ())]
+    except ValueError as error:
+        raise RollcastError(f"--action {error}") from None
+    if all(low is None for _, low, _ in ranges):
+        return chosen
+    names, low, high = map(list, zip(*ranges, strict=True))
+    others = [None for name in data.get("discrete", ()) if name not in names]
+    policy = {"action_low": low + others, "action_high": high + others}
+    return merge(chosen, {"data": {"actions": names}, "policy": policy})
 
 
 def plan_project(
@@ -106,8 +120,6 @@ def plan_project(
     listed = {"files": [name for name in dict.fromkeys(files) if name not in tests]}
     values = merge(merge({"data": listed}, values), {"data": {"test_files": tests}})
     settings = _checked(values)
-    if is_log and settings.reward.track and not (settings.policy.action_low or data.action_low):
-        settings = _checked(merge(values, {"policy": _action_ranges(rollouts)}))
     check_rollouts(settings, rollouts)
     return settings, copies
 
@@ -146,19 +158,6 @@ def _logged_setpoints(values: Tree, data: DataSettings) -> list[str]:
                 name,
             )
     return [*data.setpoints, *(name for name in logged if name not in data.signals)]
-
-
-def _action_ranges(rollouts: Rollouts) -> Tree:
-    actions, columns = rollouts.spec.actions, rollouts.action[rollouts.learnable].T
-    if rollouts.spec.is_discrete or any(action.low == action.high for action in actions):
-        return {}
-    lows, highs = zip(*(range_with_room(column.tolist()) for column in columns), strict=True)
-    log.warning(
-        "The log does not tell the actuators' ranges, so these are assumed: %s. Check "
-        "policy.action_low and action_high before you install the controller.",
-        ", ".join(map("{} {:g} to {:g}".format, rollouts.spec.action_names, lows, highs)),
-    )
-    return {"action_low": lows, "action_high": highs}
 
 
 def _checked(values: Tree) -> Settings:

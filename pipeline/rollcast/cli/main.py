@@ -22,7 +22,10 @@ Assignments = Annotated[
 ]
 Time = Annotated[str | None, _column("--time", help="The column of times.")]
 States = Annotated[list[str] | None, _column("--state", help="A column to predict.")]
-Actions = Annotated[list[str] | None, _column("--action", help="A column that a policy chooses.")]
+Actions = Annotated[
+    list[str] | None,
+    _column("--action", help="A column that a policy chooses. Add its range as in steam=0..100."),
+]
 Outside = Annotated[list[str] | None, _column("--outside", help="An input that nobody chooses.")]
 Discrete = Annotated[list[str] | None, _column("--discrete", help="An action with a few levels.")]
 Reward = Annotated[
@@ -40,6 +43,7 @@ app = typer.Typer(
 
 def _chosen_settings(assignments: Assignments, reward: Reward, *columns: Time | States) -> Tree:
     """`columns` come in the order of `ROLES`."""
+    from rollcast.cli.init import with_ranges
     from rollcast.settings.reader import parse_assignments
     from rollcast.settings.trees import merge
 
@@ -47,7 +51,7 @@ def _chosen_settings(assignments: Assignments, reward: Reward, *columns: Time | 
     values: Tree = {"data": {role: names for role, names in roles if names is not None}}
     if reward is not None:
         values["reward"] = {"expression": reward}
-    return merge(values, parse_assignments(assignments or []))
+    return merge(with_ranges(values), parse_assignments(assignments or []))
 
 
 def _enter_project_with(path: Path) -> Path:

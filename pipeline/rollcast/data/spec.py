@@ -191,12 +191,15 @@ class Spec:
             return row
         return int(row[0]) if self.is_discrete else row.reshape(self.action_shape)
 
-    def with_limits(self, low: Sequence[float], high: Sequence[float]) -> "Spec":
-        """The same with other action limits, or itself if none are given."""
+    def with_limits(self, low: Sequence[float | None], high: Sequence[float | None]) -> "Spec":
+        """The same with other action limits, where they are given."""
         if not low:
             return self
         limits = zip(self.actions, low, high, strict=True)
-        return replace(self, actions=tuple(replace(a, low=lo, high=hi) for a, lo, hi in limits))
+        actions = (
+            a if lo is None or hi is None else replace(a, low=lo, high=hi) for a, lo, hi in limits
+        )
+        return replace(self, actions=tuple(actions))
 
     def to_dict(self) -> dict[str, Any]:
         """`acts_on` is left out where it is the usual, so that such stores keep their bytes."""

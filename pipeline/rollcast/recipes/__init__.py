@@ -1,7 +1,6 @@
 """Ready settings. A recipe is a YAML file here: a line about it, then what it changes."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +16,6 @@ from rollcast.settings.trees import Tree, flatten
 FOLDER = Path(__file__).parent
 # The logs that recipes name, and what writes each.
 SAMPLE_LOGS = {"data/thermostat.csv": "rollcast.envs.building:write_log"}
-SATURATED_ROWS = 3  # with the very same extreme value
 
 
 def list_recipes() -> dict[str, str]:
@@ -64,26 +62,6 @@ def with_evaluation_curve(settings: Settings) -> Settings:
     budget = online.env_steps and online.env_steps // online.steps_per_round
     rounds = min(filter(None, (online.rounds, budget)), default=100)
     return replace(settings, online=replace(online, evaluate_every=max(rounds // 10, 1)))
-
-
-def range_with_room(logged: Sequence[float]) -> tuple[float, float]:
-    """An action's logged range, and up to half as much again at each end where it never saturated.
-
-    A controller without that room would fail at the first disturbance larger than the log's. It
-    stops at the next round number, where a real range is likely to end.
-    """
-    low, high = min(logged), max(logged)
-    room = (high - low) / 2
-    power = math.floor(math.log10(room))
-    unit = next(size * 10.0**power for size in (1, 5, 10) if size * 10.0**power >= room)
-    # Readings are float32, whose 0.3 is a little over three tenths.
-    lowest = max(low - room, unit * math.floor(low / unit + 1e-6))
-    highest = min(high + room, unit * math.ceil(high / unit - 1e-6))
-    ends = [
-        float(f"{end:.7g}") if logged.count(end) >= SATURATED_ROWS else round(wider, 2 - power)
-        for end, wider in ((low, lowest), (high, highest))
-    ]
-    return ends[0], ends[1]
 
 
 def defaults_for_log(rows: int, episodes: int = 1, chosen: Tree | None = None) -> Tree:

@@ -34,8 +34,9 @@ def kind_setting(default: str, kinds: Iterable[str]) -> Any:
     return setting(default, f"{', '.join(kinds)} or module:Class", shown=True)
 
 
-def require_bounds(low: tuple[float, ...], high: tuple[float, ...]) -> None:
-    if len(low) != len(high) or any(a >= b for a, b in zip(low, high, strict=True)):
+def require_bounds(low: tuple[float | None, ...], high: tuple[float | None, ...]) -> None:
+    given = [ends for ends in zip(low, high, strict=False) if ends != (None, None)]
+    if len(low) != len(high) or any(a is None or b is None or a >= b for a, b in given):
         raise ValueError(
             f"action_low is {list(low)} and action_high is {list(high)}. "
             "Give both one number per action, each low below its high."

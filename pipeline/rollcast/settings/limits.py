@@ -1,4 +1,4 @@
-"""Reads limits on states, such as `level <= 15` or `5 < Room temp < 25`."""
+"""Reads limits on states, such as `5 < Room temp < 25`, and ranges, such as `steam=0..100`."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -23,6 +23,20 @@ class Limit(NamedTuple):
 def as_number(text: str) -> float | None:
     text = text.strip().replace("\N{MINUS SIGN}", "-")
     return float(text) if NUMBER.fullmatch(text) and abs(float(text)) < LARGEST else None
+
+
+def split_range(text: str) -> tuple[str, float | None, float | None]:
+    """`steam=0..100` as a name and its ends. Any other text is a name, even `ns=2;i=7`."""
+    name, _, ends = text.rpartition("=")
+    if not (name and re.match(r"\s*[-+\N{MINUS SIGN}]?[\d.,]*\s*%?\s*(\.\.|[-:]|to\b)", ends)):
+        return text, None, None
+    low, high = map(as_number, ends.partition("..")[::2])
+    if low is None or high is None or low >= high or "..." in ends:
+        raise ValueError(
+            f"{text}: write NAME=LOW..HIGH, as in steam=0..100, with the lower end first, a "
+            "decimal point and no unit."
+        )
+    return name.strip(), low, high
 
 
 def parse_limits(texts: Iterable[str]) -> list[Limit]:

@@ -120,8 +120,10 @@ class PolicySettings:
     )
     cloning: float = setting(0.0, "weight of the squared distance from recorded actions", ge=0)
     warm_start: int = setting(0, "updates that clone the recorded actions before the rest", ge=0)
-    action_low: tuple[float, ...] = setting((), "the policy's own limits, one per action")
-    action_high: tuple[float, ...] = setting((), "the upper ends of those limits")
+    action_low: tuple[float | None, ...] = setting(
+        (), "the policy's own limits, one per action; null keeps the data's"
+    )
+    action_high: tuple[float | None, ...] = setting((), "the upper ends of those limits")
     max_change: tuple[float | None, ...] = setting(
         (), "the most that each action may move in a step; null for no limit"
     )
