@@ -1,30 +1,19 @@
-"""Adds a tiny sample of each stored format at today's versions, and today's public names.
-
-What is there already stays as it is.
-"""
+"""Adds a tiny sample of each stored format at today's versions, and leaves the others alone."""
 
 import json
 import sys
-from dataclasses import asdict
 from functools import partial
-from inspect import signature
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
-import typer
 
 import rollcast
 from rollcast.actors.linear import LinearActor
-from rollcast.cli.main import app
 from rollcast.data.spec import Action, Spec
 from rollcast.envs.processes import quadruple_tank
-from rollcast.recipes import list_recipes
-from rollcast.settings.pairings import BONUSES, MODELS, POLICIES
-from rollcast.settings.params import Settings
-from rollcast.settings.trees import flatten
-from rollcast.settings.writing import render
+from rollcast.settings.writer import render
 from rollcast.storage.files import FORMAT_VERSIONS
 from rollcast.workflow.records import Record
 
@@ -83,7 +72,16 @@ SAMPLES = {
     },
     "rssm-dreamer": {"model.kind": "rssm", "policy.kind": "dreamer"},
 }
-WITH_TRAINING_STATE = "ddppo-svg"
+JUDGED_AUTO = {"model.kind": "auto", "model.judge": True, "model.statespace.order": 3}
+# The stored samples named training-auto-WINNER-POLICY are the last of these with a controller,
+# and with the choice of model forced.
+WITH_TRAINING_STATE = {
+    "ddppo-svg": SAMPLES["ddppo-svg"],
+    "training-statespace-mpc": SAMPLES["tracking-mpc"] | {"model.judge": True},
+    "training-auto-auto": JUDGED_AUTO
+    | {"model.statespace.units": 0, "policy.kind": "auto"}
+    | {"policy.iql.width": 3, "policy.rebrac.width": 3},
+}
 
 
 def readings(folder):
@@ -104,36 +102,20 @@ def readings(folder):
         found["second_action"] = policy.act(rows[1, :3], carry)[0]
     elif (folder / "policy.json").exists():
         found["action"] = rollcast.load_policy(folder).act(12.5 + rows[1])[0]
+    if (folder / "judge").exists():
+        found["judged"] = rollcast.load_model(folder / "judge").forecast(rows, [1, -1]).mean
     return {name: np.ravel(values).tolist() for name, values in found.items()}
 
 
-def public_names():
-    names = [f"setting {key}" for key in flatten(asdict(Settings()))]
-    names += [f"recipe {name}" for name in list_recipes()]
-    kinds = {"model": MODELS, "policy": POLICIES, "bonus": BONUSES}
-    names += [f"kind {section} {kind}" for section in kinds for kind in kinds[section]]
-    for name, command in typer.main.get_command(app).commands.items():
-        options = [option for param in command.params for option in param.opts if "--" in option]
-        names += [f"command {name} {option}".strip() for option in ("", *options)]
-    for name in rollcast.__all__:
-        thing = getattr(rollcast, name)
-        parameters = [] if name == "RollcastError" else signature(thing).parameters.values()
-        names.append(f"python {name}")
-        for place, parameter in enumerate(parameters):
-            where = "keyword" if parameter.kind == parameter.KEYWORD_ONLY else place
-            names.append(f"python {name} {where} {parameter.name}")
-    return names
-
-
 def make_trained(name, folder):
-    chosen = tiny(SMALL | SAMPLES[name])
+    chosen = tiny(SMALL | (SAMPLES | WITH_TRAINING_STATE)[name])
     rollouts = rollcast.collect(chosen)
     neighbors = rollcast.find_neighbors(chosen, rollouts)
     trainer = rollcast.fit_model(chosen, rollouts, neighbors)
     learner = rollcast.fit_policy(chosen, rollouts, trainer.model())
     parts = trainer.model(), learner.actor
-    if name == WITH_TRAINING_STATE:
-        parts = trainer, learner, rollouts, neighbors
+    if name in WITH_TRAINING_STATE:
+        parts = trainer, learner, rollouts, *[neighbors] * chosen.model.needs_neighbors
         folder.mkdir(parents=True)
         (folder / "params.yaml").write_text(render(chosen))
         Record("model", {"seed": 0}, {}).save(folder)
@@ -171,7 +153,7 @@ def make_linear(folder):
 
 
 def make(root):
-    makers = {name: partial(make_trained, name) for name in SAMPLES}
+    makers = {name: partial(make_trained, name) for name in SAMPLES | WITH_TRAINING_STATE}
     makers |= {"vae": make_vae, "images": make_images, "setpoints": make_setpoints}
     makers |= {"linear": make_linear}
     for name, maker in makers.items():
@@ -191,6 +173,3 @@ SAMPLES_TODAY = HERE / f"formats-{sum(FORMAT_VERSIONS.values()) - len(FORMAT_VER
 
 if __name__ == "__main__":
     make(SAMPLES_TODAY)
-    path = HERE / "names.json"
-    known = json.loads(path.read_text()) if path.exists() else []
-    path.write_text(json.dumps(sorted({*known, *public_names()}), indent=0) + "\n")

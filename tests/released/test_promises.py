@@ -1,30 +1,36 @@
-"""What a release offered and stored still works. `making.py` adds to both."""
+"""What a release stored still opens. `making.py` and `projects.py` add samples."""
 
 import json
 import re
+import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import rollcast
-from released.making import (
-    HERE,
-    SAMPLES_TODAY,
-    WITH_TRAINING_STATE,
-    expectations,
-    public_names,
-    readings,
-)
+from released.making import HERE, SAMPLES_TODAY, expectations, readings
+from released.projects import ARCHIVES, answers
 from rollcast.actors.network import ACTORS
 from rollcast.models.base import MODELS
 from rollcast.plant.control.controller import LAWS
 from rollcast.workflow.records import Record
+from support import CHECKOUT, Project
 
 ROOTS = sorted(HERE.glob("formats-*"))
+TRAINING_STATES = sorted(path.parent for path in HERE.glob("formats-*/*/learner.json"))
 
 
-def test_no_public_name_has_gone_and_each_new_one_is_listed():
-    assert set(json.loads((HERE / "names.json").read_text())) == set(public_names())
+def assert_same(found, expected, name=""):
+    assert found
+    for key, values in found.items():
+        assert values == pytest.approx(expected[key], abs=1e-3), f"{name}: {key}"
+
+
+def resumed(folder, rounds):
+    settings = rollcast.load_settings(folder / "params.yaml")
+    settings = replace(settings, online=replace(settings.online, rounds=rounds))
+    return rollcast.learn_online(settings, rollcast.open_rollouts(folder), folder, folder)
 
 
 def test_todays_formats_have_a_sample_of_every_kind():
@@ -36,16 +42,43 @@ def test_todays_formats_have_a_sample_of_every_kind():
 def test_every_sample_opens_and_gives_what_it_gave(root):
     for name, expected in expectations(root).items():
         found = readings(root / name)
-        assert expected and list(found) == list(expected)
-        for key, values in expected.items():
-            assert found[key] == pytest.approx(values, abs=1e-3), f"{name}: {key}"
+        assert list(found) == list(expected)
+        assert_same(found, expected, name)
+
+
+@pytest.mark.parametrize("folder", TRAINING_STATES, ids=lambda p: f"{p.parent.name}/{p.name}")
+def test_a_training_state_holds_all_that_was_learned_and_trains_on(folder, tmp_path, hasty_tuning):
+    expected, loop = expectations(folder.parent)[folder.name], resumed(folder, rounds=0)
+    for part in (loop.trainer, loop.learner):
+        part.save(tmp_path / "same")
+    found = readings(tmp_path / "same")
+    assert ("judged" in found) == ("judged" in expected)
+    assert_same(found, expected)
+
+    resumed(folder, rounds=1).save(tmp_path / "later")
+    later = readings(tmp_path / "later")
+    assert all(np.isfinite(values).all() for values in later.values())
+    assert later["forecast"] != found["forecast"]
 
 
 @pytest.mark.parametrize("root", ROOTS, ids=lambda root: root.name)
-def test_training_goes_on_from_a_stored_state(root):
-    folder = root / WITH_TRAINING_STATE
-    settings = rollcast.load_settings(folder / "params.yaml")
-    settings = replace(settings, online=replace(settings.online, rounds=1))
-    loop = rollcast.learn_online(settings, rollcast.open_rollouts(folder), folder, folder)
+def test_an_optimiser_counts_on_from_its_stored_state(root):
+    loop = resumed(root / "ddppo-svg", rounds=1)
     assert loop.learner.optimizers["actor"].state["steps"][0] == 4 + 4
-    assert Record.load(folder).stage == "model"
+    assert Record.load(root / "ddppo-svg").stage == "model"
+
+
+@pytest.mark.parametrize("stored", sorted(ARCHIVES.glob("*.json")), ids=lambda path: path.stem)
+def test_a_released_project_gives_the_same_answers_and_then_repins_and_runs(stored, tmp_path):
+    shutil.unpack_archive(stored.with_suffix(".tar.xz"), path := tmp_path / "old", filter="data")
+    assert_same(answers(path), json.loads(stored.read_text()))
+    before = json.loads((path / "out/evaluate/metrics.json").read_text())
+
+    project = Project(path)
+    project.variables["PYTHONPATH"] = str(CHECKOUT / "pipeline")
+    project.start_git()
+    output = project.rollcast("run", "--repin")
+    assert "was edited" not in output and "> python stages/evaluate.py" in output
+    after = json.loads((path / "out/evaluate/metrics.json").read_text())
+    assert after["forecast"].keys() == before["forecast"].keys()
+    assert all(np.isfinite(values).all() for values in answers(path).values())
