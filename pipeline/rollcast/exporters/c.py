@@ -11,6 +11,7 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Mapping
 from copy import deepcopy
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -66,7 +67,7 @@ class _Graph(torch.nn.Module):
         return action, torch.cat([following, status], dim=1), situation
 
 
-def export_c(policy: NetworkActor, path: Path) -> None:
+def export_c(policy: NetworkActor, path: Path, stamp: Mapping[str, object] = {}) -> None:
     """Nothing is written unless it compiles, and then gives the policy's own actions."""
     mpc = _exportable_mpc(policy)
     name = re.sub(r"^(?![a-z])", "controller_", re.sub(r"[^a-z0-9]+", "_", path.stem.lower()))
@@ -82,6 +83,7 @@ def export_c(policy: NetworkActor, path: Path) -> None:
     pages.filters |= {"comment": _comment, "numbers": _numbers}
     source = pages.get_template("controller.c.jinja").render(
         mark=MARK,
+        stamp=stamp,
         name=name,
         spec=spec,
         sizes=sizes,
@@ -181,7 +183,7 @@ def _dual_programme(mpc: Mpc) -> dict[str, np.ndarray]:
     }
 
 
-def _comment(text: str) -> str:
+def _comment(text: object) -> str:
     """No name can then end the comment that it stands in."""
     return json.dumps(text).replace("*", r"\u002a").replace("?", r"\u003f")
 

@@ -38,7 +38,7 @@ class _Graph(torch.nn.Module):
         return self.service(observation, carry, applied)
 
 
-def export_policy(policy: NetworkActor, path: Path) -> None:
+def export_policy(policy: NetworkActor, path: Path, stamp: Mapping[str, object] = {}) -> None:
     """Nothing is written unless ONNX Runtime gives the policy's own actions."""
     if policy.plans:
         raise RollcastError(
@@ -55,7 +55,7 @@ def export_policy(policy: NetworkActor, path: Path) -> None:
     facts: dict[str, object] = {"observation": spec.observed, "action": spec.action_names}
     facts["period_s"] = spec.period_s
     facts |= {"image": spec.image_shape} if spec.images else {}
-    session = open_session(content := serialised(model, facts))
+    session = open_session(content := serialised(model, {**stamp, **facts}))
 
     def run(observation: np.ndarray, carry: np.ndarray, applied: np.ndarray) -> Any:
         memory = {"carry": carry, "applied": applied} if has_carry else {}

@@ -1,5 +1,6 @@
 """A model as one ONNX file that takes a step of `forecast`'s mean at each call."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,9 @@ class _Graph(torch.nn.Module):
         return torch.cat(hot, dim=-1)
 
 
-def export_model(model: WorldModel, rollouts: Rollouts, path: Path) -> None:
+def export_model(
+    model: WorldModel, rollouts: Rollouts, path: Path, stamp: Mapping[str, object] = {}
+) -> None:
     """Nothing is written unless ONNX Runtime gives the model's own forecast of recorded rows."""
     spec, graph = model.spec, _Graph(model.cpu())
     given = spec.action_names + spec.outside
@@ -74,7 +77,7 @@ def export_model(model: WorldModel, rollouts: Rollouts, path: Path) -> None:
     facts: dict[str, object] = {"past": spec.states + given, "inputs": given, "states": spec.states}
     examples = past, torch.zeros(2, len(given)), torch.zeros(2, size)
     facts["period_s"] = spec.period_s
-    content = serialised(traced(graph, examples, INPUTS, OUTPUTS, "model"), facts)
+    content = serialised(traced(graph, examples, INPUTS, OUTPUTS, "model"), {**stamp, **facts})
     _require_agreement(model, rollouts, open_session(content), size, path)
     with publishing_file(path) as draft:
         draft.write_bytes(content)
