@@ -13,8 +13,8 @@ from rollcast.data.timeline import Timeline
 from rollcast.models.base import Draw
 from rollcast.plant.control import observer
 from rollcast.plant.control.dynamics import Dynamics, dynamics_of
-from rollcast.plant.control.law import Frame, Situation
-from rollcast.plant.control.mpc import LIMIT_WEIGHT, Mpc
+from rollcast.plant.control.law import ControlProblem, LawInput
+from rollcast.plant.control.mpc import LIMIT_WEIGHT, MpcLaw
 from rollcast.plant.control.pid import paired, relative_gains
 from rollcast.plant.control.trials import LinearLaw, Trials
 from rollcast.plant.identify.model import StateSpaceModel
@@ -115,10 +115,10 @@ def test_the_plan_is_the_least_of_the_cost_written_out(rate, limit):
     record = record_of(1)
     plant = dynamics_of(LinearModel(spec_for()), record, record.positions)[0]
     actions, limits = np.array([[-1.0], [1.5], [rate]]), np.array([[1.0], [limit]])
-    frame = Frame(np.stack(record.scales), np.array([0]), actions, np.array([1]), limits)
-    mpc = Mpc(frame, plant, horizon=12, dead_steps=0, move_weight=0.05)
+    problem = ControlProblem(np.stack(record.scales), np.array([0]), actions, np.array([1]), limits)
+    mpc = MpcLaw(problem, plant, horizon=12, dead_steps=0, move_weight=0.05)
     state = np.zeros((1, plant.size))
-    now = Situation(
+    now = LawInput(
         state, np.zeros((1, 2)), np.zeros((1, 1, 0)), np.full((1, 1, 1), 1.2), np.array([[0.1]])
     )
     spans = np.diff(mpc.checked, prepend=-1)
@@ -151,9 +151,9 @@ def test_loops_are_paired_by_their_relative_gains():
 
 def test_the_peak_sensitivity_is_that_of_the_loops_transfer_function():
     trials, plant = Trials.__new__(Trials), first_order()
-    frame = SimpleNamespace(actions=np.array([[-9.0], [9.0], [np.inf]]))
+    problem = SimpleNamespace(actions=np.array([[-9.0], [9.0], [np.inf]]))
     record = SimpleNamespace(actions=1)
-    trials.design = SimpleNamespace(record=record, tracked=np.array([0]), frame=frame)
+    trials.design = SimpleNamespace(record=record, tracked=np.array([0]), problem=problem)
     trials.plants, trials.sizes = [plant], np.array([1, 1, 2, 3])
     proportional = LinearLaw(np.array([[[0.0], [-5], [5]]]), np.zeros((1, 4, 1)))
     z = np.exp(1j * np.linspace(0, np.pi, 500))

@@ -27,8 +27,8 @@ from rollcast.errors import RollcastError, describe
 from rollcast.exporters.onnx import traced
 from rollcast.exporters.service import Exported, InService, require_agreement
 from rollcast.plant.control.controller import STATUSES, Controller
-from rollcast.plant.control.law import Circumstances, Law, Situation
-from rollcast.plant.control.mpc import Mpc, at_zero
+from rollcast.plant.control.law import Law, LawContext, LawInput
+from rollcast.plant.control.mpc import MpcLaw, at_zero
 from rollcast.plugins import import_extra
 from rollcast.storage.files import publishing_file
 
@@ -42,7 +42,7 @@ class _Deferred(Law):
     move: Tensor
     situation: Tensor
 
-    def forward(self, now: Situation, memory: Tensor, more: Circumstances) -> tuple[Tensor, Tensor]:
+    def forward(self, now: LawInput, memory: Tensor, more: LawContext) -> tuple[Tensor, Tensor]:
         self.situation = torch.cat([part.flatten(1) for part in now], dim=1)
         return self.moved(more.applied, self.move), memory
 
@@ -54,7 +54,7 @@ class _Graph(torch.nn.Module):
         super().__init__()
         self.service, self.has_qp = InService(deepcopy(policy)), has_qp
         if isinstance(own := self.service.policy, Controller) and has_qp:
-            own.law = _Deferred(own.frame, own.dynamics)
+            own.law = _Deferred(own.problem, own.dynamics)
 
     def forward(self, observation: Tensor, carry: Tensor, applied: Tensor, move: Tensor) -> Any:
         law = getattr(self.service.policy, "law", None)
@@ -118,12 +118,12 @@ def compiled(source: str, name: str, folder: Path) -> Exported:
     return run
 
 
-def _exportable_mpc(policy: NetworkActor) -> Mpc | None:
+def _exportable_mpc(policy: NetworkActor) -> MpcLaw | None:
     law = policy.law if isinstance(policy, Controller) else None
-    if isinstance(law, Mpc) and law.dynamics.is_linear:
+    if isinstance(law, MpcLaw) and law.dynamics.is_linear:
         return law
     if policy.plans:
-        what = "this MPC is nonlinear, so it" if isinstance(law, Mpc) else "a sampling planner"
+        what = "this MPC is nonlinear, so it" if isinstance(law, MpcLaw) else "a sampling planner"
         raise RollcastError(
             f"{what} cannot be written as C. Train a policy that copies it: set policy.kind to "
             "imitation and policy.imitation.teacher to planner."
@@ -155,18 +155,18 @@ def _self_contained(source: str, name: str) -> str:
     return calls.sub(lambda m: f"{m[1]}(void *){m[2].replace(', ', ', (void *)')});", source)
 
 
-def _dual_programme(mpc: Mpc) -> dict[str, np.ndarray]:
+def _dual_programme(mpc: MpcLaw) -> dict[str, np.ndarray]:
     """With p = [situation, 1], the constraints' multipliers m >= 0 minimise
 
         m coupling m / 2 - m excess p,   and then   move = free p - pull m.
 
     The QP is affine in p, so its matrices are read off at unit vectors.
     """
-    zero = at_zero(mpc.frame, mpc.dynamics)
+    zero = at_zero(mpc.problem, mpc.dynamics)
     edges = np.cumsum([part.size for part in zero])
     probes = np.hsplit(np.eye(edges[-1] + 1, edges[-1]), edges[:-1])
     shaped = (p.reshape(len(p), *z.shape[1:]) for p, z in zip(probes, zero, strict=True))
-    programme = mpc.programme(Situation(*shaped))
+    programme = mpc.programme(LawInput(*shaped))
     rows, plans = programme.rows[0], programme.unconstrained()
     pull = np.linalg.solve(programme.hessian[0], rows.T)
     coupling = rows @ pull + np.diag(programme.softness)

@@ -73,7 +73,7 @@ class Tracker(Learner):
         if self.learner:
             self.learner.judge = self.judge and with_setpoints(self.judge, seen.spec)
             yield from self.learner.fit(seen, with_setpoints(model, seen.spec), updates, round)
-            law = PolicyLaw(design.frame, design.linear, actor=self.learner.actor.whole_state())
+            law = PolicyLaw(design.problem, design.linear, actor=self.learner.actor.whole_state())
             self.actor = design.controller(law, design.linear, PLAIN_SPEED, settings.bridge_steps)
             return
         tuned = tuned_pid if settings.kind == "pid" else tuned_mpc

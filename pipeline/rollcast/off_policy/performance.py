@@ -161,7 +161,7 @@ def compared_rows(seen: Rollouts) -> Timeline:
 def loops_of(controller: Controller) -> tuple[Loop, ...]:
     law, spec = controller.law, controller.spec
     assert isinstance(law, Pid)
-    deviation, period = law.frame.scales[1], spec.period_s or 1.0
+    deviation, period = law.problem.scales[1], spec.period_s or 1.0
     found = []
     for state, action, gains in zip(law.measured, law.driven, law.config["gains"].T, strict=True):
         gain = gains[0] * deviation[action - len(spec.actions)] / deviation[state]

@@ -15,13 +15,13 @@ from rollcast.data.columns import as_matrix, names_of
 from rollcast.data.spec import Spec
 from rollcast.errors import RollcastError, suggest
 from rollcast.plant.control.dynamics import Dynamics
-from rollcast.plant.control.law import Circumstances, Frame, Law, Situation, advance, constant
+from rollcast.plant.control.law import ControlProblem, Law, LawContext, LawInput, advance, constant
 from rollcast.plant.control.observer import Observer
 from rollcast.plugins import kind_of, resolve_kind
 from rollcast.storage.state import State
 
 LAWS = {
-    "mpc": "rollcast.plant.control.mpc:Mpc",
+    "mpc": "rollcast.plant.control.mpc:MpcLaw",
     "pid": "rollcast.plant.control.pid:Pid",
     "gain network": "rollcast.plant.control.imitation:GainNetwork",
     "policy": "rollcast.plant.control.policy:PolicyLaw",
@@ -66,16 +66,16 @@ class Controller(NetworkActor):
         parts = {"frame": frame, "dynamics": dynamics, "observer": observer, "law": law}
         rules = {"ranges": ranges, "max_change": max_change, "bridge_steps": bridge_steps}
         super().__init__(spec, **parts, **rules, setpoints=setpoints)
-        self.frame, self.dynamics = Frame(*frame), Dynamics(*dynamics)
+        self.problem, self.dynamics = ControlProblem(*frame), Dynamics(*dynamics)
         kind = resolve_kind(law["kind"], LAWS, Law, "the policy")
-        self.law: Law = kind(self.frame, self.dynamics, **law["config"])
+        self.law: Law = kind(self.problem, self.dynamics, **law["config"])
         self.limits, self.bridge_steps = Limits(spec, max_change), bridge_steps
         self.hidden, self.readout = map(constant, self.dynamics[:2])
         self.gain, self.start = map(constant, Observer(*observer))
-        self.mean, self.deviation = map(constant, self.frame.scales)
+        self.mean, self.deviation = map(constant, self.problem.scales)
         self.measured = len(self.mean) - spec.action_size  # the columns before the setpoints
         self.low, self.high = map(constant, ranges)
-        self.admissible = constant(self.frame.admissible_setpoints())
+        self.admissible = constant(self.problem.admissible_setpoints())
         named = [[name == setpoint for setpoint in setpoints] for name in spec.observed]
         self.to_setpoints = constant(np.reshape(named, (len(named), len(setpoints))))
         self.fixed_setpoints = constant([0 if isinstance(s, str) else s for s in setpoints])
@@ -130,7 +130,7 @@ class Controller(NetworkActor):
         is_overridden = (applied - last.chosen).abs() > SAME_ACTION * (limits.high - limits.low)
         is_overridden = (is_overridden | is_fresh) & (last.phase != NEW)
         ahead = self._ahead(seen, forecast)
-        more = Circumstances(seen, applied, is_overridden, is_fresh, ahead, rng)
+        more = LawContext(seen, applied, is_overridden, is_fresh, ahead, rng)
         now = self._situation(state, seen, applied, ahead)
         action, memory = self.law(now, last.memory.where(~is_fresh, 0.0), more)
         kept = torch.cat([state, memory], dim=1)
@@ -205,14 +205,14 @@ class Controller(NetworkActor):
 
     def _situation(
         self, state: Tensor, seen: Tensor, applied: Tensor, ahead: Tensor | None
-    ) -> Situation:
+    ) -> LawInput:
         count = len(self.spec.states)
         rows = seen[:, None] if ahead is None else torch.cat([seen[:, None], ahead], dim=1)
         standard = self._standard(rows[..., : self.measured], slice(self.measured))
         setpoint = (rows if ahead is None else ahead) @ self.to_setpoints + self.fixed_setpoints
-        setpoint = self._standard(setpoint, self.frame.tracked.tolist()).clamp(*self.admissible)
+        setpoint = self._standard(setpoint, self.problem.tracked.tolist()).clamp(*self.admissible)
         action = self._standard(self.limits.encode(applied), slice(self.measured, None))
-        return Situation(state, standard[:, 0, :count], standard[..., count:], setpoint, action)
+        return LawInput(state, standard[:, 0, :count], standard[..., count:], setpoint, action)
 
     def _standard(self, values: Tensor, columns: slice | list[int]) -> Tensor:
         return (values - self.mean[columns]) / self.deviation[columns]

@@ -13,7 +13,7 @@ from rollcast.models.base import WorldModel
 from rollcast.models.forecast import Z_90
 from rollcast.plant.control.controller import Controller, stored_law
 from rollcast.plant.control.dynamics import Dynamics, dynamics_of
-from rollcast.plant.control.law import Frame, Law
+from rollcast.plant.control.law import ControlProblem, Law
 from rollcast.plant.control.observer import Observer, kalman_observer
 from rollcast.plant.control.tracking import Tracking
 from rollcast.plant.identify.model import StateSpaceModel
@@ -95,7 +95,7 @@ class Design:
         return np.minimum(self.bands[0], 1.0)
 
     @cached_property
-    def frame(self) -> Frame:
+    def problem(self) -> ControlProblem:
         spec, scales, bounds = self.spec, self.record.scales, self.tracking.settings.bounds
         mean, deviation = (part[-spec.action_size :] for part in scales)
         rates = [np.inf if most is None else most for most in self.max_change]
@@ -111,7 +111,7 @@ class Design:
         back_off = np.minimum(Z_90 * self.bands[-1, limited], MOST_BACK_OFF)
         back_off = np.minimum(back_off, room.min(axis=1, initial=np.inf) / 2)
         limits = np.stack([side, value - side * back_off])
-        return Frame(np.stack(scales), self.tracked, actions, limited, limits)
+        return ControlProblem(np.stack(scales), self.tracked, actions, limited, limits)
 
     def observer(self, speed: float) -> Observer:
         """At a speed of 1, a load's drift in one step moves the states about as much as noise."""
@@ -129,7 +129,7 @@ class Design:
         least = np.where(high > low, 0, np.maximum(np.abs(high), 1) / 20)
         controller = Controller(
             self.spec,
-            frame=self.frame,
+            frame=self.problem,
             dynamics=dynamics,
             observer=self.observer(speed),
             setpoints=list(track.values()),

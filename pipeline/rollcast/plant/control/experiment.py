@@ -62,7 +62,7 @@ def _setpoint_move(design: Design, name: str, state: str) -> Move:
     record, index = design.record, design.spec.states.index(state)
     mean, deviation = (part[index] for part in record.scales)
     logged = (record.timeline.rollouts.setpoints[name] - mean) / deviation
-    least, most = design.frame.admissible_setpoints()[:, list(design.tracked).index(index)]
+    least, most = design.problem.admissible_setpoints()[:, list(design.tracked).index(index)]
     # A model in doubt overstates the noise, which would make the steps far too large.
     noise = min(design.noise[index], np.diff(record.values[:, index]).std() / 2**0.5)
     half = min(max(logged.std(), SIGNAL * noise / 2), (most - least) / 2 / OVERSHOOT)
@@ -72,12 +72,12 @@ def _setpoint_move(design: Design, name: str, state: str) -> Move:
 
 def _action_moves(design: Design, names: Sequence[str]) -> list[Move]:
     """Around the log's mean. Together, their effects in the model leave the limits some room."""
-    spec, record, (side, limit) = design.spec, design.record, design.frame.limits
+    spec, record, (side, limit) = design.spec, design.record, design.problem.limits
     moved = [action for action in spec.actions if action.name in names]
     columns = [spec.input_columns[a.name].start - len(spec.observed) for a in moved]
     effects = np.abs(design.responses[: design.horizon, columns]).max(axis=0) + 1e-12
     half = np.maximum(SIGNAL / 2 / (effects / design.noise).max(axis=1), 1.0)
-    reach = OVERSHOOT * (half @ effects)[design.frame.limited]
+    reach = OVERSHOOT * (half @ effects)[design.problem.limited]
     # Where the log's mean is beyond a limit already, the steps stay as small as is of any use.
     half *= np.clip((side * limit / reach).min(initial=1.0), 0.1, 1.0)
     mean, deviation = (part[-record.actions :][columns] for part in record.scales)

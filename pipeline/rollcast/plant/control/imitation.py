@@ -20,7 +20,7 @@ from rollcast.nets.trainer import Trainer
 from rollcast.plant.control.controller import Controller, stored_law
 from rollcast.plant.control.design import Design
 from rollcast.plant.control.dynamics import Dynamics
-from rollcast.plant.control.law import Circumstances, Frame, Law, Situation, advance, constant
+from rollcast.plant.control.law import ControlProblem, Law, LawContext, LawInput, advance, constant
 from rollcast.plant.control.practice import practise
 from rollcast.seeds import derive
 from rollcast.settings.imitation import ImitationSettings
@@ -34,22 +34,22 @@ class GainNetwork(Law):
     """`outlook` [size, .] turns a change of the observer's state into later ones of the states."""
 
     def __init__(
-        self, frame: Frame, dynamics: Dynamics, *, outlook: np.ndarray, hidden: list[int]
+        self, problem: ControlProblem, dynamics: Dynamics, *, outlook: np.ndarray, hidden: list[int]
     ) -> None:
-        super().__init__(frame, dynamics, outlook=outlook, hidden=hidden)
+        super().__init__(problem, dynamics, outlook=outlook, hidden=hidden)
         self.hidden, self.readout = map(constant, dynamics[:2])
-        self.outlook, self.limits = constant(outlook), constant(frame.limits)
-        self.tracked, self.limited = frame.tracked.tolist(), frame.limited.tolist()
-        self.actions, states = frame.actions.shape[1], len(dynamics.noise_gain)
+        self.outlook, self.limits = constant(outlook), constant(problem.limits)
+        self.tracked, self.limited = problem.tracked.tolist(), problem.limited.tolist()
+        self.actions, states = problem.actions.shape[1], len(dynamics.noise_gain)
         count = len(self.tracked) + outlook.shape[1] + len(self.limited)
         inputs = count + states + dynamics.inputs + self.actions
         self.net = perceptron([inputs, *hidden, count * self.actions], nn.Tanh)
         self.sizes = nn.Buffer(torch.ones(count))
 
-    def forward(self, now: Situation, memory: Tensor, more: Circumstances) -> tuple[Tensor, Tensor]:
+    def forward(self, now: LawInput, memory: Tensor, more: LawContext) -> tuple[Tensor, Tensor]:
         return self.moved(more.applied, self.move(*self.inputs(now))), memory
 
-    def inputs(self, now: Situation) -> tuple[Tensor, Tensor]:
+    def inputs(self, now: LawInput) -> tuple[Tensor, Tensor]:
         """What the gains multiply, and where the plant stands."""
         given, states = torch.cat([now.outside[:, 0], now.applied], dim=1), now.reading.shape[1]
         following, predicted = advance(self.hidden, self.readout, now.state, given)
@@ -78,7 +78,7 @@ def imitate(
 ) -> Controller:
     """By DAgger in the model. The teacher drives first, and then labels where the copy goes."""
     law = GainNetwork(
-        teacher.frame, teacher.dynamics, outlook=_outlook(design), hidden=[*settings.hidden]
+        teacher.problem, teacher.dynamics, outlook=_outlook(design), hidden=[*settings.hidden]
     )
     init_uniform(law, generator(seed, "policy"))
     config: dict[str, Any] = teacher.config | {"law": stored_law(law)}
@@ -150,7 +150,7 @@ def _start_linear(law: GainNetwork, signals: Tensor, moves: Tensor) -> None:
 
 
 def _losses(law: GainNetwork) -> Any:
-    low, high, rate = torch.tensor(law.frame.actions).to(law.sizes)
+    low, high, rate = torch.tensor(law.problem.actions).to(law.sizes)
 
     def of_rows(signals: Tensor, place: Tensor, applied: Tensor, wanted: Tensor, rng: Any) -> Any:
         miss = law.move(signals, place) - wanted

@@ -11,7 +11,7 @@ from rollcast.actors.base import Rng
 from rollcast.plant.control.dynamics import Dynamics
 
 
-class Frame(NamedTuple):
+class ControlProblem(NamedTuple):
     """The task. All but `scales` is in standard units."""
 
     scales: np.ndarray  # [2, columns]: mean and deviation of states, outside inputs and actions
@@ -28,7 +28,7 @@ class Frame(NamedTuple):
         return np.stack([least, most])
 
 
-class Situation(NamedTuple):
+class LawInput(NamedTuple):
     """Each has the batch first, and is in standard units."""
 
     state: Any  # the observer's
@@ -38,7 +38,7 @@ class Situation(NamedTuple):
     applied: Any  # the action that last reached the plant
 
 
-class Circumstances(NamedTuple):
+class LawContext(NamedTuple):
     """For a law with a memory of its own."""
 
     observation: Tensor  # in the data's units, bridged
@@ -50,18 +50,18 @@ class Circumstances(NamedTuple):
 
 
 class Law(nn.Module, ABC):
-    """A subclass takes `(frame, dynamics, **config)`, so that it can be loaded."""
+    """A subclass takes `(problem, dynamics, **config)`, so that it can be loaded."""
 
     memory_size = 0
     plans = False
 
-    def __init__(self, frame: Frame, dynamics: Dynamics, **config: Any) -> None:
+    def __init__(self, problem: ControlProblem, dynamics: Dynamics, **config: Any) -> None:
         super().__init__()
-        self.frame, self.dynamics, self.config = frame, dynamics, config
-        self.action_deviation = constant(frame.scales[1, -frame.actions.shape[1] :])
+        self.problem, self.dynamics, self.config = problem, dynamics, config
+        self.action_deviation = constant(problem.scales[1, -problem.actions.shape[1] :])
 
     @abstractmethod
-    def forward(self, now: Situation, memory: Tensor, more: Circumstances) -> tuple[Tensor, Tensor]:
+    def forward(self, now: LawInput, memory: Tensor, more: LawContext) -> tuple[Tensor, Tensor]:
         """The action in the data's units, and the next memory."""
 
     def moved(self, applied: Tensor, move: Tensor) -> Tensor:

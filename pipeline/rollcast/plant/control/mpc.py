@@ -19,7 +19,7 @@ from torch import Tensor
 
 from rollcast.plant.control.dynamics import Dynamics
 from rollcast.plant.control.economics import Economics
-from rollcast.plant.control.law import Circumstances, Frame, Law, Situation
+from rollcast.plant.control.law import ControlProblem, Law, LawContext, LawInput
 
 BLOCKS, CHECKED_STEPS = 7, 16
 # On a squared excess, beside a squared error. A setpoint never pulls against its own state's limit.
@@ -56,14 +56,14 @@ class Programme(NamedTuple):
         return found
 
 
-class Mpc(Law):
+class MpcLaw(Law):
     """In a nonlinear model, it remembers its last plan."""
 
     plans = True
 
     def __init__(
         self,
-        frame: Frame,
+        problem: ControlProblem,
         dynamics: Dynamics,
         *,
         horizon: int,
@@ -72,9 +72,9 @@ class Mpc(Law):
         economics: Any = None,
     ) -> None:
         sizes = {"horizon": horizon, "dead_steps": dead_steps}
-        super().__init__(frame, dynamics, **sizes, move_weight=move_weight, economics=economics)
+        super().__init__(problem, dynamics, **sizes, move_weight=move_weight, economics=economics)
         self.horizon, self.economics = horizon, economics and Economics(*economics)
-        self.actions = frame.actions.shape[1]
+        self.actions = problem.actions.shape[1]
         starts = _spaced(max((horizon - dead_steps) // 2, 2), BLOCKS)
         self.block = np.searchsorted(starts, np.arange(horizon), "right") - 1
         self.lengths = np.diff(starts, prepend=-1).repeat(self.actions)
@@ -85,27 +85,29 @@ class Mpc(Law):
         self.checked = dead_steps + _spaced(horizon - dead_steps, CHECKED_STEPS)
         self.memory_size = 0 if dynamics.is_linear else self.size
 
-    def forward(self, now: Situation, memory: Tensor, more: Circumstances) -> tuple[Tensor, Tensor]:
-        arrays = Situation(*(part.numpy(force=True).astype(float) for part in now))
+    def forward(self, now: LawInput, memory: Tensor, more: LawContext) -> tuple[Tensor, Tensor]:
+        arrays = LawInput(*(part.numpy(force=True).astype(float) for part in now))
         plan = torch.from_numpy(self.plan(arrays, memory.numpy(force=True))).to(memory)
         move = plan[:, : self.actions]
         rest = plan - move.tile(self.size // self.actions)
         return self.moved(more.applied, move), rest[:, : self.memory_size]
 
-    def plan(self, now: Situation, last: np.ndarray) -> np.ndarray:
+    def plan(self, now: LawInput, last: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
             try:
                 return self.programme(now, last if self.memory_size else None).solve()
             except np.linalg.LinAlgError:  # the forecast has run away
                 return np.full((len(last), self.size), np.nan)
 
-    def programme(self, now: Situation, last: np.ndarray | None = None) -> Programme:
-        frame, count = self.frame, len(now.state)
+    def programme(self, now: LawInput, last: np.ndarray | None = None) -> Programme:
+        problem, count = self.problem, len(now.state)
         last = np.zeros((count, self.size)) if last is None else last
         rows, slopes = self.predict(now, last)
         rows = rows - (last[..., None, None] * slopes).sum(axis=1)  # as for x = 0
-        errors = rows[:, 2:, frame.tracked] - rows[:, 1:-1, rows.shape[2] - len(frame.tracked) :]
-        effects = slopes[:, :, 2:, frame.tracked].reshape(len(slopes), self.size, -1)
+        errors = (
+            rows[:, 2:, problem.tracked] - rows[:, 1:-1, rows.shape[2] - len(problem.tracked) :]
+        )
+        effects = slopes[:, :, 2:, problem.tracked].reshape(len(slopes), self.size, -1)
         hessian = 2 * (effects @ effects.mT + self.move_cost)
         gradient = 2 * (effects @ errors.reshape(count, -1, 1))[..., 0]
         if self.economics:
@@ -116,7 +118,7 @@ class Mpc(Law):
         hessian = np.broadcast_to(hessian, (count, self.size, self.size))
         return Programme(hessian, gradient, *self._constraints(now, rows, slopes))
 
-    def predict(self, now: Situation, plan: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def predict(self, now: LawInput, plan: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows [B, horizon + 2, columns] from the last one on, and their slopes [B, n, ...].
 
         A row holds the states, the outside inputs, the action and the setpoints.
@@ -127,18 +129,18 @@ class Mpc(Law):
 
     @cached_property
     def _linear_slopes(self) -> np.ndarray:
-        at_rest = at_zero(self.frame, self.dynamics)
+        at_rest = at_zero(self.problem, self.dynamics)
         return self._with_slopes(at_rest, np.zeros((1, self.size)))[1]
 
-    def _with_slopes(self, now: Situation, plan: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _with_slopes(self, now: LawInput, plan: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Nudged plans cost little more than one, since a step's time goes on calling NumPy."""
         plans = plan[:, None] + NUDGE * np.eye(1 + self.size, self.size, -1)
-        each = Situation(*(part.repeat(1 + self.size, axis=0) for part in now))
+        each = LawInput(*(part.repeat(1 + self.size, axis=0) for part in now))
         rows = self._rows(each, plans.reshape(-1, self.size))
         rows = rows.reshape(len(plan), 1 + self.size, *rows.shape[1:])
         return rows[:, 0], (rows[:, 1:] - rows[:, :1]) / NUDGE
 
-    def _rows(self, now: Situation, plan: np.ndarray) -> np.ndarray:
+    def _rows(self, now: LawInput, plan: np.ndarray) -> np.ndarray:
         steps = np.arange(-1, self.horizon + 1)
         outside, setpoint = (
             part[:, steps.clip(0, part.shape[1] - 1)] for part in (now.outside, now.setpoint)
@@ -151,10 +153,10 @@ class Mpc(Law):
         return np.dstack([states, outside, action, setpoint])
 
     def _constraints(
-        self, now: Situation, rows: np.ndarray, slopes: np.ndarray
+        self, now: LawInput, rows: np.ndarray, slopes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        frame, count, blocks = self.frame, len(rows), self.size // self.actions
-        (low, high, rate), (side, limit) = frame.actions, frame.limits
+        problem, count, blocks = self.problem, len(rows), self.size // self.actions
+        (low, high, rate), (side, limit) = problem.actions, problem.limits
         below, above = (np.tile(room, blocks) for room in (now.applied - low, high - now.applied))
         # The range wins over the rate when the applied action lies outside it.
         outside = np.maximum(np.maximum(-below, -above), 0)
@@ -162,10 +164,12 @@ class Mpc(Law):
         is_slowed = np.isfinite(rates[0])
         moves, rates = self.moves[is_slowed], rates[:, is_slowed]
         hard = np.vstack([np.eye(self.size), -np.eye(self.size), moves, -moves])
-        steps, states = 2 + self.checked[:, None], frame.limited
+        steps, states = 2 + self.checked[:, None], problem.limited
         effects = (side * slopes[:, :, steps, states]).reshape(len(slopes), self.size, -1).mT
         room = (side * (limit - rows[:, steps, states])).reshape(count, -1)
-        weights = np.where(np.isin(frame.limited, frame.tracked), OWN_LIMIT_WEIGHT, LIMIT_WEIGHT)
+        weights = np.where(
+            np.isin(problem.limited, problem.tracked), OWN_LIMIT_WEIGHT, LIMIT_WEIGHT
+        )
         spans = np.diff(self.checked, prepend=self.checked[0] - 1)
         parts = (np.broadcast_to(part, (count, *part.shape[-2:])) for part in (hard, effects))
         return (
@@ -175,11 +179,11 @@ class Mpc(Law):
         )
 
 
-def at_zero(frame: Frame, dynamics: Dynamics) -> Situation:
+def at_zero(problem: ControlProblem, dynamics: Dynamics) -> LawInput:
     """One situation of zeros, with no preview."""
-    actions = frame.actions.shape[1]
+    actions = problem.actions.shape[1]
     shapes = (dynamics.size,), (len(dynamics.noise_gain),), (1, dynamics.inputs - actions)
-    return Situation(*(np.zeros((1, *s)) for s in (*shapes, (1, len(frame.tracked)), (actions,))))
+    return LawInput(*(np.zeros((1, *s)) for s in (*shapes, (1, len(problem.tracked)), (actions,))))
 
 
 def _spaced(steps: int, count: int) -> np.ndarray:

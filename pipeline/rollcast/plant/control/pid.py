@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from rollcast.plant.control.dynamics import Dynamics
-from rollcast.plant.control.law import Circumstances, Frame, Law, Situation, constant
+from rollcast.plant.control.law import ControlProblem, Law, LawContext, LawInput, constant
 
 FILTER = 8.0  # the derivative time over its filter's time constant
 
@@ -32,16 +32,16 @@ class Pid(Law):
     """`pairs` [2, loops] numbers the tracked states and their actions. Other actions stay put."""
 
     def __init__(
-        self, frame: Frame, dynamics: Dynamics, *, pairs: np.ndarray, gains: np.ndarray
+        self, problem: ControlProblem, dynamics: Dynamics, *, pairs: np.ndarray, gains: np.ndarray
     ) -> None:
-        super().__init__(frame, dynamics, pairs=pairs, gains=gains)
+        super().__init__(problem, dynamics, pairs=pairs, gains=gains)
         self.loops, self.driven = pairs.tolist()
-        self.measured = frame.tracked[pairs[0]].tolist()
-        self.gains, self.limits = constant(gains), constant(frame.actions[:, pairs[1]])
-        self.to_actions = constant(np.eye(frame.actions.shape[1])[pairs[1]])
+        self.measured = problem.tracked[pairs[0]].tolist()
+        self.gains, self.limits = constant(gains), constant(problem.actions[:, pairs[1]])
+        self.to_actions = constant(np.eye(problem.actions.shape[1])[pairs[1]])
         self.memory_size = 3 * len(self.loops)
 
-    def forward(self, now: Situation, memory: Tensor, more: Circumstances) -> tuple[Tensor, Tensor]:
+    def forward(self, now: LawInput, memory: Tensor, more: LawContext) -> tuple[Tensor, Tensor]:
         integral, filtered, wanted = memory.chunk(3, dim=1)
         reading, applied = now.reading[:, self.measured], now.applied[:, self.driven]
         filtered = reading.where(more.is_fresh, filtered)

@@ -6,19 +6,21 @@ from torch import Tensor
 from rollcast.actors.network import actor_from
 from rollcast.planning.planner import Planner
 from rollcast.plant.control.dynamics import Dynamics
-from rollcast.plant.control.law import Circumstances, Frame, Law, Situation
+from rollcast.plant.control.law import ControlProblem, Law, LawContext, LawInput
 from rollcast.storage.state import State
 
 
 class PolicyLaw(Law):
     """Its memory is the actor's carry. The controller stores the actor's weights with its own."""
 
-    def __init__(self, frame: Frame, dynamics: Dynamics, *, actor: State) -> None:
-        super().__init__(frame, dynamics, actor={k: v for k, v in actor.items() if k != "weights"})
+    def __init__(self, problem: ControlProblem, dynamics: Dynamics, *, actor: State) -> None:
+        super().__init__(
+            problem, dynamics, actor={k: v for k, v in actor.items() if k != "weights"}
+        )
         self.actor = actor_from(actor, "the policy")
         self.memory_size, self.plans = self.actor.carry_size, self.actor.plans
 
-    def forward(self, now: Situation, memory: Tensor, more: Circumstances) -> tuple[Tensor, Tensor]:
+    def forward(self, now: LawInput, memory: Tensor, more: LawContext) -> tuple[Tensor, Tensor]:
         actor, options = self.actor, {}
         if isinstance(actor, Planner) and more.ahead is not None:
             steps = np.arange(actor.own.horizon).clip(max=more.ahead.shape[1] - 1)

@@ -50,7 +50,7 @@ class Trials:
         rows = seen.rollouts.observation[np.resize(seen.rows[-STEPS:], STEPS)]
         mean, deviation = (part[design.tracked] for part in record.scales)
         setpoint = (design.tracking.setpoints(rows) - mean) / deviation
-        setpoint = setpoint.clip(*design.frame.admissible_setpoints())
+        setpoint = setpoint.clip(*design.problem.admissible_setpoints())
         outside = record.scales.standard(rows[:, : len(design.tracking.plant.observed)])
         held = np.arange(STEPS) // max(5 * design.horizon // 2, STEPS // 15)
         load = LOAD * rng.standard_normal((STEPS, record.actions))[held]
@@ -105,7 +105,7 @@ class Trials:
         pushes = np.dstack([outside, load])[:, None] @ readout[:, size:]
         pushes[:-1] += (noise[1:] @ driving)[:, None]
         of_state, of_action = readout[:, :size], readout[:, -load.shape[-1] :]
-        memory, (low, high, rate) = laws.remember.shape[-1], self.design.frame.actions
+        memory, (low, high, rate) = laws.remember.shape[-1], self.design.problem.actions
         edges = np.cumsum([memory, noise.shape[-1], known.shape[-1]])
         # The laws' arguments side by side. The names below are views into it.
         told = np.zeros((*shape, laws.remember.shape[1]))

@@ -10,8 +10,8 @@ from rollcast.plant.control.controller import Controller
 from rollcast.plant.control.design import Design
 from rollcast.plant.control.dynamics import Dynamics
 from rollcast.plant.control.economics import fit_economics
-from rollcast.plant.control.law import Situation
-from rollcast.plant.control.mpc import Mpc
+from rollcast.plant.control.law import LawInput
+from rollcast.plant.control.mpc import MpcLaw
 from rollcast.plant.control.observer import Observer
 from rollcast.plant.control.pid import Pid, next_integral, paired, pid_terms
 from rollcast.plant.control.practice import practice_cost
@@ -31,7 +31,7 @@ def tuned_mpc(design: Design, seen: Timeline, bridge: int, rng: np.random.Genera
     # The errors' sum grows with the plant's gain and the horizon, and the weights keep up with it.
     scale = np.square(design.responses[: design.horizon, :, design.tracked]).mean() + 1e-12
     planners = [
-        Mpc(design.frame, design.linear, **sizes, move_weight=scale * w) for w in MOVE_WEIGHTS
+        MpcLaw(design.problem, design.linear, **sizes, move_weight=scale * w) for w in MOVE_WEIGHTS
     ]
     observers = [design.observer(speed) for speed in OBSERVER_SPEEDS]
     costs = trials.costs([_mpc_law(design, *pair) for pair in product(planners, observers)])
@@ -42,7 +42,9 @@ def tuned_mpc(design: Design, seen: Timeline, bridge: int, rng: np.random.Genera
     )
 
     def built(dynamics: Dynamics) -> Controller:
-        law = Mpc(design.frame, dynamics, **sizes, move_weight=move_weight, economics=economics)
+        law = MpcLaw(
+            design.problem, dynamics, **sizes, move_weight=move_weight, economics=economics
+        )
         return design.controller(law, dynamics, OBSERVER_SPEEDS[speed] * goal.speed, bridge)
 
     linear = built(design.linear)
@@ -66,7 +68,7 @@ def tuned_pid(design: Design, seen: Timeline, bridge: int, rng: np.random.Genera
     with_derivative, lower = _search(trials, pairs, start, 0.6, rng)
     gains = with_derivative if lower < (1 - DERIVATIVE_GAIN) * cost else gains
     gains[0] *= np.sqrt(design.tracking.settings.speed)
-    law = Pid(design.frame, design.linear, pairs=pairs, gains=gains)
+    law = Pid(design.problem, design.linear, pairs=pairs, gains=gains)
     return design.controller(law, design.linear, PLAIN_SPEED, bridge)
 
 
@@ -89,7 +91,7 @@ def _search(
     return gains[costs.argmin()], costs.min()
 
 
-def _mpc_law(design: Design, mpc: Mpc, observer: Observer) -> LinearLaw:
+def _mpc_law(design: Design, mpc: MpcLaw, observer: Observer) -> LinearLaw:
     """Without its constraints. It remembers the predicted z and y, and the action."""
     size, states = design.linear.size, design.record.states
 
@@ -99,7 +101,7 @@ def _mpc_law(design: Design, mpc: Mpc, observer: Observer) -> LinearLaw:
     def choose(*given: np.ndarray) -> np.ndarray:
         memory, reading, outside, setpoint = given
         applied, ahead = memory[:, size + states :], (outside[:, None], setpoint[:, None])
-        now = Situation(corrected(memory, reading), reading, *ahead, applied)
+        now = LawInput(corrected(memory, reading), reading, *ahead, applied)
         return applied + mpc.programme(now).unconstrained()[:, : mpc.actions]
 
     def remember(*given: np.ndarray) -> np.ndarray:
