@@ -13,11 +13,9 @@ from rollcast.models.base import WorldModel
 from rollcast.models.ensemble.trainer import EnsembleTrainer
 from rollcast.models.single.trainer import SingleTrainer
 from rollcast.models.termination import TerminationClassifier
-from rollcast.models.trainer import ModelTrainer
+from rollcast.models.trainer import JudgeTrainer, ModelTrainer
 from rollcast.nets.targets import frozen_copy
-from rollcast.plant.identify.trainer import Judge, StateSpaceTrainer
 from rollcast.progress import Progress
-from rollcast.seeds import derive
 from rollcast.settings.kinds import NOISE, PREDICTS, TERMINATIONS, WINDOW, kind_inherited
 from rollcast.storage.project import JUDGE_FOLDER
 from rollcast.storage.state import State, Stateful
@@ -33,11 +31,9 @@ class ModelFit(Stateful):
         self.trainer = trainer
         # The steps read windows, which hold no images.
         self.has = () if trainer.spec.images else kind_inherited("model", type(trainer)).has
-        self.termination: TerminationClassifier | None = None
-        if WINDOW in self.has and TERMINATIONS not in self.has:
-            given = trainer.settings, trainer.spec, trainer.seed, trainer.device
-            self.termination = TerminationClassifier(*given)
-        self.judging: EnsembleTrainer | Judge | ModelFit | None = None
+        self.lacks_termination = WINDOW in self.has and TERMINATIONS not in self.has
+        self.termination = self._new_classifier() if self.lacks_termination else None
+        self.judging: JudgeTrainer | None = None
         self.band_factors: list[list[float]] = []
         self.finished: list[str] = []  # steps of the fit that is under way
 
@@ -69,13 +65,13 @@ class ModelFit(Stateful):
 
     def model(self) -> WorldModel:
         """A frozen copy of the model as last fitted."""
-        return self._completed(self.trainer.model())
+        model = self.trainer.model()
+        model.band_factors = self.band_factors or model.band_factors
+        return self._with_termination(model) if self.lacks_termination else model
 
     def judge(self) -> WorldModel | None:
-        """A separately seeded ensemble, in which a policy cannot have learned to cheat."""
-        if isinstance(self.judging, EnsembleTrainer | Judge):
-            return self._completed(self.judging.model())
-        return self.judging.model() if self.judging else None
+        """Its members are the plausible plants. No policy trains in it, so none exploits it."""
+        return self._with_termination(self.judging.model()) if self.judging else None
 
     def preview(self, folder: Path) -> None:
         """A half-fitted model is of no use, so a checkpoint holds only the training state."""
@@ -90,10 +86,14 @@ class ModelFit(Stateful):
     def load_state_dict(self, state: State) -> None:
         if not {"termination", "judging"} <= state.keys():
             state = self._from_version_1(state)
-        if state["judging"] and isinstance(self.trainer, StateSpaceTrainer):
-            self.trainer.load_state_dict(state["trainer"])  # its choice decides the judge's kind
-        self.judging = self._new_judge() if state["judging"] else None
-        super().load_state_dict(state)
+        if "judging" in (judge := state["judging"] or {}):  # it was a whole fit of its own
+            ending = state["termination"] or judge["termination"]
+            state = state | {"judging": judge["trainer"], "termination": ending}
+        self.trainer.load_state_dict(state["trainer"])  # first, as its choice decides the judge
+        self.judging = None
+        if state["judging"]:
+            self._add_judge()
+        super().load_state_dict({name: state[name] for name in state.keys() - {"trainer"}})
 
     def _fit_model(self, rollouts: Rollouts, updates: int, round: int) -> Iterator[Progress]:
         """And then calibrate its bands."""
@@ -106,7 +106,8 @@ class ModelFit(Stateful):
             self.band_factors = holdout_factors(trainer.model(), rollouts, steps, warn=round == 0)
 
     def _fit_termination(self, rollouts: Rollouts, updates: int, round: int) -> Iterator[Progress]:
-        if self.termination and rollouts.terminated.any():
+        is_needed = self.lacks_termination or round == 0  # later rounds leave the judge alone
+        if self.termination and is_needed and rollouts.terminated.any():
             yield from self.termination.fit(*self.trainer.split(rollouts), updates, round)
 
     def _wants_judge(self, rollouts: Rollouts, round: int) -> bool:
@@ -115,31 +116,26 @@ class ModelFit(Stateful):
         can_judge = bool(rollouts.spec.actions) and not rollouts.spec.images
         return is_wanted and round == 0 and PREDICTS in self.has and can_judge
 
-    def _new_judge(self) -> "EnsembleTrainer | Judge | ModelFit":
-        """Always an ensemble, since one network could not tell how unsure a verdict is."""
-        own = self.trainer
-        if isinstance(own, EnsembleTrainer | StateSpaceTrainer):
-            return own.twin()
-        plain, seed = replace(own.settings, kind="ensemble", judge=False), derive(own.seed, "judge")
-        return ModelFit(EnsembleTrainer(plain, own.spec, own.history, seed, own.device))
+    def _add_judge(self) -> JudgeTrainer:
+        self.judging = self.trainer.judge_trainer()
+        self.termination = self.termination or self._new_classifier()  # even if the model has none
+        return self.judging
 
     def _fit_judge(self, rollouts: Rollouts, updates: int, round: int) -> Iterator[Progress]:
-        self.judging = self.judging or self._new_judge()
-        if isinstance(self.judging, EnsembleTrainer | Judge):
-            if isinstance(self.trainer, StateSpaceTrainer):
-                rollouts = self.trainer.for_judge(rollouts)
-            yield from self.judging.fit(rollouts, updates, round)
-            return
-        for progress in self.judging.run(rollouts, updates, round):
-            metrics = {f"judge/{name}": value for name, value in progress.metrics.items()}
-            yield replace(progress, label=f"judge: {progress.label}", metrics=metrics)
+        for progress in (self.judging or self._add_judge()).fit(rollouts, updates, round):
+            metrics = {f"judge/{k.removeprefix('judge/')}": v for k, v in progress.metrics.items()}
+            label = f"judge: {progress.label.removeprefix('judge ')}"
+            yield replace(progress, label=label, metrics=metrics)
 
-    def _completed(self, model: WorldModel) -> WorldModel:
+    def _new_classifier(self) -> TerminationClassifier:
+        own = self.trainer
+        return TerminationClassifier(own.settings, own.spec, own.seed, own.device)
+
+    def _with_termination(self, model: WorldModel) -> WorldModel:
         ends = self.termination
         if ends and ends.is_fitted and getattr(model, "termination", None) is None:
             model = deepcopy(model)  # a user's trainer may hand out the network that it trains
             model.add_termination(frozen_copy(ends.net))
-        model.band_factors = self.band_factors or model.band_factors
         return model
 
     def _from_version_1(self, state: State) -> State:

@@ -3,7 +3,8 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 import torch
 
@@ -14,11 +15,26 @@ from rollcast.data.splits import Split
 from rollcast.data.timeline import Timeline
 from rollcast.data.transitions import Transitions
 from rollcast.models.base import WorldModel
+from rollcast.plugins import resolve_kind
 from rollcast.progress import Progress
+from rollcast.seeds import derive
+from rollcast.settings.kinds import MODELS, classes
 from rollcast.settings.model import ModelSettings
-from rollcast.storage.state import Stateful
+from rollcast.storage.state import State, Stateful
 
 log = logging.getLogger(__name__)
+
+
+class JudgeTrainer(Protocol):
+    """Fits a judge: a world model whose members are the plants that the data leaves plausible."""
+
+    def fit(self, rollouts: Rollouts, updates: int, round: int) -> Iterator[Progress]: ...
+
+    def model(self) -> WorldModel: ...
+
+    def state_dict(self) -> State: ...
+
+    def load_state_dict(self, state: State) -> None: ...
 
 
 @dataclass(eq=False, repr=False)
@@ -47,6 +63,12 @@ class ModelTrainer(ABC):
     @abstractmethod
     def model(self) -> WorldModel:
         """A frozen copy of the model as last fitted."""
+
+    def judge_trainer(self) -> JudgeTrainer:
+        """Asked after the first fit. By default it trains an ensemble from other seeds."""
+        ensemble = resolve_kind("ensemble", classes(MODELS), ModelTrainer, "model.kind")
+        plain, seed = replace(self.settings, kind="ensemble"), derive(self.seed, "judge")
+        return ensemble(plain, self.spec, self.history, seed, self.device)
 
     def split(self, rollouts: Rollouts, warn: bool = False) -> tuple[Transitions, Transitions]:
         """The transitions for training, and those for validation."""

@@ -54,8 +54,8 @@ class EnsembleTrainer(ModelTrainer):
         self.held: list[int] = []  # states that are targets, whose jumps nothing could predict
         self.ranges: list[list[float]] = []
 
-    def twin(self) -> "EnsembleTrainer":
-        """A judge with the loss that this one has chosen."""
+    def judge_trainer(self) -> "EnsembleTrainer":
+        """Another ensemble, with the loss that this one has chosen."""
         plain = replace(self.settings, kind="ensemble")
         twin = replace(self, settings=plain, role="judge")
         twin.selection, twin.kept = self.selection, ("trainers", "finished", "held", "ranges")

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +15,7 @@ from rollcast.models.bands import Factors, fold_factors
 from rollcast.models.base import WorldModel
 from rollcast.models.ensemble.selection import Selection
 from rollcast.models.ensemble.trainer import EnsembleTrainer
+from rollcast.models.trainer import JudgeTrainer
 from rollcast.plant.identify.problem import Candidate
 from rollcast.plant.identify.search import TIE, Search, Work, gains
 from rollcast.plant.identify.trainer import StateSpaceTrainer
@@ -68,12 +68,8 @@ class AutoTrainer(StateSpaceTrainer):
         model.selection, model.band_factors = self.selection, self.band_factors
         return model
 
-    def twin(self) -> Any:
-        return self.ensemble.twin() if self.is_ensemble else super().twin()
-
-    def for_judge(self, rollouts: Rollouts) -> Rollouts:
-        """An ensemble does not screen the readings itself."""
-        return self.screened(rollouts)[1].rollouts if self.is_ensemble else rollouts
+    def judge_trainer(self) -> JudgeTrainer:
+        return ScreenedJudge(self) if self.is_ensemble else super().judge_trainer()
 
     def finalists(self, search: Search, rollouts: Rollouts, updates: int) -> Work:
         problem = search.problem
@@ -109,6 +105,18 @@ class AutoTrainer(StateSpaceTrainer):
         scores = (record.score(partial(_run, trial, record, f), f, steps) for f in range(FOLDS))
         search.scores[ENSEMBLE] = dict(enumerate(scores))
         return trial
+
+
+class ScreenedJudge:
+    """The ensemble's judge, which would not screen the readings itself."""
+
+    def __init__(self, trainer: AutoTrainer) -> None:
+        self.screened, self.ensemble = trainer.screened, trainer.ensemble.judge_trainer()
+        self.model, self.state_dict = self.ensemble.model, self.ensemble.state_dict
+        self.load_state_dict = self.ensemble.load_state_dict
+
+    def fit(self, rollouts: Rollouts, updates: int, round: int) -> Iterator[Progress]:
+        return self.ensemble.fit(self.screened(rollouts)[1].rollouts, updates, round)
 
 
 def _run(trial: WorldModel, record: Record, member: int, standard: np.ndarray) -> np.ndarray:

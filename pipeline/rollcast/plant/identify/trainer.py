@@ -16,7 +16,7 @@ from rollcast.data.timeline import Timeline
 from rollcast.models.base import WorldModel, model_like
 from rollcast.models.ensemble.selection import LEAST_GAIN
 from rollcast.models.reward import RewardNet, RewardTask
-from rollcast.models.trainer import ModelTrainer
+from rollcast.models.trainer import JudgeTrainer, ModelTrainer
 from rollcast.nets.device import generator
 from rollcast.nets.trainer import Trainer
 from rollcast.plant.identify.arx import ArxFamily
@@ -88,11 +88,8 @@ class StateSpaceTrainer(ModelTrainer):
     def model(self) -> WorldModel:
         return self.restored(self.stored)
 
-    def twin(self) -> Any:
-        return Judge(self)
-
-    def for_judge(self, rollouts: Rollouts) -> Rollouts:
-        return rollouts
+    def judge_trainer(self) -> JudgeTrainer:
+        return Subsampling(self)
 
     def restored(self, stored: State) -> StateSpaceModel:
         model = model_like(stored, "the trainer")
@@ -200,7 +197,7 @@ class StateSpaceTrainer(ModelTrainer):
         }
 
 
-class Judge(Stateful):
+class Subsampling(Stateful):
     """The chosen model again, with each member fitted to a random half of the blocks."""
 
     kept = ("done", "stored")
