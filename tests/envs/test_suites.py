@@ -62,3 +62,11 @@ def test_the_atari_recipe_learns_from_four_grey_frames(tmp_path):
     loop = learn(settings(flatten(read_recipe("acb-atari")) | small), tmp_path)
     assert loop.buffer.rollouts.image.shape == (8, 84, 84, 4)
     assert loop.learner.bonus.metrics()["bonus/raw_min"] > 0
+
+
+def test_a_task_that_draws_its_physics_is_the_same_plant_in_every_copy():
+    first, again, other = (
+        Dmc("lqr", "lqr_2_1", **chosen).inner.physics.model.jnt_stiffness.tolist()
+        for chosen in ({}, {}, {"seed": 1})
+    )
+    assert first == again != other

@@ -111,7 +111,7 @@ def test_the_update_compiles_whole_and_once_for_all_rounds(monkeypatch):
         Dhmbpo.expand, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True
     )
     monkeypatch.setattr("rollcast.nets.compiler._compile", lambda _: traced)
-    monkeypatch.setattr("rollcast.nets.device._has_compiler", lambda: True)
+    monkeypatch.setattr("rollcast.nets.device.has_compiler", lambda: True)
     chosen = {"model.kind": "ensemble", "policy.kind": "dhmbpo", "policy.dhmbpo.horizon": 1}
     settings, learner = tiny(chosen | {"compute.compile": True, "policy.updates": 1}), None
     for round, rows in enumerate([100, 150]):

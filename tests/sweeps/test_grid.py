@@ -164,3 +164,11 @@ def test_without_ray_it_says_how_to_install_it(monkeypatch):
     monkeypatch.setattr("os.environ", {})
     with pytest.raises(RollcastError, match=r"\[ray\]"), ray_cluster():
         pass
+
+
+def test_a_reward_may_name_a_setpoint(cells_of):
+    reward = "{track: {obs_0: sp}, expression: -abs(obs_1 - sp)}"
+    Path("params.yaml").write_text(f"policy: {{kind: mpc}}\nreward: {reward}")
+    check_cells(cells_of("grid: {}\nseeds: [0]"), gpus=0)
+    with pytest.raises(RollcastError, match="'spp'"):
+        check_cells(cells_of("grid: {reward.expression: [sp, spp]}\nseeds: [0]"), gpus=0)

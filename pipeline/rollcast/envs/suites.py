@@ -54,12 +54,17 @@ def atari(game: str) -> Env:
 
 
 class Dmc(Env):
-    """A step holds its action for `repeat` frames, and sums their rewards."""
+    """A step holds its action for `repeat` frames, and sums their rewards.
 
-    def __init__(self, domain: str, task: str, repeat: int = 2) -> None:
+    Some tasks, such as `lqr`, draw their physics when they are loaded. `seed` fixes that draw, so
+    that every copy and every stage has the same plant.
+    """
+
+    def __init__(self, domain: str, task: str, repeat: int = 2, seed: int = 0) -> None:
         # Without a graphics driver, the import itself would complain.
         is_filmed = os.environ.setdefault("MUJOCO_GL", "disable") != "disable"
-        self.inner = import_extra("dm_control.suite", "dmc", "env.id").load(domain, task)
+        suite = import_extra("dm_control.suite", "dmc", "env.id")
+        self.inner = suite.load(domain, task, task_kwargs={"random": seed})
         self.repeat, self.dt = repeat, repeat * self.inner.control_timestep()
         self.metadata = {"render_modes": ["rgb_array"] * is_filmed, "render_fps": 1 / self.dt}
         if math.isfinite(frames := self.inner._step_limit):  # for the progress line's time left

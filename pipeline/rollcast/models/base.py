@@ -105,7 +105,8 @@ class WorldModel(nn.Module, ABC):
     def linearize(self, past: Any) -> "StateSpace":
         """The model at the end of `past`, as a discrete system in deviations from that point.
 
-        Its inputs are the actions and then the outside inputs, and its outputs are the states.
+        Its inputs are the actions and then the outside inputs, and its outputs are the states. A
+        discrete action has an input for each of its levels, which is 1 while that level holds.
         """
         held = last_inputs(self.spec, past)
         window, actions, _ = read_rows(self.spec, self.history, past, held, self.longest_past)

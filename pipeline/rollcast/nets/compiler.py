@@ -1,5 +1,10 @@
 """`torch.compile` for an update, which is mostly small operations between its matrix products."""
 
+import logging
+import os
+import subprocess
+import sys
+import sysconfig
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
@@ -9,6 +14,8 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from rollcast.nets.mode import MODE
+
+log = logging.getLogger(__name__)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Limit = TypeVar("Limit", Tensor, float)
@@ -24,6 +31,24 @@ def clamp(values: Tensor, low: Limit, high: Limit) -> Tensor:
     if torch.compiler.is_compiling() and values.requires_grad:
         return checkpoint(torch.clamp, values, low, high, use_reentrant=False)
     return torch.clamp(values, low, high)
+
+
+@cache
+def has_compiler() -> bool:
+    """Whether the one compiler that Inductor tries takes its C++ standard and finds Python.h."""
+    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+    headers = f"-I{sysconfig.get_path('include')}"
+    command = [compiler, "-std=c++20", headers, "-E", "-x", "c++", "-"]
+    try:
+        subprocess.run(command, input=b"#include <Python.h>", capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        log.warning(
+            "Training runs uncompiled, since %r cannot compile C++20 with Python.h. To train "
+            "faster, install g++ or set CXX, and install Python's headers (python3-dev).",
+            compiler,
+        )
+        return False
+    return True
 
 
 @cache

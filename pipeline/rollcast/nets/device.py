@@ -2,8 +2,6 @@
 
 import ctypes
 import logging
-import os
-import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -14,6 +12,7 @@ import torch
 
 from rollcast.errors import RollcastError
 from rollcast.machine import free_memory
+from rollcast.nets.compiler import has_compiler
 from rollcast.nets.mode import MODE
 from rollcast.nets.precision import has_fast_bfloat16
 from rollcast.seeds import derive
@@ -41,11 +40,22 @@ def computing(compute: ComputeSettings) -> Iterator[torch.device]:
 @contextmanager
 def tf32(is_allowed: bool, device: torch.device) -> Iterator[None]:
     """Whether a GPU may round the inputs of its products to 10 bits."""
+    if not is_gpu(device):
+        yield
+        return
+    # torch has an old switch and a new one, and reading the old raises whenever they disagree.
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    operations: list[Any] = [matmul, cudnn.conv, cudnn.rnn]
     with ExitStack() as undo:
-        backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn]
-        for backend in backends if is_gpu(device) else ():
-            undo.callback(setattr, backend, "allow_tf32", backend.allow_tf32)
+        for operation in operations:
+            undo.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
+        for backend, before in ((matmul, False), (cudnn, True)):  # torch's defaults
+            with suppress(RuntimeError):
+                before = backend.allow_tf32
+            undo.callback(setattr, backend, "allow_tf32", before)
             backend.allow_tf32 = is_allowed
+        for operation in operations:
+            operation.fp32_precision = "tf32" if is_allowed else "ieee"
         yield
 
 
@@ -68,7 +78,7 @@ def training(compute: ComputeSettings, device: torch.device) -> Iterator[None]:
     before, is_fast = dict(vars(MODE)), compute.precision == "auto" and has_fast_bfloat16(device)
     MODE.is_reduced = is_fast or compute.precision == "bfloat16"
     MODE.uses_graphs = compute.cuda_graphs and is_gpu(device)
-    MODE.compiles = compute.compile and _has_compiler()
+    MODE.compiles = compute.compile and has_compiler()
     try:
         with tf32(compute.tf32, device):
             yield
@@ -97,13 +107,6 @@ def _warn_if_slow(device: torch.device) -> None:
             "This processor has no bfloat16 instructions, so compute.precision bfloat16 is slower "
             "here than float32."
         )
-
-
-@cache
-def _has_compiler() -> bool:
-    if not (found := shutil.which(os.environ.get("CXX", "g++")) or shutil.which("clang++")):
-        log.warning("compute.compile needs a C++ compiler. Install g++ to train faster.")
-    return bool(found)
 
 
 @cache

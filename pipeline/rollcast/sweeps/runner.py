@@ -13,8 +13,6 @@ from rollcast.data.spec import Spec
 from rollcast.errors import RollcastError
 from rollcast.plugins import resolve
 from rollcast.recipes import write_sample_logs
-from rollcast.settings.expression import find_column
-from rollcast.settings.pairings import check_spaces
 from rollcast.settings.params import Settings
 from rollcast.storage.files import fingerprint
 from rollcast.storage.project import PRIVATE
@@ -24,6 +22,7 @@ from rollcast.sweeps.comparison import Comparison, Run
 from rollcast.sweeps.grid import Cell, Sweep, read_sweep
 from rollcast.sweeps.report import render_report, write_runs
 from rollcast.sweeps.scheduler import Resources, Scheduler
+from rollcast.workflow.checks import check_spec
 from rollcast.workflow.records import code_references
 from rollcast.workflow.steps.collect import collect
 from rollcast.workflow.tracking.link import send_sweep
@@ -59,9 +58,7 @@ def check_cells(cells: Iterable[Cell], gpus: float) -> None:
             _check_references(settings)
             if source not in specs:
                 specs[source] = _spec_of(settings)
-            check_spaces(settings, spec := specs[source])
-            for column in settings.reward.columns:
-                find_column(column, spec.observed, spec.action_names)
+            check_spec(settings, specs[source])
             if settings.compute.device == "cuda" and not gpus:
                 raise RollcastError("compute.device is 'cuda', and it gets no GPU. Add --gpus 1.")
         except RollcastError as error:

@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from rollcast.data.rollouts import Rollouts
+from rollcast.data.spec import Spec
 from rollcast.data.splits import Split
 from rollcast.data.timeline import Timeline
 from rollcast.errors import RollcastError
@@ -19,12 +20,17 @@ MOST_TRIED_ROWS = 100_000
 RISKY_OPERATIONS = re.compile(r"/|%|\*\*|log|sqrt|exp")
 
 
-def check_rollouts(settings: Settings, rollouts: Rollouts) -> None:
-    spec = rollouts.spec
+def check_spec(settings: Settings, spec: Spec) -> None:
+    """The checks that need only the columns, and no rows."""
     for column in settings.reward.columns:
         find_column(column, spec.observed + settings.reward.setpoint_names, spec.action_names)
     check_spaces(settings, spec)
     settings.model.statespace.check_signs(spec.states, list(spec.input_columns))
+
+
+def check_rollouts(settings: Settings, rollouts: Rollouts) -> None:
+    spec = rollouts.spec
+    check_spec(settings, spec)
     if rollouts.source and settings.data.test_share > 0.5 and not settings.is_on_policy:
         _check_training_part(settings, rollouts)
     if settings.online.is_on:
