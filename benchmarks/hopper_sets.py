@@ -22,7 +22,7 @@ from rollcast.evaluation.episodes import play
 from rollcast.exporters.parquet import export_parquet
 from rollcast.settings.params import Settings
 from rollcast.workflow.steps.collect import collect_round, open_collector
-from rollcast.workflow.steps.online import Loop
+from rollcast.workflow.steps.online import OnlineLoop
 from rollcast.workflow.streams import reproducible
 
 STEPS, MEDIUM_RETURN = 200_000, 1200
@@ -34,7 +34,7 @@ def policies_up_to_medium(settings: Settings) -> list[Actor]:
     learner = rollcast.fit_policy(settings, rollouts, trainer.model())
     actors: list[Actor] = [RandomActor(rollouts.spec)]
     with reproducible(settings, "online"), open_collector(settings) as collector:
-        for _ in Loop(settings, rollouts, collector, trainer, learner).run():
+        for _ in OnlineLoop(settings, rollouts, collector, trainer, learner).run():
             actors.append(deepcopy(learner.actor))
             score = play(settings.env, settings.evaluate, actors[-1], rng).returns().mean()
             print(f"Round {len(actors) - 1}: {score:.0f}", flush=True)

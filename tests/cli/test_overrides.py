@@ -12,7 +12,7 @@ def planned(recipe, chosen):
 
 
 def rounds_of(settings):
-    return settings.online.most_rounds(settings.collect.steps)
+    return settings.online.max_rounds(settings.collect.steps)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import rollcast
 from rollcast.cli.main import app
 from rollcast.settings.writer import render
-from rollcast.workflow.records import Record
+from rollcast.workflow.records import StageRecord
 from support import files_in, settings, tiny
 
 LOG = "t,<script>,=1+1,next_<script>,pump\n" + "".join(
@@ -114,7 +114,7 @@ def test_an_export_into_minaris_root_has_the_name_that_its_list_expects(project,
 
 def test_a_policy_that_the_settings_have_outdated_is_refused(project):
     (project / "out/policy").mkdir()
-    Record("policy", {"policy": {"action_high": [], "gamma": 0.95}}, {}).save(
+    StageRecord("policy", {"policy": {"action_high": [], "gamma": 0.95}}, {}).save(
         project / "out/policy"
     )
     (project / "params.yaml").write_text(

@@ -16,7 +16,7 @@ from rollcast.nets.device import generator
 from rollcast.storage.tensors import read_state, write_state
 from rollcast.workflow.steps.collect import open_collector
 from rollcast.workflow.steps.model import new_trainer
-from rollcast.workflow.steps.online import Loop
+from rollcast.workflow.steps.online import OnlineLoop
 from rollcast.workflow.steps.policy import new_learner
 from support import DREAMER, tiny
 
@@ -118,13 +118,13 @@ def test_rounds_resume_exactly(changes, tmp_path):
     changes = changes | {"online.rounds": 2, "online.train_ratio": 2, "online.steps_per_round": 23}
     settings, rollouts, trainer, learner = trained(changes)
     with open_collector(settings) as collector:
-        straight = Loop(settings, rollouts, collector, trainer, learner)
+        straight = OnlineLoop(settings, rollouts, collector, trainer, learner)
         for progress in straight.run():
             write_state(tmp_path / str(progress.done), "checkpoint", straight.state_dict())
     assert learner.updates == 4 + 2 * 2  # 2 * 23 rows are two updates of 4 * 6
     with open_collector(settings) as collector:
         fresh = new_trainer(settings, rollouts.spec), new_learner(settings, rollouts.spec)
-        resumed = Loop(settings, rollouts, collector, *fresh)
+        resumed = OnlineLoop(settings, rollouts, collector, *fresh)
         resumed.load_state_dict(read_state(tmp_path / "1", "checkpoint"))
         list(resumed.run())
         write_state(tmp_path / "resumed", "checkpoint", resumed.state_dict())

@@ -12,7 +12,7 @@ from rollcast.learners.ppo import objective
 from rollcast.nets.device import generator
 from rollcast.storage.tensors import read_state, write_state
 from rollcast.workflow.steps.collect import collect_round, open_collector
-from rollcast.workflow.steps.online import Loop
+from rollcast.workflow.steps.online import OnlineLoop
 from support import PPO, learn, tiny
 
 VARIANTS = {
@@ -151,7 +151,9 @@ def test_a_resumed_run_equals_an_unbroken_one(variant, tmp_path):
     write_state(tmp_path, "checkpoint", half.state_dict())
     rollouts = rollcast.collect(settings)
     with open_collector(settings) as collector:
-        rest = Loop(settings, rollouts, collector, None, rollcast.fit_policy(settings, rollouts))
+        rest = OnlineLoop(
+            settings, rollouts, collector, None, rollcast.fit_policy(settings, rollouts)
+        )
         rest.load_state_dict(read_state(tmp_path, "checkpoint"))
         assert len(list(rest.run())) == 2
     for name, loop in (("whole", whole), ("rest", rest)):

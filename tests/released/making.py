@@ -15,7 +15,7 @@ from rollcast.data.spec import Action, Spec
 from rollcast.envs.processes import quadruple_tank
 from rollcast.settings.writer import render
 from rollcast.storage.files import FORMAT_VERSIONS
-from rollcast.workflow.records import Record
+from rollcast.workflow.records import StageRecord
 
 HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent))
@@ -118,7 +118,7 @@ def make_trained(name, folder):
         parts = trainer, learner, rollouts, *[neighbors] * chosen.model.needs_neighbors
         folder.mkdir(parents=True)
         (folder / "params.yaml").write_text(render(chosen))
-        Record("model", {"seed": 0}, {}).save(folder)
+        StageRecord("model", {"seed": 0}, {}).save(folder)
     for part in parts:
         part.save(folder)
 

@@ -14,7 +14,7 @@ from released.projects import ARCHIVES, answers
 from rollcast.actors.network import ACTORS
 from rollcast.models.base import MODELS
 from rollcast.plant.control.controller import LAWS
-from rollcast.workflow.records import Record
+from rollcast.workflow.records import StageRecord
 from support import CHECKOUT, Project
 
 ROOTS = sorted(HERE.glob("formats-*"))
@@ -65,7 +65,7 @@ def test_a_training_state_holds_all_that_was_learned_and_trains_on(folder, tmp_p
 def test_an_optimiser_counts_on_from_its_stored_state(root):
     loop = resumed(root / "ddppo-svg", rounds=1)
     assert loop.learner.optimizers["actor"].state["steps"][0] == 4 + 4
-    assert Record.load(root / "ddppo-svg").stage == "model"
+    assert StageRecord.load(root / "ddppo-svg").stage == "model"
 
 
 @pytest.mark.parametrize("stored", sorted(ARCHIVES.glob("*.json")), ids=lambda path: path.stem)

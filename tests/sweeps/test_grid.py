@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from rollcast import RollcastError
 from rollcast.sweeps.cache import Cache
 from rollcast.sweeps.cluster import ray_cluster
-from rollcast.sweeps.comparison import Comparison, Run
+from rollcast.sweeps.comparison import CellRun, Comparison
 from rollcast.sweeps.grid import read_sweep
 from rollcast.sweeps.report import render_report, write_runs
 from rollcast.sweeps.runner import check_cells
@@ -141,7 +141,9 @@ def compared(cells_of, seeds):
     runs = []
     for cell in cells_of(f"grid: {grid}\nseeds: {list(range(seeds))}"):
         score = cell.settings.seed + 10 * cell.settings.history
-        runs.append(Run(cell, Path(), {"return_mean": score * (100 if cell.task == "B" else 1)}))
+        runs.append(
+            CellRun(cell, Path(), {"return_mean": score * (100 if cell.task == "B" else 1)})
+        )
     return Comparison(runs, None)
 
 
@@ -168,7 +170,7 @@ def test_without_ray_it_says_how_to_install_it(monkeypatch):
 
 def test_a_reward_may_name_a_setpoint(cells_of):
     reward = "{track: {obs_0: sp}, expression: -abs(obs_1 - sp)}"
-    Path("params.yaml").write_text(f"policy: {{kind: mpc}}\nreward: {reward}")
+    Path("params.yaml").write_text(f"history: 2\npolicy: {{kind: mpc}}\nreward: {reward}")
     check_cells(cells_of("grid: {}\nseeds: [0]"), gpus=0)
     with pytest.raises(RollcastError, match="'spp'"):
         check_cells(cells_of("grid: {reward.expression: [sp, spp]}\nseeds: [0]"), gpus=0)

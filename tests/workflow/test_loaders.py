@@ -15,7 +15,7 @@ from rollcast.settings.reader import read_yaml
 from rollcast.settings.trees import nest
 from rollcast.settings.writer import render
 from rollcast.workflow import loaders
-from rollcast.workflow.records import Record, settings_read_by
+from rollcast.workflow.records import StageRecord, settings_read_by
 from support import CHECKOUT, tiny
 
 OWN_CODE = {
@@ -131,7 +131,9 @@ def trained(tmp_path_factory):
     (project / "params.yaml").write_text(render(settings))
     for stage, declared in read_yaml(CHECKOUT / "dvc.yaml")["stages"].items():
         (project / "out" / stage).mkdir(exist_ok=True)
-        Record(stage, nest(settings_read_by(declared, settings)), {}).save(project / "out" / stage)
+        StageRecord(stage, nest(settings_read_by(declared, settings)), {}).save(
+            project / "out" / stage
+        )
     return project
 
 

@@ -82,7 +82,7 @@ def test_kills_at_many_moments_change_no_byte(project, straight):
         ("learners.mbpo:Mbpo.update", 6),
         ("storage.tensors:write_manifest", 2),  # half-way through a checkpoint
         ("workflow.resume:remove_folder", 1),  # between a new checkpoint and tidying up
-        ("workflow.records:Record.save", 1),  # half-way through the output
+        ("workflow.records:StageRecord.save", 1),  # half-way through the output
     ]
     for function, nth in moments:
         sabotage(project, "online", function, nth, "SIGKILL", **ALWAYS)
@@ -173,7 +173,7 @@ def test_the_oldest_keys_go_first_and_those_in_use_stay(tmp_path):
         (tmp_path / name / "file").write_bytes(bytes(100))
         time.sleep(0.02)
     with FileLock(tmp_path / "a.lock"):
-        assert trim(tmp_path, most_bytes=250) == 100
+        assert trim(tmp_path, max_bytes=250) == 100
     assert sorted(path.name for path in tmp_path.glob("*/")) == ["a", "c"]
 
 

@@ -256,4 +256,4 @@ def clean() -> None:
     from rollcast.workflow.resume import trim
 
     tools.enter_project()
-    print(f"Freed {trim(RESUME, most_bytes=0) / 1e6:.1f} MB.")
+    print(f"Freed {trim(RESUME, max_bytes=0) / 1e6:.1f} MB.")

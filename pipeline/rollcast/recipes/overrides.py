@@ -36,4 +36,4 @@ def override(base: Tree, chosen: Tree) -> Tree:
 
 
 def _rounds(settings: Settings) -> int:
-    return settings.online.most_rounds(0 if settings.data.files else settings.collect.steps)
+    return settings.online.max_rounds(0 if settings.data.files else settings.collect.steps)

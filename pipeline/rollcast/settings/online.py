@@ -32,7 +32,7 @@ class OnlineSettings:
     def is_on(self) -> bool:
         return bool(self.rounds or self.env_steps)
 
-    def most_rounds(self, first_steps: int) -> int:
+    def max_rounds(self, first_steps: int) -> int:
         """Whole rounds only, so that a higher budget continues a lower one."""
         if self.env_steps is None:
             return self.rounds

@@ -147,7 +147,7 @@ def _check_sources(settings: Settings) -> None:
     if settings.online.is_on and settings.env.id is None:
         key, off = ("rounds", "0") if settings.online.rounds else ("env_steps", "null")
         raise RollcastError(f"online.{key} needs an environment. Set env.id, or {key} to {off}.")
-    settings.online.most_rounds(0 if settings.data.files else settings.collect.steps)
+    settings.online.max_rounds(0 if settings.data.files else settings.collect.steps)
     if settings.online.evaluate_every and settings.policy.kind == "none":
         raise RollcastError("online.evaluate_every has no policy to score. Set it to null.")
 

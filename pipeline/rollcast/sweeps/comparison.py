@@ -16,7 +16,7 @@ from rollcast.storage.project import OUT
 from rollcast.storage.tables import Curves
 from rollcast.sweeps.grid import Cell
 from rollcast.sweeps.statistics import (
-    FEWEST_SEEDS,
+    MIN_SEEDS,
     Estimate,
     bootstrap,
     improvement,
@@ -28,14 +28,14 @@ ALL_TASKS = "All tasks"
 
 
 @dataclass(frozen=True)
-class Run:
+class CellRun:
     cell: Cell
     folder: Path
     metrics: dict[str, Any]  # with dotted keys; empty if it failed
     error: str = ""
 
     @classmethod
-    def read(cls, cell: Cell, folder: Path, error: str = "") -> "Run":
+    def read(cls, cell: Cell, folder: Path, error: str = "") -> "CellRun":
         path = folder / OUT / "evaluate" / "metrics.json"
         return cls(cell, folder, {} if error else flatten(json.loads(path.read_bytes())), error)
 
@@ -62,7 +62,7 @@ class Duel(NamedTuple):
 
     @property
     def word(self) -> str:
-        if self.seeds < FEWEST_SEEDS:
+        if self.seeds < MIN_SEEDS:
             return "too few seeds to tell"
         if self.chance.low > 0.5:
             return "higher"
@@ -70,11 +70,11 @@ class Duel(NamedTuple):
 
 
 class Comparison:
-    def __init__(self, runs: Sequence[Run], metric: str | None) -> None:
+    def __init__(self, runs: Sequence[CellRun], metric: str | None) -> None:
         self.runs = runs
         usual = (name for name in USUAL_METRICS if any(name in run.metrics for run in runs))
         self.metric = metric or next(usual, USUAL_METRICS[0])
-        self.scored: dict[str, dict[str, list[Run]]] = {}  # by task, then by method
+        self.scored: dict[str, dict[str, list[CellRun]]] = {}  # by task, then by method
         for run in runs:
             if isinstance(run.metrics.get(self.metric), int | float):
                 methods = self.scored.setdefault(run.cell.task, {})
@@ -95,10 +95,10 @@ class Comparison:
         found = []
         if not self.standings:
             found.append(f"No cell has a number for {self.metric}. Name another as `metric`.")
-        elif (fewest := min(standing.seeds for standing in self.standings)) < FEWEST_SEEDS:
+        elif (fewest := min(standing.seeds for standing in self.standings)) < MIN_SEEDS:
             found.append(
                 f"There are too few seeds to tell: some methods have only {fewest}. Below "
-                f"{FEWEST_SEEDS}, the intervals are far too narrow and no method is called higher."
+                f"{MIN_SEEDS}, the intervals are far too narrow and no method is called higher."
             )
         if failed := sum(bool(run.error) for run in self.runs):
             found.append(f"{failed} cell(s) failed and are left out, which flatters their methods.")
@@ -126,5 +126,5 @@ class Comparison:
         if (count := len(self.scored)) > 1:
             yield ALL_TASKS, {method: each for method, each in scaled.items() if len(each) == count}
 
-    def _scores(self, runs: list[Run]) -> np.ndarray:
+    def _scores(self, runs: list[CellRun]) -> np.ndarray:
         return np.array([run.metrics[self.metric] for run in runs], float)

@@ -17,7 +17,7 @@ from rollcast.settings.reader import check_settings, parse_yaml, read_yaml
 from rollcast.settings.trees import Tree, flatten, nest
 
 KEYS = ("grid", "seeds", "metric")
-MOST_CELLS = 10_000
+MAX_CELLS = 10_000
 EXAMPLE = "such as `grid: {policy.kind: [svg, mbpo]}` and `seeds: [0, 1, 2, 3, 4]`"
 # These say what is to be solved. Every other key says how.
 TASK_KEYS = ("env.id", "env.kwargs", "env.time_limit", "env.wrappers", "data.files")
@@ -96,8 +96,8 @@ def _axis(key: str, values: Any) -> Axis:
 
 
 def _cells(axes: dict[str, Axis], seeds: list[int]) -> list[Cell]:
-    if (count := math.prod(map(len, axes.values())) * len(seeds)) > MOST_CELLS:
-        raise RollcastError(f"it has {count:,} cells. Split it into sweeps of {MOST_CELLS:,}.")
+    if (count := math.prod(map(len, axes.values())) * len(seeds)) > MAX_CELLS:
+        raise RollcastError(f"it has {count:,} cells. Split it into sweeps of {MAX_CELLS:,}.")
     project = read_yaml(Path("params.yaml"))
     product = itertools.product(*axes.values())
     combinations = [dict(zip(axes, names, strict=True)) for names in product]

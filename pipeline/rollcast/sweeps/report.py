@@ -10,13 +10,13 @@ from matplotlib.axes import Axes
 
 from rollcast.evaluation.charts import figure, render_page
 from rollcast.storage.tables import write_csv
-from rollcast.sweeps.comparison import Comparison, Run, Standing
+from rollcast.sweeps.comparison import CellRun, Comparison, Standing
 from rollcast.sweeps.statistics import bootstrap, interquartile_mean
 
 CURVE_POINTS = 30
 
 
-def write_runs(path: Path, runs: Sequence[Run]) -> None:
+def write_runs(path: Path, runs: Sequence[CellRun]) -> None:
     metrics = list(dict.fromkeys(name for run in runs for name in run.metrics))
     rows = [
         [
@@ -66,7 +66,7 @@ def _intervals(standings: list[Standing], colours: dict[str, str], axes: Axes) -
     axes.set_ylim(len(standings) - 0.5, -0.5)
 
 
-def _curves(methods: dict[str, list[Run]], colours: dict[str, str], axes: Axes) -> None:
+def _curves(methods: dict[str, list[CellRun]], colours: dict[str, str], axes: Axes) -> None:
     for method, runs in methods.items():
         if not (curves := [curve for run in runs if (curve := run.curve()).size]):
             continue

@@ -18,7 +18,7 @@ from rollcast.storage.files import fingerprint
 from rollcast.storage.project import PRIVATE
 from rollcast.sweeps.cache import SWEEP, Cache
 from rollcast.sweeps.cluster import ray_cluster
-from rollcast.sweeps.comparison import Comparison, Run
+from rollcast.sweeps.comparison import CellRun, Comparison
 from rollcast.sweeps.grid import Cell, Sweep, read_sweep
 from rollcast.sweeps.report import render_report, write_runs
 from rollcast.sweeps.scheduler import Resources, Scheduler
@@ -98,7 +98,7 @@ def _spec_of(settings: Settings) -> Spec:
         return collect(idle).spec
 
 
-def _run_cells(sweep: Sweep, address: str | None, resources: Resources) -> list[Run]:
+def _run_cells(sweep: Sweep, address: str | None, resources: Resources) -> list[CellRun]:
     cache, failures = Cache(sweep.cells), {}
     waiting = [cell for cell in sweep.cells if cache.missing(cell)]
     log.info("%d of %d cells have stages to run.", len(waiting), len(sweep.cells))
@@ -109,4 +109,4 @@ def _run_cells(sweep: Sweep, address: str | None, resources: Resources) -> list[
             failures = scheduler.run()
     for cell in sweep.cells:
         cache.fill(cell)
-    return [Run.read(cell, cache.folder(cell), failures.get(cell, "")) for cell in sweep.cells]
+    return [CellRun.read(cell, cache.folder(cell), failures.get(cell, "")) for cell in sweep.cells]

@@ -19,7 +19,7 @@ from rollcast.workflow.stage import reason_to_idle
 
 log = logging.getLogger(__name__)
 
-MOST_TRIES = 3
+MAX_TRIES = 3
 TRAINING = ("model", "policy", "online")  # a job ends after each, so that no kill loses one
 
 
@@ -109,7 +109,7 @@ class Scheduler:
             key = self.cache.keys[job.cell][failed[0]]
             self.tries[key] += 1
             # A stage that ends without a word may have been killed, so it gets another try.
-            if result.complaint or self.tries[key] == MOST_TRIES:
+            if result.complaint or self.tries[key] == MAX_TRIES:
                 cause = result.complaint or f"see {folder / 'log.txt'}"
                 self.failures[key] = f"{failed[0]} failed: {cause}"
 

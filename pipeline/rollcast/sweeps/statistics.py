@@ -11,7 +11,7 @@ import numpy as np
 RESAMPLES = 5000
 CONFIDENCE = 0.95
 # With fewer, a bootstrap's interval is far too narrow, and even a clean sweep can be luck.
-FEWEST_SEEDS = 5
+MIN_SEEDS = 5
 
 Scores = Sequence[np.ndarray]
 

@@ -15,7 +15,7 @@ from rollcast.settings.kinds import MODELS, WINDOW, having
 from rollcast.settings.pairings import check_spaces
 from rollcast.settings.params import Settings
 
-MOST_TRIED_ROWS = 100_000
+MAX_TRIED_ROWS = 100_000
 # Any other expression is spared the seconds that torch takes to import.
 RISKY_OPERATIONS = re.compile(r"/|%|\*\*|log|sqrt|exp")
 
@@ -44,13 +44,13 @@ def _check_training_part(settings: Settings, rollouts: Rollouts) -> None:
     """Too little data is left to the trainers to name. Here there is enough, but not for them."""
     model, data = settings.model, settings.data
     history = settings.history if model.kind in having(MODELS, WINDOW) else 1
-    least = settings.neighbors.k + 1 if model.needs_neighbors else 1 + (model.kind != "none")
+    min_rows = settings.neighbors.k + 1 if model.needs_neighbors else 1 + (model.kind != "none")
     left, whole = (
         len(Timeline(rollouts, rows).positions(history))
         for rows in (rollouts.learnable, np.ones(len(rollouts), bool))
     )
     is_trained = (model.kind, settings.policy.kind) != ("none", "none")
-    if is_trained and left < least <= whole and not (data.test_files or data.test_columns):
+    if is_trained and left < min_rows <= whole and not (data.test_files or data.test_columns):
         raise RollcastError(
             f"data.test_share is {data.test_share}, which keeps "
             f"{(rollouts.split == Split.TEST).sum():,} of {len(rollouts):,} transitions for "
@@ -64,7 +64,7 @@ def _check_reward(settings: Settings, rollouts: Rollouts) -> None:
     from rollcast.data.transitions import Transitions
     from rollcast.goals.formula import Formula
 
-    tried = rollouts.learnable & (np.arange(len(rollouts)) < MOST_TRIED_ROWS)
+    tried = rollouts.learnable & (np.arange(len(rollouts)) < MAX_TRIED_ROWS)
     data = Transitions.of(Timeline(rollouts, tried), settings.history, torch.device("cpu"))
     formula = Formula(settings.reward.expression or "", rollouts.spec)
     reward = formula(data.window, data.action, data.next_observation)

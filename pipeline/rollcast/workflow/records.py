@@ -25,7 +25,7 @@ CODE_KEYS = ("env.id", "reward.function", "reward.termination", *KIND_KEYS)
 
 
 @dataclass(frozen=True)
-class Record:
+class StageRecord:
     """It holds no time, path or hash of code, so equal work leaves equal bytes."""
 
     stage: str
@@ -36,7 +36,7 @@ class Record:
         write_manifest(folder, "record", asdict(self))
 
     @classmethod
-    def load(cls, folder: Path) -> "Record":
+    def load(cls, folder: Path) -> "StageRecord":
         saved = read_manifest(folder, "record")
         return cls(saved["stage"], saved["settings"], saved["inputs"])
 
@@ -64,7 +64,7 @@ def changed_settings(project: Path, stages: Iterable[str]) -> list[str]:
     added, changed = sorted(now.keys() - flatten(defaults).keys()), []
     for folder in (project / OUT / stage for stage in stages):
         if (folder / "record.json").exists():
-            sections = Record.load(folder).settings
+            sections = StageRecord.load(folder).settings
             then = flatten(sections)
             keys = [*then, *(key for key in added if key.partition(".")[0] in sections)]
             changed += [key for key in keys if now.get(key) != then.get(key)]
@@ -75,7 +75,7 @@ def changed_settings(project: Path, stages: Iterable[str]) -> list[str]:
 class Declaration:
     """A stage as `dvc.yaml` declares it, which is the one list of what it depends on."""
 
-    record: Record
+    record: StageRecord
     hashes: dict[str, str]  # of every dependency, code too
 
     @classmethod
@@ -90,7 +90,7 @@ class Declaration:
         hashes = {path: digest(Path(path)) for path in declared["deps"]} | {PIN_FILE: library}
         inputs = {k: v for k, v in hashes.items() if Path(k).parts[0] in (OUT.name, "data")}
         own = settings_read_by(declared, settings)
-        declaration = cls(Record(stage, nest(own), inputs), hashes)
+        declaration = cls(StageRecord(stage, nest(own), inputs), hashes)
         declaration._warn_of_untracked(own, settings)
         return declaration
 

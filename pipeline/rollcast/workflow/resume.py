@@ -93,7 +93,7 @@ class Checkpoints:
         self.due = time.monotonic() + pause
 
 
-def trim(root: Path, most_bytes: float) -> int:
+def trim(root: Path, max_bytes: float) -> int:
     """Remove the oldest keys until the rest fit, sparing those in use. Returns the bytes freed."""
     keys = []
     for folder in root.glob("*/"):
@@ -102,7 +102,7 @@ def trim(root: Path, most_bytes: float) -> int:
             keys.append((folder.stat().st_mtime, size, folder))
     total, freed = sum(size for _, size, _ in keys), 0
     for _, size, folder in sorted(keys):
-        if most_bytes and total - freed <= most_bytes:
+        if max_bytes and total - freed <= max_bytes:
             break
         with suppress(Timeout), _lock_of(folder).acquire(blocking=False):
             shutil.rmtree(folder, ignore_errors=True)

@@ -21,7 +21,7 @@ from rollcast.workflow.display import Display, print_log
 from rollcast.workflow.exits import deferred_interrupt, plain_errors
 from rollcast.workflow.records import Declaration
 from rollcast.workflow.resume import Checkpoints
-from rollcast.workflow.tracking.link import Tracker
+from rollcast.workflow.tracking.link import StageTracker
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class Stage(Watcher):
             self._resume_folder = real_root() / RESUME / self._declaration.resume_key()
             record = self._declaration.record
             is_idle = bool(reason_to_idle(self.name, self.settings))
-            tracker = Tracker(record, self._resume_folder.name, is_idle)
+            tracker = StageTracker(record, self._resume_folder.name, is_idle)
             with tracker as self._tracker, self._resumed:
                 with self._display.bars, publishing(OUT / self.name) as self.out:
                     self._attempt(work)

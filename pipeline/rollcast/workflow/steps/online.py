@@ -38,7 +38,7 @@ def learn_online(
     model_folder: str | Path | None,
     policy_folder: str | Path | None,
     watcher: Watcher = QUIET,
-) -> "Loop":
+) -> "OnlineLoop":
     """Continue from what `fit_model` and `fit_policy` saved. The result has `.save()`."""
     trainer, learner = None, None
     if model_folder is not None:
@@ -48,14 +48,14 @@ def learn_online(
         learner = new_learner(settings, rollouts.spec)
         learner.load_state_dict(read_state(Path(policy_folder), "learner"))
     with reproducible(settings, "online"), open_collector(settings) as collector:
-        loop = Loop(settings, rollouts, collector, trainer, learner)
+        loop = OnlineLoop(settings, rollouts, collector, trainer, learner)
         work = Reseeded(loop, settings.seed, "online")
-        watcher.follow(work.reports(loop.run()), work, limit=loop.most_rounds)
+        watcher.follow(work.reports(loop.run()), work, limit=loop.max_rounds)
     return loop
 
 
 @dataclass(eq=False, repr=False)
-class Loop(Stateful):
+class OnlineLoop(Stateful):
     """Nothing in a round depends on how many there will be, so a longer run extends a shorter."""
 
     kept = (
@@ -75,7 +75,7 @@ class Loop(Stateful):
         self.scored_round = -1
         self.is_solved = False
         self.steering_steps = 0  # of the episodes whose score could have stopped the run
-        self.most_rounds = self.settings.online.most_rounds(rollouts.env_steps)
+        self.max_rounds = self.settings.online.max_rounds(rollouts.env_steps)
         self.open_returns: dict[str, float] = {}
         self.collector.continue_after(rollouts)
         # As of the last finished round, since a failing environment leaves it half-way.
@@ -89,12 +89,12 @@ class Loop(Stateful):
             if self.learner and is_due and self.scored_round < self.round:
                 with notes.timing("evaluate"):
                     self._score(self.learner, notes.metrics)
-            elif self.round < self.most_rounds and self._affords_round():
+            elif self.round < self.max_rounds and self._affords_round():
                 self._play_round(self.round + 1, notes)
             else:
                 return
             steps = self.buffer.env_steps
-            counts = self.round, self.most_rounds
+            counts = self.round, self.max_rounds
             yield Progress("round", *counts, notes.metrics, steps, notes.timings)
 
     def state_dict(self) -> State:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from rollcast.storage.project import OUT
-from rollcast.workflow.records import Record
+from rollcast.workflow.records import StageRecord
 from rollcast.workflow.tracking.target import (
     SENDING,
     is_tracking,
@@ -89,10 +89,10 @@ class Mirror:
             )
 
 
-class Tracker(AbstractContextManager["Tracker"]):
+class StageTracker(AbstractContextManager["StageTracker"]):
     """One stage's run. An idle stage starts no mirror, and is left for a later catching up."""
 
-    def __init__(self, record: Record, resume_key: str, is_idle: bool = False) -> None:
+    def __init__(self, record: StageRecord, resume_key: str, is_idle: bool = False) -> None:
         self.started = self.due = time.monotonic()
         self.points: list[tuple[str, int, float]] = []
         self.mirror = Mirror.shared or (Mirror() if is_tracking() and not is_idle else None)

@@ -18,10 +18,10 @@ from rollcast.data.spec import Spec
 from rollcast.storage.files import read_manifest
 from rollcast.storage.project import OUT
 from rollcast.version import __version__
-from rollcast.workflow.tracking.store import Run, Store
+from rollcast.workflow.tracking.store import Store, TrackedRun
 
 
-def log_policy(store: Store, run: Run) -> None:
+def log_policy(store: Store, run: TrackedRun) -> None:
     """The project's newest, if it has one."""
     saved = [folder for folder in (OUT / "online", OUT / "policy") if any(folder.glob("policy.*"))]
     if not saved:

@@ -12,9 +12,9 @@ from typing import Any
 from rollcast.settings.trees import Tree, flatten, merge
 from rollcast.storage.project import OUT
 from rollcast.storage.tables import Curves
-from rollcast.workflow.records import Record
+from rollcast.workflow.records import StageRecord
 from rollcast.workflow.tracking.policy import log_policy
-from rollcast.workflow.tracking.store import Run, Store
+from rollcast.workflow.tracking.store import Store, TrackedRun
 from rollcast.workflow.tracking.video import filming
 
 # CleanRL's names, so that its runs can share a chart with these.
@@ -25,11 +25,11 @@ RESULTS = OUT / "evaluate"
 
 def result_run(
     store: Store,
-    records: Mapping[str, Record],
+    records: Mapping[str, StageRecord],
     runs: Mapping[str, str],
     name: str = "",
     more_tags: Mapping[str, str] = {},
-) -> Run:
+) -> TrackedRun:
     """`runs` holds the id of each stage's run."""
     settings: Tree = reduce(merge, (record.settings for record in records.values()))
     scores = flatten(json.loads((RESULTS / "metrics.json").read_bytes()))

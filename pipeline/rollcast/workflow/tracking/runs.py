@@ -8,9 +8,9 @@ from typing import Any
 from rollcast.storage.files import digest
 from rollcast.storage.project import OUT, STAGES
 from rollcast.storage.tables import Curves
-from rollcast.workflow.records import Record
+from rollcast.workflow.records import StageRecord
 from rollcast.workflow.tracking.results import result_run
-from rollcast.workflow.tracking.store import OUTPUT_TAG, Run, Store
+from rollcast.workflow.tracking.store import OUTPUT_TAG, Store, TrackedRun
 from rollcast.workflow.tracking.target import SENDING
 
 SWEEP_TAG = "rollcast.sweep"
@@ -20,11 +20,13 @@ Cell = tuple[str, Mapping[str, str]]
 
 def follow(events: Iterable[dict[str, Any]]) -> None:
     store = Store()
-    run: Run | None = None
+    run: TrackedRun | None = None
     for event in events:
         match event["event"]:
             case "start":
-                run = store.begin_stage(Record(**event["record"]), event["resume_key"], event["at"])
+                run = store.begin_stage(
+                    StageRecord(**event["record"]), event["resume_key"], event["at"]
+                )
             case "points" if run:
                 run.add(event["points"])
             case "fail" if run:
@@ -45,7 +47,7 @@ def follow(events: Iterable[dict[str, Any]]) -> None:
 
 def catch_up(store: Store, cell: Cell | None = None) -> None:
     """A sweep's `cell` has a name and tags, and always gets a row of its own."""
-    records = {s: Record.load(OUT / s) for s in STAGES if (OUT / s / "record.json").exists()}
+    records = {s: StageRecord.load(OUT / s) for s in STAGES if (OUT / s / "record.json").exists()}
     hashes = {stage: digest(OUT / stage) for stage in records}
     runs = {stage: _run_of(store, records[stage], hashes[stage]) for stage in records}
     current = {(OUT / stage).as_posix(): value for stage, value in hashes.items()}
@@ -63,7 +65,7 @@ def send_sweep(
 ) -> None:
     """A parent run, with a row for each cell below it. Sending it again adds only what is new."""
     if found := store.find(store.results, SWEEP_TAG, key):
-        parent = Run(store.client, found[0])
+        parent = TrackedRun(store.client, found[0])
     else:
         parent = store.create(store.results, f"sweep {name}", {}, {SWEEP_TAG: key})
     tags = {PARENT_TAG: parent.id}
@@ -85,7 +87,7 @@ def send_sweep(
     parent.end("FAILED" if any(error for *_, error in cells) else "FINISHED")
 
 
-def _run_of(store: Store, record: Record, output_hash: str) -> str:
+def _run_of(store: Store, record: StageRecord, output_hash: str) -> str:
     if found := store.find(store.stages, OUTPUT_TAG, output_hash):
         return str(found[0].info.run_id)
     run = store.begin_stage(record, None)

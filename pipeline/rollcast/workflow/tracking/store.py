@@ -20,15 +20,15 @@ from sqlalchemy.engine import make_url
 from rollcast.settings.trees import flatten
 from rollcast.storage.project import PRIVATE, real_root
 from rollcast.version import __version__
-from rollcast.workflow.records import Record
+from rollcast.workflow.records import StageRecord
 from rollcast.workflow.tracking.target import ARTIFACTS, chosen_uri, tracking_uri
 
 OUTPUT_TAG = "rollcast.output"
 RESUME_TAG = "rollcast.resume_key"
-MOST_FOUND = 20_000  # more than a sweep has cells
+MAX_FOUND = 20_000  # more than a sweep has cells
 
 
-class Run:
+class TrackedRun:
     def __init__(self, client: MlflowClient, run: Any) -> None:
         self.client = client
         self.id: str = run.info.run_id
@@ -70,7 +70,9 @@ class Store:
             self.results = self._experiment(name, artifacts)
             self.stages = self._experiment(f"{name} stages", artifacts)
 
-    def begin_stage(self, record: Record, resume_key: str | None, at: float | None = None) -> Run:
+    def begin_stage(
+        self, record: StageRecord, resume_key: str | None, at: float | None = None
+    ) -> TrackedRun:
         """A new run, or the unfinished one that did the same work under the same settings."""
         tags = {"rollcast.stage": record.stage}
         tags |= {f"rollcast.input.{path}": value for path, value in record.inputs.items()}
@@ -81,7 +83,7 @@ class Store:
             for run in self.find(self.stages, RESUME_TAG, resume_key):
                 if OUTPUT_TAG not in run.data.tags and run.data.params == _params(record.settings):
                     self.client.update_run(run.info.run_id, status="RUNNING")
-                    return Run(self.client, run)
+                    return TrackedRun(self.client, run)
         return self.create(self.stages, record.stage, record.settings, tags, at)
 
     def create(
@@ -91,18 +93,18 @@ class Store:
         settings: Mapping[str, Any],
         tags: Mapping[str, str],
         at: float | None = None,
-    ) -> Run:
+    ) -> TrackedRun:
         common = {"rollcast.version": __version__, "mlflow.source.name": real_root().name}
         started = int((at or time.time()) * 1000)
         run = self.client.create_run(experiment, started, common | _git_tags() | dict(tags), name)
         params = [Param(*pair) for pair in _params(settings).items()]
         self.client.log_batch(run.info.run_id, params=params)
-        return Run(self.client, run)
+        return TrackedRun(self.client, run)
 
     def find(self, experiment: str, tag: str, value: str) -> list[Any]:
         """Newest first. `value` is one of our own hashes, never a user's text."""
         wanted = f"tags.`{tag}` = '{value}'"
-        return list(self.client.search_runs([experiment], wanted, max_results=MOST_FOUND))
+        return list(self.client.search_runs([experiment], wanted, max_results=MAX_FOUND))
 
     def _experiment(self, name: str, artifacts: str | None) -> str:
         found = self.client.get_experiment_by_name(name)

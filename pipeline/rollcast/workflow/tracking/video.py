@@ -15,10 +15,10 @@ import numpy as np
 from rollcast.errors import describe, install_advice
 from rollcast.storage.files import digest, fingerprint, publishing_file
 from rollcast.storage.project import EPISODE_FILE, OUT, PRIVATE
-from rollcast.workflow.records import Record
+from rollcast.workflow.records import StageRecord
 
 EPISODE = OUT / "evaluate" / EPISODE_FILE
-MOST_FRAMES, LONGEST_SIDE, MOST_SECONDS = 100, 256, 60
+MAX_FRAMES, MAX_SIDE, MAX_SECONDS = 100, 256, 60
 
 
 @contextmanager
@@ -27,7 +27,7 @@ def filming() -> Iterator[Callable[[Path], None]]:
     if not EPISODE.exists():
         yield lambda _: None
         return
-    settings = Record.load(OUT / "evaluate").settings
+    settings = StageRecord.load(OUT / "evaluate").settings
     key = fingerprint([settings["env"], settings["evaluate"]["first_seed"], digest(EPISODE)])
     video = PRIVATE / "video" / f"{key}.gif"
     if video.exists():
@@ -38,9 +38,9 @@ def filming() -> Iterator[Callable[[Path], None]]:
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
 
         def finish(folder: Path) -> None:
-            complaint = f"Drawing it took over {MOST_SECONDS} s."
+            complaint = f"Drawing it took over {MAX_SECONDS} s."
             with suppress(subprocess.TimeoutExpired):
-                complaint = process.communicate(timeout=MOST_SECONDS)[1]
+                complaint = process.communicate(timeout=MAX_SECONDS)[1]
             _add(video, folder, complaint)
 
         try:
@@ -63,18 +63,18 @@ def draw(video: Path) -> None:
     from rollcast.envs.copies import LocalCopy
     from rollcast.settings.reader import check_settings
 
-    saved = Record.load(OUT / "evaluate").settings
+    saved = StageRecord.load(OUT / "evaluate").settings
     settings = check_settings({name: saved[name] for name in ("env", "evaluate")})
     actions = np.loadtxt(EPISODE, np.float32, delimiter=",", skiprows=1, ndmin=2)
     copy, frames = LocalCopy(settings.env), []
-    env, every = copy.env.unwrapped, -(-len(actions) // MOST_FRAMES)
+    env, every = copy.env.unwrapped, -(-len(actions) // MAX_FRAMES)
     env.render_mode = "rgb_array"
     for step, command in enumerate([settings.evaluate.first_seed, *actions]):
         copy.send(command)
         outcome = copy.receive()
         if step % every == 0:
             frame = Image.fromarray(np.asarray(env.render(), np.uint8))
-            frame = frame.reduce(-(-max(frame.size) // LONGEST_SIDE))
+            frame = frame.reduce(-(-max(frame.size) // MAX_SIDE))
             frames.append(frame.quantize(method=Image.Quantize.FASTOCTREE))
         if outcome.terminated or outcome.truncated:
             break
