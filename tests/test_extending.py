@@ -3,7 +3,6 @@
 import re
 import sys
 
-import numpy as np
 import pytest
 import torch
 
@@ -158,38 +157,13 @@ def test_any_model_gets_terminations_and_bands(own, tmp_path):
     assert model.forecast([[0, 0, 0, 0]], [0]).std.max() < 0.05
 
 
-FIRST_RELEASE = """
-from rollcast.actors.base import Actor
-from rollcast.bonuses.base import Bonus
-from rollcast.learners.base import Learner
-from rollcast.models.base import WorldModel
-from rollcast.models.single.history import HistoryModel
-from rollcast.models.single.training import SingleTrainer
-from rollcast.models.training import ModelTrainer
-
-class Mine(SingleTrainer):
-    name, network, calls = "history", HistoryModel, []
-
-    def fit(self, rollouts, neighbors, updates, round, slopes_only):
-        self.calls.append((neighbors, updates, round, slopes_only))
-        yield from super().fit(rollouts, neighbors, updates, round=round, slopes_only=slopes_only)
-"""
-
-
-def test_a_trainer_with_the_first_releases_imports_and_signature_still_runs(own, tmp_path):
-    own(FIRST_RELEASE)
-    loop = learn(tiny({"model.kind": "own:Mine", "online.rounds": 1}), tmp_path / "run")
-    assert loop.trainer.calls == [(None, 20, 0, False), (None, 10, 1, False)]
-    assert isinstance(loop.trainer.trainer, rollcast.ModelTrainer)
-
-
-def test_a_trainers_fit_may_take_options_of_its_own():
-    class WithOptions(rollcast.ModelTrainer):
-        def fit(self, rollouts, updates, round, verbose=False, patience=3):
-            return updates, round, verbose, patience
-
-    assert WithOptions.fit(None, "rollouts", 20, 1) == (20, 1, False, 3)
-    assert WithOptions.fit(None, "rollouts", np.int64(20), 1, patience=5) == (20, 1, False, 5)
+def test_a_trainers_fit_gets_its_arguments_whatever_they_are_called(own):
+    signature = "fit(self, log, count, number, verbose=False, patience=3):"
+    check = "\n        assert (count, number, verbose, patience) == (20, 0, False, 3)"
+    source = MODEL.replace("fit(self, rollouts, updates, round):", signature + check)
+    own(source.replace("split(rollouts)", "split(log)"))
+    fit = rollcast.fit_model(tiny({"model.kind": "own:LinearTrainer"}), linear_log())
+    assert fit.trainer.weights is not None
 
 
 def test_a_step_leaves_the_callers_threads_and_generators_alone():

@@ -32,5 +32,4 @@ def test_no_class_is_more_than_three_deep():
         c for name in MODULES for c in vars(import_module(name)).values() if isinstance(c, type)
     }
     depths = {c: sum(b.__module__.startswith("rollcast") for b in c.__mro__) for c in classes}
-    assert {cls for cls, depth in depths.items() if depth > 3} == set()
-    assert 3 in depths.values()
+    assert depths and {cls for cls, depth in depths.items() if depth > 3} == set()

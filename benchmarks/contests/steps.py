@@ -60,7 +60,7 @@ def dreamer(repeats: int) -> float:
 
     settings = settings_with(DREAMER_XS, "dreamer-reference")
     rollouts = rollcast.collect(settings)
-    owner = new_trainer(settings, rollouts.spec)
+    owner = new_trainer(settings, rollouts.spec).trainer
     tape = Sequences(Timeline(rollouts, rollouts.learnable), owner.device)
     task = SequenceTask(owner, tape, tape, seed=0)
     order = shuffled_batches(len(tape), 1, 100, settings.model.rssm.sequences, generator(0))

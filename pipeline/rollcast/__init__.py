@@ -4,12 +4,10 @@ The names exported here are the public API. They load on first use, so importing
 """
 
 import ast
-import sys
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rollcast.compatibility import RenamedModules
 from rollcast.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -45,8 +43,6 @@ if TYPE_CHECKING:
     from rollcast.workflow.steps.policy import fit_policy as fit_policy
     from rollcast.workflow.supervised import SupervisedTrainer as SupervisedTrainer
     from rollcast.workflow.vae import fit_vae as fit_vae
-
-sys.meta_path.append(RenamedModules())
 
 # Python skips the imports above, so each name's module is read from them here.
 _HOMES = {

@@ -94,11 +94,15 @@ def test_uncertainty_is_the_worst_members_in_deviations_of_the_change():
 
 def test_the_model_keeps_each_ensembles_own_elites_by_rank():
     trainer = fit(linear_rollouts())
-    trainer.trainers["rollout"].best = torch.tensor([3.0, 1.0, 2.0])
-    trainer.trainers["gradient"].best = torch.tensor([2.0, 3.0, 1.0])
+    trainer.trainer.trainers["rollout"].best = torch.tensor([3.0, 1.0, 2.0])
+    trainer.trainer.trainers["gradient"].best = torch.tensor([2.0, 3.0, 1.0])
     model = trainer.model()
-    assert torch.equal(model.rollout.mlp.weight0, trainer.nets["rollout"].mlp.weight0[[1, 2]])
-    assert torch.equal(model.gradient.mlp.weight0, trainer.nets["gradient"].mlp.weight0[[2, 0]])
+    assert torch.equal(
+        model.rollout.mlp.weight0, trainer.trainer.nets["rollout"].mlp.weight0[[1, 2]]
+    )
+    assert torch.equal(
+        model.gradient.mlp.weight0, trainer.trainer.nets["gradient"].mlp.weight0[[2, 0]]
+    )
 
 
 def test_test_rows_change_nothing():
@@ -138,7 +142,7 @@ def test_a_few_terminations_among_many_states_are_recognised_in_unseen_ones():
 
 def test_three_rows_still_train(caplog):
     trainer = fit(linear_rollouts(3), {"model.batch": 256, "neighbors.k": 2})
-    assert trainer.trainers["rollout"].best.max() < 0.9
+    assert trainer.trainer.trainers["rollout"].best.max() < 0.9
     assert "No rows are held out" in caplog.text
 
 

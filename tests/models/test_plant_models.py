@@ -8,7 +8,6 @@ import rollcast
 from plants import linear_log, rollouts_of, spec_for
 from rollcast.data.timeline import Timeline
 from rollcast.data.transitions import Transitions
-from rollcast.models.bands import blended_factors
 from rollcast.models.ensemble.multistep import Share
 from rollcast.models.ensemble.tasks import bootstrapped
 from rollcast.nets.device import generator
@@ -53,7 +52,7 @@ def test_a_linear_plant_with_delay_keeps_the_linear_path_and_gets_honest_bands()
     log, settings = log_of(delayed, noise=0.1), tiny(PLANT | {"history": 3})
     trainer = rollcast.fit_model(settings, log)
     metrics = rollcast.evaluate(settings, log, trainer.model()).metrics
-    assert trainer.selection.winner.steps == 0
+    assert trainer.trainer.selection.winner.steps == 0
     assert metrics["forecast"]["obs_0"]["model"]["1"] == pytest.approx(0.1, rel=0.15)
     assert 0.83 < metrics["coverage_90"] < 0.96
     past = {"obs_0": [1000] * 3, "action_0": [0, 1, 0], "weather": [0, 0, 2]}
@@ -69,7 +68,7 @@ def test_a_bent_plant_gets_a_network_that_beats_arx(steps):
     settings = tiny(PLANT | {"model.updates": 200, "model.ensemble.loss_steps": [0, steps]})
     trainer = rollcast.fit_model(settings, log)
     errors = rollcast.evaluate(settings, log, trainer.model()).metrics["forecast"]["obs_0"]
-    assert trainer.selection.winner.steps == steps
+    assert trainer.trainer.selection.winner.steps == steps
     assert errors["model"]["10"] < 0.4 * errors["arx"]["10"]
 
 
@@ -130,8 +129,8 @@ def test_the_choice_resumes_from_any_report(tmp_path):
             torch.testing.assert_close(*states, rtol=0, atol=0)
 
 
-def test_blended_bands_lie_between_those_of_held_out_and_of_own_errors():
-    errors = np.random.default_rng(0).normal(size=(1, 100_000, 1))
-    std, known = np.ones_like(errors), np.ones(errors.shape[:2], bool)
-    factors = blended_factors(3 * errors, errors, std, known)
-    np.testing.assert_allclose(factors, [[0.632 * 3 + 0.368]], rtol=0.01)
+def test_a_networks_bands_hold_nine_in_ten_of_the_test_part():
+    log = log_of(lambda state, actions, _: 0.8 * state + abs(actions[-1]), noise=0.1)
+    settings = tiny(PLANT | {"model.updates": 200, "model.ensemble.loss_steps": [1]})
+    metrics = rollcast.evaluate(settings, log, rollcast.fit_model(settings, log).model()).metrics
+    assert metrics["coverage_90"] == pytest.approx(0.9, abs=0.05)

@@ -37,7 +37,7 @@ def untrained():
     log, settings = linear_log(count=100), tiny(NO_ENV | {"model.updates": 1})
     tape = tape_of(log)
     batch = tape.batch(tape.places(np.arange(4) * 9, 5))
-    return rollcast.fit_model(settings, log).net, batch, settings.model.rssm
+    return rollcast.fit_model(settings, log).trainer.net, batch, settings.model.rssm
 
 
 def test_the_loss_is_the_sum_of_its_parts_with_free_bits(untrained):

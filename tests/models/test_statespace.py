@@ -163,7 +163,7 @@ def test_the_choice_and_the_judge_resume_from_any_report(winner, tmp_path, monke
                 write_state(tmp_path / str(number), "trainer", work.state_dict())
 
     straight = rollcast.fit_model(settings, log, None, Saver())
-    assert straight.winner.family == winner
+    assert straight.trainer.winner.family == winner
     count = len(list(tmp_path.iterdir()))
     for number in range(count - 1, -1, -3):
         trainer = new_trainer(settings, log.spec)

@@ -36,18 +36,7 @@ PLANT = {
     "model.statespace": "{order: 2, units: 0}",
     "evaluate.verdict_steps": 20,
 }
-ROLES = [
-    "--from",
-    "log.csv",
-    "--time",
-    "t",
-    "--state",
-    "level",
-    "--action",
-    "valve",
-    "--track",
-    "level=wanted",
-]
+ROLES = ["--from=log.csv", "--time=t", "--state=level", "--action=valve", "--track=level=wanted"]
 
 
 def answers(project):

@@ -15,7 +15,7 @@ from support import CHECKOUT
 SOURCE = CHECKOUT / "pipeline"
 # These check, find, show, track or resume, and cannot change a byte of an output.
 HARMLESS = re.compile(
-    r"rollcast(\.(compatibility|errors|machine|plugins|progress)"
+    r"rollcast(\.(errors|machine|plugins|progress)"
     r"|\.settings\.(fields|memory|pairings|reader|trees)"
     r"|\.workflow\.(checks|display|exits|loaders|pin|resume|tracking\..*))?"
 )

@@ -53,7 +53,7 @@ def test_rows_know_their_round_and_episodes_span_rounds(loop_with, tmp_path):
 
 def test_optimisers_continue_from_the_offline_pass(loop_with):
     loop, _ = loop_with({})
-    assert loop.trainer.trainers["gradient"].optimizer.state["steps"][0] == 20 + 4 * 10
+    assert loop.trainer.trainer.trainers["gradient"].optimizer.state["steps"][0] == 20 + 4 * 10
     assert loop.learner.optimizers["actor"].state["steps"][0] == 4 + 4 * 4
 
 

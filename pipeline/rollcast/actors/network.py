@@ -16,6 +16,7 @@ from rollcast.data.spec import Spec
 from rollcast.nets.device import device_of, is_gpu
 from rollcast.nets.scaler import Scaler
 from rollcast.plugins import kind_of, resolve_kind
+from rollcast.storage.migrations import migrate_actor
 from rollcast.storage.project import find_newest
 from rollcast.storage.state import State
 from rollcast.storage.tensors import read_state, write_state
@@ -128,7 +129,8 @@ class NetworkActor(nn.Module, Actor):
             "spec": self.spec.to_dict(),
             "config": self.config,
             "weights": self.state_dict(),
-        } | ({"ranking": self.ranking} if self.ranking else {})
+            "ranking": self.ranking,
+        }
 
     def save(self, folder: str | Path) -> None:
         """Write `policy.json` and `policy.safetensors`."""
@@ -137,9 +139,10 @@ class NetworkActor(nn.Module, Actor):
 
 def actor_from(state: State, source: str) -> NetworkActor:
     """`source` is the file to blame."""
+    state = migrate_actor(state)
     kind = resolve_kind(state["kind"], ACTORS, NetworkActor, source)
     actor: NetworkActor = kind(Spec.from_dict(state["spec"]), **state["config"])
-    actor.ranking = state.get("ranking", [])
+    actor.ranking = state["ranking"]
     if "weights" in state:  # or else they are part of its owner's
         actor.load_state_dict(state["weights"])
     return actor.requires_grad_(False)

@@ -60,12 +60,12 @@ def score_forecasts(
     seed: int,
     best_arx: Arx | None = None,
 ) -> ForecastScores | None:
-    """Every predictor starts from the same rows. None if no test episode is long enough."""
-    # ARX sets the rows, so that its scores do not depend on the model. A somewhat longer window
-    # is padded at the first few.
-    starts = test.positions(max(model.history - ORDER, ORDER))
-    if model.selection:  # it leaves out those rows instead, as does the best ARX model
-        starts = test.positions(ORDER)
+    """None if no test episode is long enough.
+
+    ARX sets the starts, so that its scores do not depend on the model. The model and `best_arx`
+    leave out those that its window does not fit behind.
+    """
+    starts = test.positions(ORDER)
     arx = fit_arx(trained) if len(starts) else None
     if not len(starts):
         starts = test.positions(model.history)
@@ -87,5 +87,5 @@ def score_forecasts(
             forecasts[name] = baseline.open_loop(test, starts, horizons[-1])
     known = np.arange(horizons[-1])[:, None] <= test.after[starts]
     whole = known & (test.before[starts] >= model.history - 1)
-    own = whole if model.selection and whole[-1].any() else known
+    own = whole if whole[-1].any() else known
     return ForecastScores(model.spec.states, horizons, truth, known, forecasts, std, own)

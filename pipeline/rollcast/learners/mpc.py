@@ -32,7 +32,6 @@ def new_planner(
         mpc=asdict(settings.mpc),
         aim=aim | {"reward_scale": learner.reward_scale},
         guide=guide,
-        refines=True,
         # Plans near a good policy's differ less than the members do, so the luckiest would win.
         averaged=bool(guide) and not settings.mpc.sample,
         history=learner.history,

@@ -9,17 +9,17 @@ import numpy as np
 from rollcast.actors.network import actor_from
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
-from rollcast.data.timeline import Timeline
 from rollcast.errors import RollcastError
 from rollcast.goals.goal import Goal
 from rollcast.learners.base import Learner
+from rollcast.learners.designs import DesignTask
 from rollcast.models.base import WorldModel
 from rollcast.models.setpoints import with_setpoints
 from rollcast.plant.control.design import Design
-from rollcast.plant.control.imitation import imitate
 from rollcast.plant.control.policy import PolicyLaw
 from rollcast.plant.control.tracking import Tracking
-from rollcast.plant.control.tuning import PLAIN_SPEED, tuned_mpc, tuned_pid
+from rollcast.plant.control.tuning import PLAIN_SPEED
+from rollcast.plugins import resolve
 from rollcast.progress import Progress
 from rollcast.seeds import derive
 from rollcast.settings.reward import RewardSettings
@@ -67,25 +67,21 @@ class Tracker(Learner):
         limited = replace(tracking.spec, actions=self.limited_spec().actions)
         design = Design(tracking, rollouts, model, limited, settings.max_change)
         rng = np.random.default_rng(derive(self.seed, "setpoints", round))
-        # Only cloning needs the setpoints that the logged actions were meant for.
-        redraw = self.learner is not None and settings.needs_reward
-        seen = tracking.view(rollouts, rng, redraw)
-        if self.learner:
-            self.learner.judge = self.judge and with_setpoints(self.judge, seen.spec)
-            yield from self.learner.fit(seen, with_setpoints(model, seen.spec), updates, round)
-            law = PolicyLaw(design.problem, design.linear, actor=self.learner.actor.whole_state())
-            self.actor = design.controller(law, design.linear, PLAIN_SPEED, settings.bridge_steps)
+        if not self.learner:
+            task = DesignTask(design, tracking, rollouts, settings, updates, self.seed, rng)
+            self.actor = resolve(settings.facts.law, "policy.kind")(task)
+            yield self.report({"horizon": design.horizon}, 1, 1)
             return
-        tuned = tuned_pid if settings.kind == "pid" else tuned_mpc
-        self.actor = tuned(design, Timeline(seen, seen.learnable), settings.bridge_steps, rng)
-        if settings.kind == "imitation":
-            drawn = Timeline(tracking.view(rollouts, rng, redraw=True), seen.learnable)
-            self.actor = imitate(design, drawn, self.actor, settings.imitation, updates, self.seed)
-        yield self.report({"horizon": design.horizon}, 1, 1)
+        # Only cloning needs the setpoints that the logged actions were meant for.
+        seen = tracking.view(rollouts, rng, redraw=settings.needs_reward)
+        self.learner.judge = self.judge and with_setpoints(self.judge, seen.spec)
+        yield from self.learner.fit(seen, with_setpoints(model, seen.spec), updates, round)
+        law = PolicyLaw(design.problem, design.linear, actor=self.learner.actor.whole_state())
+        self.actor = design.controller(law, design.linear, PLAIN_SPEED, settings.bridge_steps)
 
     def _aim(self, tracking: Tracking) -> Tracking:
         self.tracking, self.goal = tracking, tracking.goal
-        if not (self.settings.kind == "pid" or self.settings.solves_qp):
+        if not self.settings.facts.law:
             self.learner = self.learner_for(tracking.goal, tracking.spec)
             self.uses_slopes = self.learner.uses_slopes
         return tracking

@@ -59,9 +59,7 @@ def holdout_factors(model: WorldModel, rollouts: Rollouts, most_steps: int, warn
 
 
 @torch.no_grad()
-def fold_factors(
-    model: WorldModel, selection: Selection, rollouts: Rollouts, blend: bool = False
-) -> Factors:
+def fold_factors(model: WorldModel, selection: Selection, rollouts: Rollouts) -> Factors:
     """By cross-validation: each member of the winning trial has held out other blocks."""
     timeline = Timeline(rollouts, rollouts.learnable)
     task = selection.trial(selection.winner, Transitions.of(timeline, model.history, model.device))
@@ -69,7 +67,7 @@ def fold_factors(
     errors, known = (part.flatten(1, 2).cpu().numpy() for part in by_fold)
     starts = timeline.positions(model.history)[task.starts.flatten().cpu().numpy()]
     own, std = forecast_errors(model, timeline, starts, len(errors), particles=4)
-    return blended_factors(errors, own, std, known) if blend else band_factors(errors, std, known)
+    return blended_factors(errors, own, std, known)
 
 
 def forecast_errors(

@@ -19,6 +19,7 @@ from rollcast.plant.identify.arx import observer_form
 from rollcast.plant.system import LocalModel
 from rollcast.plugins import kind_of, resolve_kind
 from rollcast.settings.kinds import MODELS as KINDS
+from rollcast.storage.migrations import migrate_model
 from rollcast.storage.project import find_newest
 from rollcast.storage.state import State
 from rollcast.storage.tensors import read_state, write_state
@@ -64,7 +65,6 @@ class WorldModel(nn.Module, ABC):
         # Factors [steps ahead][state] on a forecast's deviation. The last holds from there on.
         self.band_factors: list[list[float]] = []
         self.selection: State = {}  # the candidates that it was chosen from, if it was
-        self._added: State = {}  # flags for parts that its constructor knows nothing of
 
     @property
     def device(self) -> torch.device:
@@ -195,16 +195,16 @@ class WorldModel(nn.Module, ABC):
 
     def add_termination(self, classifier: TerminationNet) -> None:
         """It then speaks wherever `step` predicts no termination."""
-        self.termination: TerminationNet | None = classifier
-        flags = self.config if "has_termination" in self.config else self._added
-        flags["has_termination"] = True
+        self.termination = classifier
+
+    def _has_classifier(self) -> bool:
+        return isinstance(getattr(self, "termination", None), TerminationNet)
 
     def termination_of(self, observation: Tensor) -> Tensor | None:
-        classifier = getattr(self, "termination", None)
-        if not isinstance(classifier, TerminationNet):
+        if not self._has_classifier():
             return None
         # A policy would otherwise climb the classifier's steep and arbitrary slopes.
-        return classifier(observation.detach()).sigmoid()
+        return self.termination(observation.detach()).sigmoid()
 
     def film(self, batch: Batch, context: int) -> np.ndarray | None:
         """uint8 [T, B, H, W, C]: the first `context` images as seen, and the rest as imagined."""
@@ -218,8 +218,9 @@ class WorldModel(nn.Module, ABC):
             "history": self.history,
             "config": self.config,
             "band_factors": self.band_factors,
-            **({"selection": self.selection} if self.selection else {}),
-        } | self._added
+            "selection": self.selection,
+            "has_termination": self._has_classifier(),
+        }
 
     def save(self, folder: str | Path) -> None:
         """Write `model.json` and `model.safetensors`."""
@@ -228,12 +229,13 @@ class WorldModel(nn.Module, ABC):
 
 def model_like(description: State, source: str) -> WorldModel:
     """A frozen model that still lacks its weights. `source` is the file to blame."""
+    description = migrate_model(description)
     kind = resolve_kind(description["kind"], MODELS, WorldModel, source)
     spec = Spec.from_dict(description["spec"])
     model: WorldModel = kind(spec, description["history"], **description["config"])
     model.band_factors = description["band_factors"]
-    model.selection = description.get("selection", {})
-    if description.get("has_termination"):
+    model.selection = description["selection"]
+    if description["has_termination"]:
         model.add_termination(TerminationNet(len(spec.observed)))
     return model.requires_grad_(False)
 

@@ -4,26 +4,25 @@ from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from rollcast.data.neighbors import Neighbors
 from rollcast.data.rollouts import Rollouts
 from rollcast.models.bands import fold_factors, holdout_factors
 from rollcast.models.base import WorldModel
 from rollcast.models.ensemble.trainer import EnsembleTrainer
-from rollcast.models.single.trainer import SingleTrainer
 from rollcast.models.termination import TerminationClassifier
 from rollcast.models.trainer import JudgeTrainer, ModelTrainer
 from rollcast.nets.targets import frozen_copy
 from rollcast.progress import Progress
 from rollcast.settings.kinds import NOISE, PREDICTS, TERMINATIONS, WINDOW, kind_inherited
+from rollcast.storage.migrations import migrate_model_fit
 from rollcast.storage.project import JUDGE_FOLDER
 from rollcast.storage.state import State, Stateful
 from rollcast.storage.tensors import write_state
 
 
 class ModelFit(Stateful):
-    """What `fit_model` returns. Any other attribute is its trainer's."""
+    """What `fit_model` returns."""
 
     kept = ("trainer", "termination", "judging", "band_factors", "finished")
 
@@ -36,9 +35,6 @@ class ModelFit(Stateful):
         self.judging: JudgeTrainer | None = None
         self.band_factors: list[list[float]] = []
         self.finished: list[str] = []  # steps of the fit that is under way
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "trainer"), name)
 
     def run(
         self,
@@ -84,11 +80,7 @@ class ModelFit(Stateful):
         write_state(Path(folder), "trainer", self.state_dict())
 
     def load_state_dict(self, state: State) -> None:
-        if not {"termination", "judging"} <= state.keys():
-            state = self._from_version_1(state)
-        if "judging" in (judge := state["judging"] or {}):  # it was a whole fit of its own
-            ending = state["termination"] or judge["termination"]
-            state = state | {"judging": judge["trainer"], "termination": ending}
+        state = migrate_model_fit(state)
         self.trainer.load_state_dict(state["trainer"])  # first, as its choice decides the judge
         self.judging = None
         if state["judging"]:
@@ -137,16 +129,3 @@ class ModelFit(Stateful):
             model = deepcopy(model)  # a user's trainer may hand out the network that it trains
             model.add_termination(frozen_copy(ends.net))
         return model
-
-    def _from_version_1(self, state: State) -> State:
-        """The built-in trainers held the steps' states. The judge has a folder of its own."""
-        steps: State = {"trainer": state, "judging": None}
-        if isinstance(self.trainer, EnsembleTrainer):
-            del state["trainers"]["judge"]
-            ending = state["trainers"].pop("termination"), "termination" in state["fitted"]
-        elif isinstance(self.trainer, SingleTrainer):
-            ending = state["ending"], state["has_termination"]
-        else:
-            return steps
-        termination = {"trainer": ending[0], "is_fitted": ending[1]}
-        return steps | {"termination": termination, "band_factors": state["band_factors"]}

@@ -8,7 +8,6 @@ from typing import Protocol
 
 import torch
 
-from rollcast.compatibility import with_either_signature
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
 from rollcast.data.splits import Split
@@ -48,10 +47,6 @@ class ModelTrainer(ABC):
     device: torch.device
     kept = Stateful.kept
     state_dict, load_state_dict = Stateful.state_dict, Stateful.load_state_dict
-
-    def __init_subclass__(cls) -> None:
-        if "fit" in vars(cls):
-            cls.fit = with_either_signature(cls.fit)  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:  # noqa: B027
         """Make the networks."""

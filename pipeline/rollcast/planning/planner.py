@@ -41,17 +41,16 @@ class Planner(NetworkActor):
         mpc: dict[str, Any],
         aim: dict[str, Any],
         guide: dict[str, Any] | None = None,
-        refines: bool = False,
+        refines: bool = True,
         averaged: bool = False,
         **window: Any,
     ) -> None:
         """`aim` holds `gamma`, `reward_scale`, `penalty` and `uncertainty`.
 
-        A planner that was stored without `refines` draws all its plans at the full spread.
+        Unless it `refines`, it draws all its plans at the full spread.
         """
         super().__init__(spec, **window, model=model, reward=reward, mpc=mpc, aim=aim)
-        self.config["refines"] = refines
-        self.config |= {"guide": guide, "averaged": averaged} if guide else {}
+        self.config |= {"guide": guide, "refines": refines, "averaged": averaged}
         self.guide = Guide(spec, **guide) if guide else None
         if self.guide:
             self.terminal_value = self.guide.value

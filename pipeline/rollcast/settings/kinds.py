@@ -4,7 +4,7 @@ Pairings, refusals, defaults, the docs' table and the verdict's advice all follo
 Classes are named and not imported, so that settings are checked without torch.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 # What a model can have.
@@ -21,7 +21,7 @@ DISCRETE = "discrete actions"
 REWARDS = "learns from rewards"
 ON_POLICY = "on-policy"
 PLANS = "plans"
-CHOOSES = "chooses among learners"
+CHOOSES = "chooses among learners"  # in the judge, which is loaded for it
 CRITICS = "SAC's actor and critics"
 OPTIONS = PENALTY, CLONING, MAX_CHANGE = "penalty", "cloning", "max_change"  # keys that it heeds
 
@@ -33,6 +33,14 @@ class Kind(NamedTuple):
     needs: str | None = None  # a policy of its model, and a bonus of its policy
     stores: str = ""  # the class of the model that a trainer saves
     updates: int = 5000  # of a policy's first pass
+    law: str = ""  # the function that designs it, if it is a controller that is not learned
+    variants: tuple["Kind", ...] = ()  # what further settings turn it into
+    when: Mapping[str, str] = {}  # those of a variant, by their keys within the section
+
+    def variant(self, value_of: Callable[[str], object]) -> "Kind":
+        """The first whose settings hold, or else the kind itself."""
+        fitting = (v for v in self.variants if all(value_of(k) == v.when[k] for k in v.when))
+        return next(fitting, self)
 
 
 ENSEMBLE = Kind(
@@ -72,6 +80,16 @@ MODELS = {
     ),
     "none": Kind("", has=(IMAGES,)),
 }
+
+
+def _controller(law: str, blocks: tuple[str, ...] = (), *has: str) -> Kind:
+    code = "rollcast.learners.tracker:Tracker"
+    return Kind(code, blocks, (*has, MAX_CHANGE), WINDOW, law=f"rollcast.learners.designs:{law}")
+
+
+IMITATION = "rollcast.learners.imitation.learner:Imitation"
+PLANNER = (PLANS, DISCRETE, PENALTY, MAX_CHANGE)
+SOLVED, TAUGHT = {"mpc.method": "qp"}, {"imitation.teacher": "planner"}
 
 POLICIES = {
     "svg": Kind(
@@ -118,11 +136,21 @@ POLICIES = {
         updates=100,
     ),
     "mpc": Kind(
-        "rollcast.learners.mpc:Mpc", ("mpc",), (PLANS, DISCRETE, PENALTY, MAX_CHANGE), PREDICTS
+        "rollcast.learners.mpc:Mpc",
+        ("mpc",),
+        PLANNER,
+        PREDICTS,
+        variants=(_controller("mpc", ("mpc",), PLANS)._replace(when=SOLVED),),
     ),
-    "pid": Kind("rollcast.learners.tracker:Tracker", has=(MAX_CHANGE,), needs=WINDOW),
+    "pid": _controller("pid"),
     "imitation": Kind(
-        "rollcast.learners.imitation.learner:Imitation", ("imitation",), (DISCRETE, MAX_CHANGE)
+        IMITATION,
+        ("imitation",),
+        (DISCRETE, MAX_CHANGE),
+        variants=(
+            _controller("imitated_mpc", ("imitation", "mpc"), PLANS)._replace(when=TAUGHT | SOLVED),
+            Kind(IMITATION, ("imitation", "mpc"), PLANNER, when=TAUGHT),
+        ),
     ),
     "none": Kind("", has=(DISCRETE, IMAGES, LATENT, CRITICS, *OPTIONS)),
 }
@@ -139,7 +167,9 @@ TABLES = {"model": MODELS, "policy": POLICIES, "bonus": BONUSES}
 # A user's own class is trusted with whatever it is paired with.
 OWN = {
     "model": Kind("", has=(PREDICTS, WINDOW, LATENT, UNCERTAINTY, IMAGES)),
-    "policy": Kind("", has=(REWARDS, ON_POLICY, DISCRETE, IMAGES, LATENT, CRITICS, *OPTIONS)),
+    "policy": Kind(
+        "", has=(REWARDS, ON_POLICY, CHOOSES, DISCRETE, IMAGES, LATENT, CRITICS, *OPTIONS)
+    ),
     "bonus": Kind("", needs=REWARDS),
 }
 

@@ -28,7 +28,7 @@ def check_spaces(settings: Settings, spaces: Any) -> None:
     model, policy = settings.model.kind, settings.policy.kind
     has_reward = spaces.has_reward or settings.reward.is_given
     check_tracked_columns(settings.reward, spaces)
-    if spaces.is_discrete and settings.policy.solves_qp:
+    if spaces.is_discrete and settings.policy.plans and settings.policy.facts.law:
         raise RollcastError("policy.mpc.method 'qp' needs continuous actions. Set it to cem.")
     if settings.policy.plans and not has_reward:
         raise RollcastError(
@@ -174,9 +174,11 @@ def _check_windows(settings: Settings) -> None:
 
 def _check_tracking(settings: Settings) -> None:
     reward, policy = settings.reward, settings.policy
-    if (policy.kind == "pid" or policy.solves_qp) and not reward.track:
-        key = "policy.kind 'pid'" if policy.kind == "pid" else "policy.mpc.method 'qp'"
-        raise RollcastError(f"{key} needs a setpoint. Give one with --track or reward.track.")
+    if policy.facts.law and not reward.track:
+        *_, (key, value) = ({"kind": policy.kind} | dict(policy.facts.when)).items()
+        raise RollcastError(
+            f"policy.{key} {value!r} needs a setpoint. Give one with --track or reward.track."
+        )
     if not reward.is_control or policy.kind == "none":
         return
     if kinds.WINDOW not in settings.model.facts.has:

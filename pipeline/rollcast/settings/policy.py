@@ -1,8 +1,9 @@
+from operator import attrgetter
 from typing import Any, Literal
 
 from rollcast.settings.fields import kind_setting, require_bounds, section, setting
 from rollcast.settings.imitation import ImitationSettings
-from rollcast.settings.kinds import CHOOSES, MAX_CHANGE, PLANS, POLICIES, REWARDS, Kind, kind_named
+from rollcast.settings.kinds import CHOOSES, PLANS, POLICIES, REWARDS, Kind, kind_named
 from rollcast.settings.mpc import MpcSettings
 from rollcast.settings.offline import IqlSettings, RebracSettings
 from rollcast.settings.ppo import PpoSettings
@@ -177,19 +178,11 @@ class PolicySettings:
 
     @property
     def facts(self) -> Kind:
-        """Those of the kind, and of the planner too if that is its teacher."""
-        own, teacher = kind_named("policy", self.kind), POLICIES["mpc"]
-        if self.mpc.method == "qp":
-            teacher = teacher._replace(has=(PLANS, MAX_CHANGE))
-        if self.kind == "mpc":
-            return teacher
-        if (self.kind, self.imitation.teacher) != ("imitation", "planner"):
-            return own
-        return own._replace(blocks=own.blocks + teacher.blocks, has=own.has + teacher.has)
+        return kind_named("policy", self.kind).variant(lambda key: attrgetter(key)(self))
 
     @property
-    def solves_qp(self) -> bool:
-        return self.plans and self.mpc.method == "qp"
+    def chooses(self) -> bool:
+        return CHOOSES in self.facts.has
 
     @property
     def plans(self) -> bool:

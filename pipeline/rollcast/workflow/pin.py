@@ -10,6 +10,7 @@ from rollcast.errors import RollcastError
 from rollcast.settings.reader import read_yaml
 from rollcast.settings.trees import Tree
 from rollcast.storage.files import digest, fingerprint, publishing_file, write_json
+from rollcast.storage.migrations import FIRST_RELEASE_FILES
 from rollcast.storage.project import PRIVATE
 from rollcast.version import __version__
 
@@ -19,18 +20,6 @@ PIN_FILE = "rollcast.lock"
 PACKAGE = Path(__file__).parents[1]
 TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parents[1]
 LIBRARY = "pipeline/rollcast/"  # where the template's dvc.yaml finds the package
-# The first release's lock did not say what `init` had written.
-FIRST_RELEASE_FILES = {
-    "dvc.yaml": "3e3bc4bc9770a85f2dbe",
-    "stages/collect.py": "06c3459ac5a7d099e9d2",
-    "stages/evaluate.py": "0a0af3512d11607e5392",
-    "stages/model.py": "4d7f5e815ce2a948fd68",
-    "stages/neighbors.py": "dc96db6e87dd3a5826a6",
-    "stages/online.py": "3a76d85e1a122ff5541c",
-    "stages/plots/forecast.json": "e6adffcc34a29e8df189",
-    "stages/plots/rounds.json": "b27c543d0618bf475922",
-    "stages/policy.py": "ff2ecd275ee3b52b6d9a",
-}
 
 
 def check_pin(project: Path) -> dict[str, str]:

@@ -12,7 +12,6 @@ from rollcast.data.transitions import newest, slide
 from rollcast.maths.gaussian import noise_like
 from rollcast.models.base import Draw, Prediction, WorldModel
 from rollcast.models.ensemble.gaussian_net import GaussianNet
-from rollcast.models.termination import TerminationNet
 from rollcast.nets.compiler import clamp
 
 CHUNK_ROWS = 8192
@@ -42,7 +41,6 @@ class EnsembleModel(WorldModel):
         hidden: list[int],
         has_linear: bool = False,
         has_gradient: bool = False,
-        has_termination: bool = False,
         constant_noise: bool = False,
         order: int | None = None,
         held: Sequence[int] = (),
@@ -55,11 +53,10 @@ class EnsembleModel(WorldModel):
             hidden=hidden,
             has_linear=has_linear,
             has_gradient=has_gradient,
-            has_termination=has_termination,
-            **{"constant_noise": True} if constant_noise else {},
-            **{"order": order} if order not in (None, history) else {},
-            **{"held": list(held)} if held else {},
-            **{"ranges": list(ranges)} if ranges else {},
+            constant_noise=constant_noise,
+            order=order or history,
+            held=list(held),
+            ranges=list(ranges),
         )
         moves = torch.tensor([column not in held for column in range(len(spec.states))])
         # As floats, since compiled code reads booleans slowly.
@@ -71,7 +68,6 @@ class EnsembleModel(WorldModel):
         self.members, self.order = members, order or history
         self.rollout = gaussian_net(spec, self.order, members, hidden, has_linear, constant_noise)
         self.gradient = deepcopy(self.rollout) if has_gradient else None
-        self.termination = TerminationNet(len(spec.observed)) if has_termination else None
 
     def step(
         self, carry: Tensor, action: Tensor, outside: Tensor, draw: Draw

@@ -11,7 +11,6 @@ from rollcast.data.spec import Spec
 from rollcast.data.transitions import Transitions, newest, slide
 from rollcast.maths.gaussian import noise_like
 from rollcast.models.base import Draw, Prediction, WorldModel
-from rollcast.models.termination import TerminationNet
 from rollcast.nets.scaler import INPUT_LIMIT, Scaler
 
 
@@ -24,18 +23,14 @@ class SingleModel(WorldModel):
         history: int,
         *,
         has_reward: bool,
-        has_termination: bool = False,
         relative: bool = True,
         **sizes: Any,
     ) -> None:
-        flags = {"has_reward": has_reward, "has_termination": has_termination, "relative": relative}
-        super().__init__(spec, history, **flags, **sizes)
+        super().__init__(spec, history, has_reward=has_reward, relative=relative, **sizes)
         self.has_reward, self.relative = has_reward, relative
         self.row_size = len(spec.observed) + spec.action_size
         self.target_sizes = [len(spec.states), *[1] * has_reward]
         self.inputs, self.targets = Scaler(self.row_size), Scaler(sum(self.target_sizes))
-        ends = TerminationNet(len(spec.observed)) if has_termination else None
-        self.add_module("termination", ends)
         # The held-out error of each standardised target, which a sample adds.
         self.noise = nn.Buffer(torch.zeros(sum(self.target_sizes)))
         # False for a target that was constant, which the network would let drift.

@@ -59,7 +59,7 @@ class AutoTrainer(StateSpaceTrainer):
             yield from self.ensemble.fit(clean, updates, round)
             if round == 0:
                 model = self.ensemble.model()
-                self.band_factors = fold_factors(model, self.ensemble.selection, clean, blend=True)
+                self.band_factors = fold_factors(model, self.ensemble.selection, clean)
 
     def model(self) -> WorldModel:
         if not self.is_ensemble:

@@ -22,18 +22,17 @@ def fit_model(
     neighbors: Neighbors | None = None,
     watcher: Watcher = QUIET,
     *,
-    trainer: ModelFit | ModelTrainer | None = None,
+    trainer: ModelFit | None = None,
     round: int = 0,
     slopes_only: bool = False,
 ) -> ModelFit:
     """Train a world model, or go on with `trainer`. The result has `.model()` and `.save()`."""
     if trainer is None and neighbors is None and settings.model.needs_neighbors:
         raise RollcastError("model.kind 'ddppo' needs neighbors. Get them from find_neighbors().")
-    trainer = trainer or new_trainer(settings, rollouts.spec)
-    fit = trainer if isinstance(trainer, ModelFit) else ModelFit(trainer)
+    fit = trainer or new_trainer(settings, rollouts.spec)
     later = settings.updates_per_fit(settings.online.model_updates, settings.online.model_every)
     updates = later if round else settings.model.updates
-    with reproducible(settings, "model"), training(settings.compute, fit.device):
+    with reproducible(settings, "model"), training(settings.compute, fit.trainer.device):
         work = Reseeded(fit, settings.seed, "model", round)
         reports = fit.run(rollouts, updates, round, neighbors, slopes_only)
         watcher.follow(work.reports(reports), work)

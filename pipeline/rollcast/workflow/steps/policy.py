@@ -37,8 +37,7 @@ def fit_policy(
     learner.judge = judge
     later = settings.updates_per_fit(settings.online.policy_updates, settings.online.policy_every)
     first = settings.policy.updates
-    kind = _kind(settings) if isinstance(learner, Tracker) else type(learner)
-    first = kind_inherited("policy", kind).updates if first is None else first
+    first = kind_inherited("policy", _kind(settings)).updates if first is None else first
     with reproducible(settings, "policy"), training(settings.compute, learner.device):
         work = Reseeded(learner, settings.seed, "policy", round)
         reports = learner.fit(rollouts, model, later if round else first, round)
@@ -56,7 +55,7 @@ def new_learner(settings: Settings, spec: Spec) -> Learner:
     if settings.policy.needs_reward and not (goal.has_reward or is_control):
         raise NothingToDo("The data has no reward. Give one under `reward` to get a policy.")
     is_random = not settings.data.files and settings.collect.policy == "random"
-    if is_random and not settings.policy.needs_reward and settings.policy.kind != "pid":
+    if is_random and not (settings.policy.needs_reward or settings.policy.facts.law):
         log.warning("The logged actions are random. Set policy.imitation.teacher to planner.")
     for warning in idle_cautions(settings):
         log.warning("%s Remove it, or set it to 0.", warning)

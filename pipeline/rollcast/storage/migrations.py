@@ -1,0 +1,58 @@
+"""Turns what an earlier release stored into what today's code reads.
+
+Each function takes plain stored data, and returns today's unchanged. They go by the data's shape
+and not by a file's version, since a model may lie inside a policy, and that inside a checkpoint.
+`tests/released` has a sample for each.
+"""
+
+from rollcast.storage.state import State
+
+# The first release's lock did not say what `init` had written.
+FIRST_RELEASE_FILES = {
+    "dvc.yaml": "3e3bc4bc9770a85f2dbe",
+    "stages/collect.py": "06c3459ac5a7d099e9d2",
+    "stages/evaluate.py": "0a0af3512d11607e5392",
+    "stages/model.py": "4d7f5e815ce2a948fd68",
+    "stages/neighbors.py": "dc96db6e87dd3a5826a6",
+    "stages/online.py": "3a76d85e1a122ff5541c",
+    "stages/plots/forecast.json": "e6adffcc34a29e8df189",
+    "stages/plots/rounds.json": "b27c543d0618bf475922",
+    "stages/policy.py": "ff2ecd275ee3b52b6d9a",
+}
+
+
+def migrate_model(description: State) -> State:
+    """Built-in models held `has_termination` in their config, and `selection` was optional."""
+    config = dict(description["config"])
+    earlier = {"has_termination": config.pop("has_termination", False), "selection": {}}
+    return earlier | description | {"config": config}
+
+
+def migrate_actor(state: State) -> State:
+    """`ranking` was optional, and the first planners drew all their plans at the full spread."""
+    earlier = {"refines": False} if state["kind"] == "planner" else {}
+    return {"ranking": []} | state | {"config": earlier | state["config"]}
+
+
+def migrate_model_fit(state: State) -> State:
+    if not {"termination", "judging"} <= state.keys():
+        return _fit_of_version_1(state)
+    if "judging" in (judge := state["judging"] or {}):  # the judge was a whole fit of its own
+        ending = state["termination"] or judge["termination"]
+        return state | {"judging": judge["trainer"], "termination": ending}
+    return state
+
+
+def _fit_of_version_1(state: State) -> State:
+    """It is the trainer's own state, which also held the terminations and the bands."""
+    fit: State = {"trainer": state, "judging": None}  # the judge has a folder of its own
+    if {"trainers", "fitted", "band_factors"} <= state.keys():  # an ensemble
+        trainers = {name: part for name, part in state["trainers"].items() if name != "judge"}
+        ending, is_fitted = trainers.pop("termination"), "termination" in state["fitted"]
+        fit["trainer"] = state | {"trainers": trainers}
+    elif {"ending", "has_termination", "band_factors"} <= state.keys():  # a single network
+        ending, is_fitted = state["ending"], state["has_termination"]
+    else:
+        return fit
+    termination = {"trainer": ending, "is_fitted": is_fitted}
+    return fit | {"termination": termination, "band_factors": state["band_factors"]}
