@@ -153,3 +153,36 @@ class Camera(gym.Env):
         image = np.zeros(self.image.shape)
         image.flat[self.place] = self.bright
         return {"camera": image, "place": [self.place]} if self.with_vector else image
+
+
+class Console(gym.Env):
+    """Takes actions of any space, and pays for the first entry of each."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+
+    def __init__(self, space="mixed"):
+        valves = spaces.Tuple([spaces.Discrete(3, start=-1), spaces.Box(0.1, 0.7, (), np.float64)])
+        self.action_space = {
+            "levels": spaces.MultiDiscrete([[2, 3]], start=[[5, 0]]),
+            "switches": spaces.MultiBinary(3),
+            "counts": spaces.Box(-2, 2, (2,), np.int32),
+            "mixed": spaces.Dict([("valves", valves), ("pumps", spaces.MultiBinary(2))]),
+            "endless": spaces.Box(0, np.inf, (1,), np.int64),
+            "text": spaces.Dict(note=spaces.Text(4)),
+        }[space]
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        first = spaces.flatten(self.action_space, action)[0]
+        return np.zeros(1, np.float32), float(first), False, False, {}
+
+
+class Grid(Camera):
+    """The same dot, on a grid of booleans."""
+
+    def __init__(self):
+        self.observation_space = self.image = spaces.Box(0, 1, (8, 10, 3), bool)
+        self.bright, self.with_vector = 1, False

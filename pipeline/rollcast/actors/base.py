@@ -53,7 +53,9 @@ class Actor(ABC):
 
     def _native(self, actions: np.ndarray, is_single: bool) -> Any:
         native = [self.spec.native_action(action) for action in actions]
-        return native[0] if is_single else np.array(native)
+        if is_single:
+            return native[0]
+        return native if isinstance(native[0], dict | tuple) else np.array(native)
 
     def _given(self, observation: Any, carry: Any) -> tuple[np.ndarray, np.ndarray, bool]:
         """The checked rows and carry, and whether it was a single observation."""

@@ -1,7 +1,7 @@
 """What the columns of rollouts mean. Every store, model and policy carries one."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, reduce
 from itertools import accumulate
@@ -13,6 +13,8 @@ import numpy as np
 from rollcast.errors import RollcastError
 
 SMALLEST_IMAGE = 8
+# Left out of a store, so that the usual ones keep their bytes.
+UNSTATED = (("acts_on", "next_row"), ("action_layout", None), ("is_boolean", False))
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,28 @@ class Action:
 
 
 @dataclass(frozen=True)
+class ActionLayout:
+    """How columns become an environment's action: an array, or a dict or tuple of `members`."""
+
+    dtype: str | None = None
+    shape: tuple[int, ...] = ()
+    members: tuple["ActionLayout", ...] = ()
+    keys: tuple[str | int, ...] | None = None  # of a dict
+
+    def fill(self, values: Iterator[float]) -> Any:
+        if self.dtype == "int":  # a Discrete's, which environments use as a key
+            return int(next(values))
+        if self.dtype:
+            return np.fromiter(values, self.dtype, math.prod(self.shape)).reshape(self.shape)
+        members = tuple(member.fill(values) for member in self.members)
+        return members if self.keys is None else dict(zip(self.keys, members, strict=True))
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> "ActionLayout":
+        return cls(**_with_tuples({**saved, "members": [*map(cls.from_dict, saved["members"])]}))
+
+
+@dataclass(frozen=True)
 class Part:
     """One leaf of an environment's observation, found by following `path`.
 
@@ -36,6 +60,7 @@ class Part:
     shape: tuple[int, ...]
     classes: tuple[int, ...] = ()
     first: tuple[int, ...] = ()
+    is_boolean: bool = False  # an image of True and False, which become 255 and 0
 
     @property
     def name(self) -> str:
@@ -52,6 +77,11 @@ class Part:
         shape = self.shape
         return len(shape) > 1 and min(shape[axis] for axis in self.picture_axes) >= SMALLEST_IMAGE
 
+    def as_image(self, dtype: Any) -> "Part | None":
+        """The same as an image, if values of that type and its shape make one."""
+        is_image = self.looks_like_image and dtype in (np.uint8, np.bool_)
+        return replace(self, is_boolean=bool(dtype == np.bool_)) if is_image else None
+
     def picture(self, observation: Any) -> np.ndarray:
         """[H, W, C]."""
         values = self.flatten(observation).reshape(self.shape)
@@ -67,7 +97,8 @@ class Part:
     def pictures(self, values: np.ndarray) -> np.ndarray:
         """[N, *shape] -> [N, H, W, C]."""
         moved = np.moveaxis(values, [axis + 1 for axis in self.picture_axes], (1, 2))
-        return moved.reshape(*moved.shape[:3], -1)
+        pictures = moved.reshape(*moved.shape[:3], -1)
+        return (pictures != 0) * np.uint8(255) if self.is_boolean else pictures
 
     def columns(self) -> list[str]:
         size = math.prod(self.shape)
@@ -105,7 +136,8 @@ class Spec:
     outside: tuple[str, ...] = ()
     parts: tuple[Part, ...] = ()
     images: tuple[Part, ...] = ()  # of one height and width; they join by channel
-    action_shape: tuple[int, ...] | None = None
+    action_shape: tuple[int, ...] | None = None  # of a Box of floats, or () for a Discrete
+    action_layout: ActionLayout | None = None  # of any other space
     has_reward: bool = True
     period_s: float | None = None
     acts_on: str = "next_row"  # of the user's rows. Stored actions always lead to the next row.
@@ -173,7 +205,7 @@ class Spec:
         pieces = [part.flatten(observation) for part in self.parts]
         if self.images:
             pieces.append(np.dstack([part.picture(observation) for part in self.images]).ravel())
-        return np.concatenate(pieces)
+        return np.concatenate(pieces, dtype=np.float32)
 
     def encode(self, actions: np.ndarray) -> np.ndarray:
         """[..., A] -> [..., action_size]: the data's units, with discrete columns one-hot."""
@@ -187,6 +219,8 @@ class Spec:
 
     def native_action(self, row: np.ndarray) -> Any:
         """One row [A] in the form that the environment takes."""
+        if self.action_layout:
+            return self.action_layout.fill(iter(row.tolist()))
         if self.action_shape is None:
             return row
         return int(row[0]) if self.is_discrete else row.reshape(self.action_shape)
@@ -202,8 +236,7 @@ class Spec:
         return replace(self, actions=tuple(actions))
 
     def to_dict(self) -> dict[str, Any]:
-        """`acts_on` is left out where it is the usual, so that such stores keep their bytes."""
-        return {k: v for k, v in asdict(self).items() if (k, v) != ("acts_on", "next_row")}
+        return asdict(self, dict_factory=lambda pairs: dict(p for p in pairs if p not in UNSTATED))
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> "Spec":
@@ -211,6 +244,8 @@ class Spec:
         values["actions"] = tuple(Action(**_with_tuples(action)) for action in saved["actions"])
         for key in ("parts", "images"):
             values[key] = tuple(Part(**_with_tuples(part)) for part in saved.get(key, ()))
+        if "action_layout" in saved:
+            values["action_layout"] = ActionLayout.from_dict(saved["action_layout"])
         return cls(**values)
 
     def require_fit(self, other: "Spec", mine: str, theirs: str) -> None:

@@ -42,7 +42,9 @@ class LocalCopy:
         self.env = make_env(settings)
         self.spec = spec_of(self.env, settings)
         self.observed = len(self.spec.observed)
-        self.box = self.env.action_space if isinstance(self.env.action_space, spaces.Box) else None
+        space, layout = self.env.action_space, self.spec.action_layout
+        self.box = space if isinstance(space, spaces.Box) and not layout else None
+        self.limits = np.array([(action.low, action.high) for action in self.spec.actions]).T
         self.command: int | np.ndarray = 0
 
     def send(self, command: int | np.ndarray) -> None:
@@ -72,10 +74,12 @@ class LocalCopy:
         self.env.close()
 
     def _action(self, row: np.ndarray) -> Any:
+        """Float32 may round a float64 limit outwards."""
+        if self.spec.action_layout:
+            return self.spec.native_action(row.clip(*self.limits))
         action, box = self.spec.native_action(row), self.box
         if box is None:
             return action
-        # Float32 may round a float64 limit outwards.
         return np.minimum(np.maximum(action, box.low, dtype=box.dtype), box.high)
 
 

@@ -149,8 +149,7 @@ def recorded_action(name: str, values: np.ndarray, is_discrete: bool) -> Action:
 
 def image_in(values: np.ndarray, path: tuple[str | int, ...] = ()) -> Part | None:
     """The image of which `values` holds one for each row, if it does."""
-    part = Part(path, values.shape[1:])
-    return part if values.dtype == np.uint8 and part.looks_like_image else None
+    return Part(path, values.shape[1:]).as_image(values.dtype)
 
 
 def read_array(arrays: Mapping[str, Any], name: str, path: Path) -> np.ndarray:

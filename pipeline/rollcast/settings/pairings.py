@@ -28,6 +28,11 @@ def check_spaces(settings: Settings, spaces: Any) -> None:
     model, policy = settings.model.kind, settings.policy.kind
     has_reward = spaces.has_reward or settings.reward.is_given
     check_tracked_columns(settings.reward, spaces)
+    if spaces.is_discrete and len(spaces.actions) > 1 and policy == "dreamer":
+        raise RollcastError(
+            f"policy.kind {policy!r} needs continuous actions, or a single discrete one. "
+            "Choose another kind, or make all but one of the columns outside inputs."
+        )
     if spaces.is_discrete and settings.policy.plans and settings.policy.facts.law:
         raise RollcastError("policy.mpc.method 'qp' needs continuous actions. Set it to cem.")
     if settings.policy.plans and not has_reward:

@@ -82,11 +82,6 @@ class Dreamer(Learner):
         self.own = self.settings.dreamer
         self.sizes: dict[str, Any] = {}
         self.updates = 0  # in all fits
-        if self.spec.is_discrete and len(self.spec.actions) > 1:
-            raise RollcastError(
-                "policy.kind 'dreamer' needs continuous actions, or a single discrete one. "
-                "Combine the columns, or make all but one outside inputs."
-            )
         if self.spec.is_discrete and self.settings.action_low:
             raise RollcastError("policy.action_low cannot narrow a discrete action. Remove it.")
         automatic = "reinforce" if self.spec.is_discrete else "dynamics"

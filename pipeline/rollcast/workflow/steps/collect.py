@@ -97,4 +97,5 @@ def _import(settings: Settings) -> Rollouts:
     # The files keep their column names, and the policy learns to speak to the environment.
     spec = replace(spec, actions=tuple(actions), parts=env.parts, action_shape=env.action_shape)
     spec = replace(spec, images=env.images, period_s=spec.period_s or env.period_s)
+    spec = replace(spec, action_layout=env.action_layout)
     return replace(rollouts, spec=spec)
