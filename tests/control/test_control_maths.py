@@ -12,13 +12,14 @@ from plants import A, B, LinearModel, linear_log, spec_for
 from rollcast.data.timeline import Timeline
 from rollcast.models.base import Draw
 from rollcast.plant.control import observer
-from rollcast.plant.control.dynamics import Dynamics, dynamics_of
+from rollcast.plant.control.dynamics import dynamics_of
 from rollcast.plant.control.law import ControlProblem, LawInput
 from rollcast.plant.control.mpc import LIMIT_WEIGHT, MpcLaw
 from rollcast.plant.control.pid import paired, relative_gains
 from rollcast.plant.control.trials import LinearLaw, Trials
 from rollcast.plant.identify.model import StateSpaceModel
 from rollcast.plant.log import Record, flat
+from rollcast.plant.system import StateSpace
 
 
 def record_of(history):
@@ -54,7 +55,7 @@ def test_the_dense_step_is_the_models_own_with_its_members_and_dead_times():
     for action in inputs * record.scales.deviation[2] + record.scales.mean[2]:
         carry, step = model.step(carry, torch.tensor(action).float(), torch.zeros(2, 0), Draw(None))
         expected.append(record.scales.standard(step.observation.numpy()))
-    assert dynamics.run(state, inputs)[1] == pytest.approx(np.array(expected), abs=1e-4)
+    assert dynamics.run(state, inputs).predicted == pytest.approx(np.array(expected), abs=1e-4)
 
 
 def test_a_load_acts_like_the_action_and_a_bias_like_a_sensors():
@@ -62,30 +63,32 @@ def test_a_load_acts_like_the_action_and_a_bias_like_a_sensors():
     dynamics, state = dynamics_of(curved_model(record), record, np.array([20]))
     inputs, disturbed = np.zeros((6, 1, 1)), state.copy()
     disturbed[0, -3:] = 0.7, 0.1, -0.2
-    expected = dynamics.run(state, inputs + 0.7)[1] + [0.1, -0.2]
-    assert dynamics.run(disturbed, inputs)[1] == pytest.approx(expected)
+    expected = dynamics.run(state, inputs + 0.7).predicted + np.array([0.1, -0.2])
+    assert dynamics.run(disturbed, inputs).predicted == pytest.approx(expected)
 
 
 def test_a_linearisation_has_the_slopes_and_the_value_at_its_point():
     record = record_of(5)
     dynamics, state = dynamics_of(curved_model(record), record, np.array([20]))
-    linear, nudges = dynamics.linearised(state, np.ones((1, 1))), 1e-4 * np.eye(dynamics.size)
+    linear, nudges = dynamics.linearised(state, np.ones((1, 1))), 1e-4 * np.eye(dynamics.order)
     given = state + nudges, np.ones((1, len(nudges), 1))
-    assert np.dstack(linear.run(*given)) == pytest.approx(np.dstack(dynamics.run(*given)), abs=1e-8)
+    assert np.dstack(linear.run(*given)[:2]) == pytest.approx(
+        np.dstack(dynamics.run(*given)[:2]), abs=1e-8
+    )
 
 
 def test_any_other_model_gives_its_own_step_response():
     record = record_of(1)
     dynamics = dynamics_of(LinearModel(spec_for()), record, record.positions)[0]
     expected = np.cumsum([np.linalg.matrix_power(A, k) @ B[:, 0] for k in range(10)], axis=0)
-    found = dynamics.step_responses(10)[:, 0] * record.scales.deviation[:2]
+    found = dynamics.step_response(10)[:, 0] * record.scales.deviation[:2]
     assert found / record.scales.deviation[2] == pytest.approx(expected, abs=1e-5)
 
 
 def first_order(pole=0.8, gain=0.2, noise_gain=0.3):
     """z = [x, load, bias], and y is the next x plus the bias."""
     readout = [[pole, 0, 0, pole], [gain, 1, 0, gain], [0, 0, 1, 1], [gain, 0, 0, gain], [0] * 4]
-    return Dynamics(np.zeros((5, 0)), np.array(readout, float), np.array([[noise_gain, 0, 0]]))
+    return StateSpace(np.zeros((5, 0)), np.array(readout, float), np.array([[noise_gain, 0, 0]]))
 
 
 def test_the_observers_gain_solves_the_riccati_equation(monkeypatch):
@@ -104,8 +107,8 @@ def test_the_observer_starts_at_rest_at_the_reading(reading, action, pole):
     state = np.array([[reading, action, 1]]) @ observer._steady_state(
         plant, np.array([1e3, 1, 0.1])
     )
-    states, predicted = plant.run(state, np.full((1, 1, 1), action))
-    assert states[0] == pytest.approx(state, abs=1e-6) and predicted == pytest.approx(
+    states, predicted = plant.step(state, np.full((1, 1), action))
+    assert states == pytest.approx(state, abs=1e-6) and predicted == pytest.approx(
         reading, abs=1e-6
     )
 
@@ -117,7 +120,7 @@ def test_the_plan_is_the_least_of_the_cost_written_out(rate, limit):
     actions, limits = np.array([[-1.0], [1.5], [rate]]), np.array([[1.0], [limit]])
     problem = ControlProblem(np.stack(record.scales), np.array([0]), actions, np.array([1]), limits)
     mpc = MpcLaw(problem, plant, horizon=12, dead_steps=0, move_weight=0.05)
-    state = np.zeros((1, plant.size))
+    state = np.zeros((1, plant.order))
     now = LawInput(
         state, np.zeros((1, 2)), np.zeros((1, 1, 0)), np.full((1, 1, 1), 1.2), np.array([[0.1]])
     )
@@ -127,7 +130,7 @@ def test_the_plan_is_the_least_of_the_cost_written_out(rate, limit):
         return np.diff(x, prepend=0)
 
     def cost(x):
-        y = plant.run(state, (0.1 + x[mpc.block])[:, None, None])[1][:, 0]
+        y = plant.run(state, (0.1 + x[mpc.block])[:, None, None]).predicted[:, 0]
         excess = (y[mpc.checked, 1] - limit).clip(0)
         penalty = 0.05 * moves(x) ** 2 @ (1 / mpc.lengths) + LIMIT_WEIGHT * spans @ excess**2
         return np.square(y[:, 0] - 1.2).sum() + penalty

@@ -33,7 +33,7 @@ def linear():
 
 def test_a_plant_with_dead_time_needs_one_state_and_its_intervals_hold_the_truth(linear):
     model, metrics = linear
-    assert model.order == 1 and model.taps[0] in [(1, DELAY - 1), (1, DELAY)]  # x adds one row
+    assert model.order == 1 and model.delays[0] in [(1, DELAY - 1), (1, DELAY)]  # x adds one row
     settling = DELAY + np.ceil(np.log(0.02) / np.log(POLE))
     truth = {"gain": GAIN, "dead_time": DELAY * PERIOD, "settling_time": settling * PERIOD}
     for name, value in truth.items():

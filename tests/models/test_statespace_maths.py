@@ -11,23 +11,26 @@ from rollcast.nets.device import generator
 from rollcast.plant.identify.arx import arx_forecast
 from rollcast.plant.identify.levenberg import Descent, Segments
 from rollcast.plant.identify.model import StateSpaceModel
-from rollcast.plant.identify.plant import Plant, Readings, forecast, simulate
+from rollcast.plant.identify.parameters import Parameters, forecast
 from rollcast.plant.identify.sensitivity import jacobians
 from rollcast.plant.identify.subspace import arx_plant
+from rollcast.plant.system import Readings
 
 WIDE = np.array([[-50.0, -50.0], [50.0, 50.0], [1e9, 1e9]])
 
 
 def random_plant(rng, units):
     shapes = (3 + 2 + 1, units), (3 + 2, 3 + 2 + 1 + units), (3, 2), (1, 3)
-    return Plant(*(0.25 * rng.normal(size=shape) for shape in shapes))
+    return Parameters(*(0.25 * rng.normal(size=shape) for shape in shapes))
 
 
 def random_model(acts_on="next_row", units=4):
     """Two states, an outside input and an action, which is tapped twice."""
     spec, rng = spec_for(outside=("air",), has_reward=False, acts_on=acts_on), generator(0)
-    taps = [(2, 1), (3, 0), (3, 2)]
-    model = StateSpaceModel(spec, 5, members=3, order=2, units=units, taps=taps, has_nominal=False)
+    delays = [(2, 1), (3, 0), (3, 2)]
+    model = StateSpaceModel(
+        spec, 5, members=3, order=2, units=units, taps=delays, has_nominal=False
+    )
     for buffer in model.buffers():
         buffer.normal_(0, 0.25, generator=rng)
     model.encoder[:, -2] = 0  # the action that is yet to be taken
@@ -41,29 +44,29 @@ def test_the_jacobian_is_that_of_finite_differences(units):
     plant, state, inputs = (
         random_plant(rng, units),
         rng.normal(size=(4, 3)),
-        rng.normal(size=(9, 4, 3)),
+        rng.normal(size=(9, 4, 2)),
     )
     limits = np.array(
         [[-0.7, -50], [0.5, 50], [9, 0.8]]
     )  # so that some readings only bound the truth
     readings = Readings.of(rng.normal(size=(6, 4, 2)).clip(*limits[:2]), limits)
-    readings.least[3:, 0] = readings.most[3:, 0] = 0
-    ((_, found),) = jacobians(plant, simulate(plant, state, inputs, readings), inputs, readings, 2)
+    readings.lower[3:, 0] = readings.upper[3:, 0] = 0
+    ((_, found),) = jacobians(plant, plant.system.run(state, inputs, readings), inputs, readings, 2)
 
     def predicted(move):
-        moved = plant.with_parameters(plant.parameters + move)
-        return simulate(moved, state, inputs, readings).predicted[2:]
+        moved = plant.with_vector(plant.vector + move)
+        return moved.system.run(state, inputs, readings).predicted[2:]
 
-    slopes = [(predicted(m) - predicted(-m)) / 2e-6 for m in 1e-6 * np.eye(plant.parameters.size)]
+    slopes = [(predicted(m) - predicted(-m)) / 2e-6 for m in 1e-6 * np.eye(plant.vector.size)]
     np.testing.assert_allclose(found, np.stack(slopes, axis=-1), atol=1e-4)
 
 
 def test_a_descent_reaches_hubers_estimate_and_its_prior_holds_it_back():
     # A constant for 99 zeros and one 1,000. Huber's estimate solves 99 c = 4, and the mean is 10.
-    plant = Plant(np.zeros((1, 0)), np.zeros((1, 1)), np.zeros((0, 1)), np.zeros((1, 0)))
+    plant = Parameters(np.zeros((1, 0)), np.zeros((1, 1)), np.zeros((0, 1)), np.zeros((1, 0)))
     wanted = Readings.of(np.append(np.zeros(99), 1000).reshape(1, 100, 1), 1e3 * WIDE[:, :1])
     unread = Readings(*(part[:0] for part in wanted))
-    term = Segments(np.zeros((100, 0)), np.ones((1, 100, 1)), unread, wanted, np.ones((1, 100, 1)))
+    term = Segments(np.zeros((100, 0)), np.ones((1, 100, 0)), unread, wanted, np.ones((1, 100, 1)))
     for pull, expected in ((0, 4 / 99), (101, 4 / 200)):
         descent = Descent(plant, pull, 1e-6)
         for _ in range(3):

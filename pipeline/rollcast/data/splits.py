@@ -5,6 +5,9 @@ from enum import IntEnum
 import numpy as np
 
 GOLDEN_RATIO = (5**0.5 - 1) / 2
+# For cross-validation, a log is cut into blocks. Block b is held out in fold b % FOLDS.
+FOLDS = 5
+BLOCKS = 2 * FOLDS
 
 
 class Split(IntEnum):
@@ -21,3 +24,13 @@ def holdout_split(clock: np.ndarray, share: float, block: int) -> np.ndarray:
     """
     is_held = (clock // block + 1) * GOLDEN_RATIO % 1.0 < share
     return np.where(is_held, np.uint8(Split.HOLDOUT), np.uint8(Split.TRAIN))
+
+
+def block_numbers(count: int) -> np.ndarray:
+    """For each of `count` rows."""
+    return np.arange(count) * min(BLOCKS, count) // count
+
+
+def blocks_without(fold: int | None) -> np.ndarray:
+    """A mask of the blocks that a fold trains on. None holds nothing out."""
+    return np.arange(BLOCKS) % FOLDS != fold

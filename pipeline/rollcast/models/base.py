@@ -15,8 +15,7 @@ from rollcast.data.transitions import newest, slide
 from rollcast.models.forecast import Forecast, last_inputs, read_rows
 from rollcast.models.termination import TerminationNet
 from rollcast.nets.device import device_of, generator
-from rollcast.plant.identify.arx import observer_form
-from rollcast.plant.system import LocalModel
+from rollcast.plant.system import StateSpace, observer_form
 from rollcast.plugins import kind_of, resolve_kind
 from rollcast.settings.kinds import MODELS as KINDS
 from rollcast.storage.migrations import migrate_model
@@ -25,7 +24,7 @@ from rollcast.storage.state import State
 from rollcast.storage.tensors import read_state, write_state
 
 if TYPE_CHECKING:
-    from scipy.signal import StateSpace
+    from scipy import signal
 
 MODELS = {kind.blocks[0]: kind.stores for kind in KINDS.values() if kind.stores}
 MODELS["with setpoints"] = "rollcast.models.setpoints:WithSetpoints"
@@ -102,7 +101,7 @@ class WorldModel(nn.Module, ABC):
         mean, std = self.open_loop(*rows, particles=PARTICLES_PER_MEMBER)
         return Forecast(self.spec.states, mean[:, 0], std[:, 0])
 
-    def linearize(self, past: Any) -> "StateSpace":
+    def linearize(self, past: Any) -> "signal.StateSpace":
         """The model at the end of `past`, as a discrete system in deviations from that point.
 
         Its inputs are the actions and then the outside inputs, and its outputs are the states. A
@@ -112,8 +111,11 @@ class WorldModel(nn.Module, ABC):
         window, actions, _ = read_rows(self.spec, self.history, past, held, self.longest_past)
         return self.local_model(window, actions[0]).to_scipy(self.spec)
 
-    def local_model(self, window: np.ndarray, action: np.ndarray) -> LocalModel:
-        """At a window [1, F] and an encoded action [1, A]: the ARX model of the mean's slopes."""
+    def local_model(self, window: np.ndarray, action: np.ndarray) -> StateSpace:
+        """At a window [1, F] and an encoded action [1, A], in deviations and in the data's units.
+
+        Its inputs are a row's outside inputs and action. Here, it is the mean's slopes as ARX.
+        """
         states, observed = len(self.spec.states), len(self.spec.observed)
 
         def predict(row: Tensor) -> Tensor:
@@ -125,9 +127,7 @@ class WorldModel(nn.Module, ABC):
 
         row = torch.from_numpy(np.hstack([window, action])[0]).to(self.device)
         slopes = torch.autograd.functional.jacobian(predict, row).cpu().double().numpy()
-        lags = slopes.T.reshape(self.history, -1, states)
-        a, b, c, d, k = observer_form(lags)
-        return LocalModel(a, b, c, d, k, [(column, 0) for column in range(states, lags.shape[1])])
+        return observer_form(slopes.T.reshape(self.history, -1, states))
 
     def estimate(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """From what each member says [members, ...], the model's answer and its standard error."""

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from rollcast.data.faults import Screening
+from rollcast.data.splits import BLOCKS
 from rollcast.data.targets import aimed_targets
 from rollcast.data.timeline import Timeline
 from rollcast.maths.moments import mean_and_deviation
@@ -18,7 +19,7 @@ from rollcast.models.base import WorldModel
 from rollcast.off_policy.information import LEAST_ORDER, effect_doubts, jolts
 from rollcast.plant.identify.arx import ArxFamily
 from rollcast.plant.identify.model import StateSpaceModel
-from rollcast.plant.log import BLOCKS, Record
+from rollcast.plant.log import Record
 
 FEWEST_MOVES = 8
 MOST_ROWS = 4000

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rollcast.data.splits import FOLDS, block_numbers
 from rollcast.data.timeline import Timeline
 
-FOLDS = 5
-BLOCKS = 2 * FOLDS
 HORIZONS = (1, 5, 10, 20, 50)
 MOST_STARTS = 200  # that a fold is scored from
 FEWEST_STARTS = 5
@@ -33,11 +32,6 @@ class Scales(NamedTuple):
 
     def restore(self, states: np.ndarray) -> np.ndarray:
         return states * self.deviation[: states.shape[-1]] + self.mean[: states.shape[-1]]
-
-
-def block_numbers(count: int) -> np.ndarray:
-    """For each of `count` rows. Block b is held out in fold b % FOLDS."""
-    return np.arange(count) * min(BLOCKS, count) // count
 
 
 class Record:
@@ -100,11 +94,6 @@ class Record:
         folds = self.block[self.positions] % FOLDS
         starts = (self.positions[folds == fold] for fold in range(FOLDS))
         return [some[:: 1 + len(some) // MOST_STARTS] for some in starts]
-
-
-def blocks_without(fold: int | None) -> np.ndarray:
-    """A mask of the blocks that a fold trains on. None holds nothing out."""
-    return np.arange(BLOCKS) % FOLDS != fold
 
 
 def flat(rows: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from rollcast.data.spec import Spec
+from rollcast.data.splits import FOLDS, block_numbers
 from rollcast.data.transitions import Transitions, newest
 from rollcast.models.ensemble.gaussian_net import GaussianNet
 from rollcast.models.ensemble.model import EnsembleModel, gaussian_net
@@ -19,7 +20,6 @@ from rollcast.models.ensemble.multistep import MultiStepTask, Share
 from rollcast.models.ensemble.tasks import LikelihoodTask, least_squares, pairs
 from rollcast.nets.device import generator
 from rollcast.nets.trainer import Trainer
-from rollcast.plant.log import FOLDS, block_numbers
 from rollcast.progress import Progress
 from rollcast.settings.model import EnsembleSettings, ModelSettings
 from rollcast.storage.state import Stateful

@@ -14,9 +14,10 @@ from rollcast.actors.network import NetworkActor
 from rollcast.data.columns import as_matrix, names_of
 from rollcast.data.spec import Spec
 from rollcast.errors import RollcastError, suggest
-from rollcast.plant.control.dynamics import Dynamics
-from rollcast.plant.control.law import ControlProblem, Law, LawContext, LawInput, advance, constant
+from rollcast.maths.state_space import advance
+from rollcast.plant.control.law import ControlProblem, Law, LawContext, LawInput, constant
 from rollcast.plant.control.observer import Observer
+from rollcast.plant.system import StateSpace
 from rollcast.plugins import kind_of, resolve_kind
 from rollcast.storage.state import State
 
@@ -66,7 +67,7 @@ class Controller(NetworkActor):
         parts = {"frame": frame, "dynamics": dynamics, "observer": observer, "law": law}
         rules = {"ranges": ranges, "max_change": max_change, "bridge_steps": bridge_steps}
         super().__init__(spec, **parts, **rules, setpoints=setpoints)
-        self.problem, self.dynamics = ControlProblem(*frame), Dynamics(*dynamics)
+        self.problem, self.dynamics = ControlProblem(*frame), StateSpace(*dynamics)
         kind = resolve_kind(law["kind"], LAWS, Law, "the policy")
         self.law: Law = kind(self.problem, self.dynamics, **law["config"])
         self.limits, self.bridge_steps = Limits(spec, max_change), bridge_steps
@@ -82,7 +83,7 @@ class Controller(NetworkActor):
         # A state cannot jump to an unusual value, as an outside input or a setpoint can.
         self.can_jump = constant(np.arange(len(spec.observed)) >= len(spec.states))
         actions, self.plans = len(spec.actions), self.law.plans
-        self.sizes = [1, 1, 1, actions, actions, len(spec.observed), self.dynamics.size]
+        self.sizes = [1, 1, 1, actions, actions, len(spec.observed), self.dynamics.order]
         self.sizes.append(self.law.memory_size)
         self.carry_size = sum(self.sizes)
 
@@ -167,7 +168,7 @@ class Controller(NetworkActor):
     def _resting_action(self, observation: Tensor) -> Tensor:
         """The one that holds the plant where it is: the log's mean plus the load that it needs."""
         standard = self._standard(observation[:, : self.measured], slice(self.measured))
-        last = self.dynamics.size - len(self.spec.states)
+        last = self.dynamics.order - len(self.spec.states)
         loads = self.start[:, last - self.spec.action_size : last]
         load = standard @ loads[: self.measured] + loads[-1]
         usual = self.mean[self.measured :] + self.deviation[self.measured :] * load

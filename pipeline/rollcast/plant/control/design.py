@@ -12,12 +12,13 @@ from rollcast.data.timeline import Timeline
 from rollcast.models.base import WorldModel
 from rollcast.models.forecast import Z_90
 from rollcast.plant.control.controller import Controller, stored_law
-from rollcast.plant.control.dynamics import Dynamics, dynamics_of
+from rollcast.plant.control.dynamics import dynamics_of
 from rollcast.plant.control.law import ControlProblem, Law
 from rollcast.plant.control.observer import Observer, kalman_observer
 from rollcast.plant.control.tracking import Tracking
 from rollcast.plant.identify.model import StateSpaceModel
 from rollcast.plant.log import Record
+from rollcast.plant.system import StateSpace
 
 POINTS, BAND_STARTS, REGIONS = 300, 20, 3
 SHORTEST_HORIZON, LONGEST_HORIZON = 15, 200  # the shortest counts from the dead time on
@@ -49,7 +50,7 @@ class Design:
         self.tracked = np.array([*map(limited.states.index, tracking.settings.track)], int)
 
     @cached_property
-    def regions(self) -> list[Dynamics]:
+    def regions(self) -> list[StateSpace]:
         """A nonlinear model's linearisations at the low and the high end of its range."""
         if self.dynamics.is_linear:
             return []
@@ -60,12 +61,9 @@ class Design:
     @cached_property
     def responses(self) -> np.ndarray:
         """[steps, A, S] after a step in each action, for as long as a forecast makes sense."""
-        radius = np.abs(
-            np.linalg.eigvals(self.linear.readout[: self.linear.size, : self.linear.size])
-        )
-        steps = np.log(MOST_GROWTH) / np.log(max(radius.max(), 1 + 1e-9))
+        steps = np.log(MOST_GROWTH) / np.log(max(float(self.linear.spectral_radius), 1 + 1e-9))
         steps = int(np.clip(steps, SHORTEST_HORIZON, 2 * LONGEST_HORIZON))
-        return self.linear.step_responses(steps)[:, -self.record.actions :]
+        return self.linear.step_response(steps)[:, -self.record.actions :]
 
     @cached_property
     def dead_steps(self) -> int:
@@ -119,7 +117,7 @@ class Design:
         drift = speed / max(effect, 1e-6)
         return kalman_observer(self.linear, self.noise, self.record.actions, drift)
 
-    def controller(self, law: Law, dynamics: Dynamics, speed: float, bridge: int) -> Controller:
+    def controller(self, law: Law, dynamics: StateSpace, speed: float, bridge: int) -> Controller:
         """The observer runs in `dynamics` at that `speed`."""
         record, track = self.record, self.tracking.settings.track
         observed = record.scales.restore(record.values[:, : len(self.tracking.plant.observed)])

@@ -13,15 +13,16 @@ import torch
 from torch import Tensor, nn
 
 from rollcast.data.timeline import Timeline
+from rollcast.maths.state_space import advance
 from rollcast.nets.device import generator
 from rollcast.nets.layers import init_uniform, perceptron
 from rollcast.nets.supervised import Examples, Output, SupervisedTask, average
 from rollcast.nets.trainer import Trainer
 from rollcast.plant.control.controller import Controller, stored_law
 from rollcast.plant.control.design import Design
-from rollcast.plant.control.dynamics import Dynamics
-from rollcast.plant.control.law import ControlProblem, Law, LawContext, LawInput, advance, constant
+from rollcast.plant.control.law import ControlProblem, Law, LawContext, LawInput, constant
 from rollcast.plant.control.practice import practise
+from rollcast.plant.system import StateSpace
 from rollcast.seeds import derive
 from rollcast.settings.imitation import ImitationSettings
 
@@ -34,13 +35,18 @@ class GainNetwork(Law):
     """`outlook` [size, .] turns a change of the observer's state into later ones of the states."""
 
     def __init__(
-        self, problem: ControlProblem, dynamics: Dynamics, *, outlook: np.ndarray, hidden: list[int]
+        self,
+        problem: ControlProblem,
+        dynamics: StateSpace,
+        *,
+        outlook: np.ndarray,
+        hidden: list[int],
     ) -> None:
         super().__init__(problem, dynamics, outlook=outlook, hidden=hidden)
         self.hidden, self.readout = map(constant, dynamics[:2])
         self.outlook, self.limits = constant(outlook), constant(problem.limits)
         self.tracked, self.limited = problem.tracked.tolist(), problem.limited.tolist()
-        self.actions, states = problem.actions.shape[1], len(dynamics.noise_gain)
+        self.actions, states = problem.actions.shape[1], dynamics.outputs
         count = len(self.tracked) + outlook.shape[1] + len(self.limited)
         inputs = count + states + dynamics.inputs + self.actions
         self.net = perceptron([inputs, *hidden, count * self.actions], nn.Tanh)
@@ -110,9 +116,9 @@ def imitate(
 
 def _outlook(design: Design) -> np.ndarray:
     """The states' change up to a few steps of the horizon, in the linearised model."""
-    linear, size = design.linear, design.linear.size
+    linear, size = design.linear, design.linear.order
     probes = np.eye(1 + size, size, -1)
-    runs = linear.run(probes, np.zeros((design.horizon, 1 + size, linear.inputs)))[1]
+    runs = linear.run(probes, np.zeros((design.horizon, 1 + size, linear.inputs))).predicted
     steps = np.unique(np.geomspace(1, design.horizon, LOOKS_AHEAD).astype(int)) - 1
     return np.hstack(list((runs[:, 1:] - runs[:, :1]).cumsum(axis=0)[steps]))
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rollcast.actors.base import Rng
-from rollcast.plant.control.dynamics import Dynamics
+from rollcast.plant.system import StateSpace
 
 
 class ControlProblem(NamedTuple):
@@ -55,7 +55,7 @@ class Law(nn.Module, ABC):
     memory_size = 0
     plans = False
 
-    def __init__(self, problem: ControlProblem, dynamics: Dynamics, **config: Any) -> None:
+    def __init__(self, problem: ControlProblem, dynamics: StateSpace, **config: Any) -> None:
         super().__init__()
         self.problem, self.dynamics, self.config = problem, dynamics, config
         self.action_deviation = constant(problem.scales[1, -problem.actions.shape[1] :])
@@ -67,17 +67,6 @@ class Law(nn.Module, ABC):
     def moved(self, applied: Tensor, move: Tensor) -> Tensor:
         """The action after a move in standard units. No move leaves it exactly as it is."""
         return applied + move * self.action_deviation
-
-
-def advance(
-    hidden: Tensor, readout: Tensor, state: Tensor, inputs: Tensor
-) -> tuple[Tensor, Tensor]:
-    """One step of `Dynamics`, on tensors."""
-    features = torch.cat([state, inputs, torch.ones_like(state[:, :1])], dim=1)
-    if hidden.numel():
-        features = torch.cat([features, (features @ hidden).tanh()], dim=1)
-    outputs = features @ readout
-    return outputs[:, : state.shape[1]], outputs[:, state.shape[1] :]
 
 
 def constant(values: Any) -> Tensor:

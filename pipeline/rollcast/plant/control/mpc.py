@@ -17,9 +17,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rollcast.plant.control.dynamics import Dynamics
 from rollcast.plant.control.economics import Economics
 from rollcast.plant.control.law import ControlProblem, Law, LawContext, LawInput
+from rollcast.plant.system import StateSpace
 
 BLOCKS, CHECKED_STEPS = 7, 16
 # On a squared excess, beside a squared error. A setpoint never pulls against its own state's limit.
@@ -64,7 +64,7 @@ class MpcLaw(Law):
     def __init__(
         self,
         problem: ControlProblem,
-        dynamics: Dynamics,
+        dynamics: StateSpace,
         *,
         horizon: int,
         dead_steps: int,
@@ -148,7 +148,7 @@ class MpcLaw(Law):
         offsets = plan.reshape(len(plan), -1, self.actions)[:, self.block]
         action = now.applied[:, None] + np.hstack([0 * offsets[:, :1], offsets, offsets[:, -1:]])
         inputs = np.dstack([outside, action])[:, 1:-1].swapaxes(0, 1)
-        predicted = self.dynamics.run(now.state, inputs)[1].swapaxes(0, 1)
+        predicted = self.dynamics.run(now.state, inputs).predicted.swapaxes(0, 1)
         states = np.hstack([now.reading[:, None], now.reading[:, None], predicted])
         return np.dstack([states, outside, action, setpoint])
 
@@ -179,10 +179,10 @@ class MpcLaw(Law):
         )
 
 
-def at_zero(problem: ControlProblem, dynamics: Dynamics) -> LawInput:
+def at_zero(problem: ControlProblem, dynamics: StateSpace) -> LawInput:
     """One situation of zeros, with no preview."""
     actions = problem.actions.shape[1]
-    shapes = (dynamics.size,), (len(dynamics.noise_gain),), (1, dynamics.inputs - actions)
+    shapes = (dynamics.order,), (dynamics.outputs,), (1, dynamics.inputs - actions)
     return LawInput(*(np.zeros((1, *s)) for s in (*shapes, (1, len(problem.tracked)), (actions,))))
 
 

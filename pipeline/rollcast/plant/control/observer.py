@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollcast.plant.control.dynamics import Dynamics
+from rollcast.plant.system import StateSpace
 
-ITERATIONS = 500
 # A load on an action is the usual disturbance. A bias on a state takes what no load explains.
 BIAS_SHARE = 0.1
 FREE = 1e3
@@ -19,28 +18,22 @@ class Observer(NamedTuple):
     start: np.ndarray
 
 
-def kalman_observer(linear: Dynamics, noise: np.ndarray, actions: int, drift: float) -> Observer:
+def kalman_observer(linear: StateSpace, noise: np.ndarray, actions: int, drift: float) -> Observer:
     """`noise` [S] and a load's `drift` in one step are standard deviations."""
-    size, states = linear.size, len(noise)
+    size, states = linear.order, len(noise)
     shares = np.concatenate(
         [np.zeros(size - actions - states), [1] * actions, [BIAS_SHARE] * states]
     )
     # Of [z', y]. In innovation form, one error drives both.
     driving = noise[:, None] * np.hstack([linear.noise_gain, np.eye(states)])
     fresh = driving.T @ driving + np.diag(np.pad(drift * shares, (0, states)) ** 2)
-    step, doubt = linear.readout[:size], np.zeros((size, size))
-    # The two kinds of disturbance cannot be told apart, so `doubt` has no limit. The gain has.
-    for _ in range(ITERATIONS):
-        joint = step.T @ doubt @ step + fresh
-        gain = np.linalg.solve(joint[size:, size:], joint[size:, :size])
-        doubt = joint[:size, :size] - joint[:size, size:] @ gain
-        doubt = (doubt + doubt.T) / 2
+    gain = linear.kalman_gain(fresh)
     return Observer(gain, _steady_state(linear, np.where(shares > 0, shares, FREE)))
 
 
-def _steady_state(linear: Dynamics, freedom: np.ndarray) -> np.ndarray:
+def _steady_state(linear: StateSpace, freedom: np.ndarray) -> np.ndarray:
     """z' = z and y = reading, with the least disturbance."""
-    size, states = linear.size, len(linear.noise_gain)
+    size, states = linear.order, linear.outputs
     unknown = linear.readout[:size] - np.eye(size, size + states)
     known = np.vstack([np.eye(states, size + states, size), -linear.readout[size:]])
     return known @ np.linalg.pinv(freedom[:, None] * unknown, 1e-10) * freedom

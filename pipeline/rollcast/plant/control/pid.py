@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rollcast.plant.control.dynamics import Dynamics
 from rollcast.plant.control.law import ControlProblem, Law, LawContext, LawInput, constant
+from rollcast.plant.system import StateSpace
 
 FILTER = 8.0  # the derivative time over its filter's time constant
 
@@ -32,7 +32,7 @@ class Pid(Law):
     """`pairs` [2, loops] numbers the tracked states and their actions. Other actions stay put."""
 
     def __init__(
-        self, problem: ControlProblem, dynamics: Dynamics, *, pairs: np.ndarray, gains: np.ndarray
+        self, problem: ControlProblem, dynamics: StateSpace, *, pairs: np.ndarray, gains: np.ndarray
     ) -> None:
         super().__init__(problem, dynamics, pairs=pairs, gains=gains)
         self.loops, self.driven = pairs.tolist()

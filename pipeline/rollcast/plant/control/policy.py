@@ -5,15 +5,15 @@ from torch import Tensor
 
 from rollcast.actors.network import actor_from
 from rollcast.planning.planner import Planner
-from rollcast.plant.control.dynamics import Dynamics
 from rollcast.plant.control.law import ControlProblem, Law, LawContext, LawInput
+from rollcast.plant.system import StateSpace
 from rollcast.storage.state import State
 
 
 class PolicyLaw(Law):
     """Its memory is the actor's carry. The controller stores the actor's weights with its own."""
 
-    def __init__(self, problem: ControlProblem, dynamics: Dynamics, *, actor: State) -> None:
+    def __init__(self, problem: ControlProblem, dynamics: StateSpace, *, actor: State) -> None:
         super().__init__(
             problem, dynamics, actor={k: v for k, v in actor.items() if k != "weights"}
         )

@@ -42,7 +42,7 @@ def practise(
         actions.append(action)
         row[:, measured:] = record.scales.standard(np.hstack([readings, action]))[:, measured:]
         row[:, measured:] += loads[stage]
-        (state,), (predicted,) = dynamics.run(state, row[None, :, record.states :])
+        state, predicted = dynamics.step(state, row[:, record.states :])
         noise = is_noisy * design.noise * rng.standard_normal(predicted.shape)
         state, row[:, : record.states] = state + noise @ dynamics.noise_gain, predicted + noise
     return np.stack(observations), np.stack(actions[:-1])

@@ -7,8 +7,8 @@ import numpy as np
 
 from rollcast.data.timeline import Timeline
 from rollcast.plant.control.design import Design
-from rollcast.plant.control.dynamics import Dynamics
 from rollcast.plant.control.tracking import MOVE_COST
+from rollcast.plant.system import StateSpace
 
 STEPS = 1500
 LOAD, LOAD_SHARE = 0.5, 0.5  # its size in an action's deviations, and its errors' weight
@@ -93,10 +93,10 @@ class Trials:
         return np.max(peaks, axis=(0, 1)) / IMPULSE
 
     def _run(
-        self, laws: LinearLaw, plants: Sequence[Dynamics], signals: np.ndarray
+        self, laws: LinearLaw, plants: Sequence[StateSpace], signals: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """`signals` [steps, N, .] -> states and actions, each [steps, laws, plants, N, .]."""
-        shape, size = (len(laws.choose), len(plants), signals.shape[1]), plants[0].size
+        shape, size = (len(laws.choose), len(plants), signals.shape[1]), plants[0].order
         noise, outside, setpoint, load = np.split(signals, self.sizes[:-1], axis=-1)
         readout = np.stack([plant.readout[:-1] for plant in plants])
         driving = np.hstack([plants[0].noise_gain, np.eye(noise.shape[-1])])
@@ -125,10 +125,10 @@ class Trials:
                 plant = plant[..., :size] @ of_state + action @ of_action + pushes[step]
         return runs
 
-    def _late(self, plant: Dynamics) -> Dynamics:
+    def _late(self, plant: StateSpace) -> StateSpace:
         """A stronger plant, whose action waits for a row in the states of the load."""
         actions, readout = self.design.record.actions, plant.readout.copy()
-        end = plant.size - self.design.record.states
+        end = plant.order - self.design.record.states
         loads, own = slice(end - actions, end), slice(-1 - actions, -1)
         readout[loads, loads] = readout[own] = 0
         readout[own, loads] = STRONGER * np.eye(actions)

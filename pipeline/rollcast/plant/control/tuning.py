@@ -8,7 +8,6 @@ import torch
 from rollcast.data.timeline import Timeline
 from rollcast.plant.control.controller import Controller
 from rollcast.plant.control.design import Design
-from rollcast.plant.control.dynamics import Dynamics
 from rollcast.plant.control.economics import fit_economics
 from rollcast.plant.control.law import LawInput
 from rollcast.plant.control.mpc import MpcLaw
@@ -16,6 +15,7 @@ from rollcast.plant.control.observer import Observer
 from rollcast.plant.control.pid import Pid, next_integral, paired, pid_terms
 from rollcast.plant.control.practice import practice_cost
 from rollcast.plant.control.trials import LinearLaw, Trials
+from rollcast.plant.system import StateSpace
 
 MOVE_WEIGHTS = np.geomspace(1e-5, 1e2, 22)
 OBSERVER_SPEEDS = np.geomspace(0.03, 30, 7)
@@ -41,7 +41,7 @@ def tuned_mpc(design: Design, seen: Timeline, bridge: int, rng: np.random.Genera
         fit_economics(design.tracking, seen, design.record.scales) if goal.expression else None
     )
 
-    def built(dynamics: Dynamics) -> Controller:
+    def built(dynamics: StateSpace) -> Controller:
         law = MpcLaw(
             design.problem, dynamics, **sizes, move_weight=move_weight, economics=economics
         )
@@ -93,7 +93,7 @@ def _search(
 
 def _mpc_law(design: Design, mpc: MpcLaw, observer: Observer) -> LinearLaw:
     """Without its constraints. It remembers the predicted z and y, and the action."""
-    size, states = design.linear.size, design.record.states
+    size, states = design.linear.order, design.record.states
 
     def corrected(memory: np.ndarray, reading: np.ndarray) -> np.ndarray:
         return memory[:, :size] + (reading - memory[:, size : size + states]) @ observer.gain
@@ -106,8 +106,8 @@ def _mpc_law(design: Design, mpc: MpcLaw, observer: Observer) -> LinearLaw:
 
     def remember(*given: np.ndarray) -> np.ndarray:
         memory, reading, outside, _, action = given
-        inputs = np.hstack([outside, action])[None]
-        (state,), (predicted,) = design.linear.run(corrected(memory, reading), inputs)
+        inputs = np.hstack([outside, action])
+        state, predicted = design.linear.step(corrected(memory, reading), inputs)
         return np.hstack([state, predicted, action])
 
     return LinearLaw.of(design, size + states + mpc.actions, choose, remember)

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rollcast.data.faults import Screening
+from rollcast.data.splits import BLOCKS
 from rollcast.data.timeline import Timeline
 from rollcast.plant.identify.arx import ArxFamily, arx_forecast, regression_table, stable_fit
-from rollcast.plant.log import BLOCKS, Record, Scales
+from rollcast.plant.log import Record, Scales
 from rollcast.settings.model import longest_history
 
 ORDER = 8

@@ -7,7 +7,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from rollcast.plant.log import BLOCKS, FOLDS, HORIZONS, Record, blocks_without, flat
+from rollcast.data.splits import BLOCKS, FOLDS, blocks_without
+from rollcast.plant.log import HORIZONS, Record, flat
+from rollcast.plant.system import observer_form
 
 ORDERS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 MOST_WEIGHTS = 400  # for each state
@@ -121,22 +123,8 @@ def arx_forecast(
     return filled[:, order:, :states].swapaxes(0, 1)
 
 
-def observer_form(lags: np.ndarray) -> tuple[np.ndarray, ...]:
-    """A, B, C, D and K of the same model, from weights [order, columns, states] with no constant.
-
-    The inputs are the columns after the states. Block i of the state holds what the rows so far
-    add to the states i + 1 rows ahead.
-    """
-    order, _, states = lags.shape
-    newest_first = lags[::-1].transpose(0, 2, 1).reshape(order * states, -1)
-    k, inputs = newest_first[:, :states], newest_first[:, states:]
-    shift, c, d = np.eye(len(k), k=states), np.eye(states, len(k)), inputs[:states]
-    return shift + k @ c, shift @ inputs + k @ d, c, d, k
-
-
 def spectral_radius(weights: np.ndarray, columns: int) -> float:
-    a = observer_form(weights[:-1].reshape(-1, columns, weights.shape[1]))[0]
-    return float(np.abs(np.linalg.eigvals(a)).max())
+    return float(observer_form(weights[:-1].reshape(-1, columns, weights.shape[1])).spectral_radius)
 
 
 def ridge_fit(gram: np.ndarray, targets: int, ridge: float) -> np.ndarray:

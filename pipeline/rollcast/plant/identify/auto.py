@@ -10,6 +10,7 @@ import torch
 
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
+from rollcast.data.splits import FOLDS
 from rollcast.data.transitions import Transitions
 from rollcast.models.bands import Factors, fold_factors
 from rollcast.models.base import WorldModel
@@ -19,7 +20,7 @@ from rollcast.models.trainer import JudgeTrainer
 from rollcast.plant.identify.problem import Candidate
 from rollcast.plant.identify.search import TIE, Search, Work, gains
 from rollcast.plant.identify.trainer import StateSpaceTrainer
-from rollcast.plant.log import FOLDS, Record, flat
+from rollcast.plant.log import Record, flat
 from rollcast.progress import Progress
 from rollcast.settings.model import ModelSettings
 

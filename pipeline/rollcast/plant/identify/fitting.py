@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from rollcast.plant.identify.levenberg import HUBER, Descent, Segments, Term
-from rollcast.plant.identify.plant import Plant, Readings, Run, longest_delay, tapped
-from rollcast.plant.identify.structure import Tap
+from rollcast.plant.identify.parameters import Parameters, delayed_inputs, longest_delay
 from rollcast.plant.identify.subspace import fit_encoder
 from rollcast.plant.log import Record
+from rollcast.plant.system import InputDelay, Readings, Simulation
 
 STEPS = 100  # of a segment, after its window
 MOST_OVERLAP = 3  # free runs over each row of a short record
@@ -34,15 +34,17 @@ class Fitting:
 
     record: Record
     blocks: np.ndarray  # a mask of those to train on
-    taps: Sequence[Tap]
+    delays: Sequence[InputDelay]
     limits: np.ndarray  # see `Readings.of`
     runs_free: bool
     penalties: Sequence[Term] = ()
 
-    def fit(self, plant: Plant, iterations: int, seed: int, is_warm: bool = False) -> Plant:
+    def fit(
+        self, plant: Parameters, iterations: int, seed: int, is_warm: bool = False
+    ) -> Parameters:
         """`is_warm` says that the plant is nearly right already, so that it needs less damping."""
         rng = np.random.default_rng(seed)
-        wanted = max(FEWEST_ERRORS, ERRORS_PER_PARAMETER * plant.parameters.size)
+        wanted = max(FEWEST_ERRORS, ERRORS_PER_PARAMETER * plant.vector.size)
         count = max(wanted // (self.steps * self.record.states), 2 * OBSERVED_EVERY)
         overlap = np.clip(count * self.steps / len(self.trained), 1, MOST_OVERLAP)
         tiles = self._tiles(round(self.steps / overlap) if self.runs_free else self.steps)
@@ -58,27 +60,27 @@ class Fitting:
                 segments.weights[:] /= self._deviations(segments, run)
                 runs = [run, *(term.run(descent.plant) for term in self.penalties)]
                 gain = descent.step([segments, *self.penalties], runs)
-                path.append(descent.plant.parameters)
+                path.append(descent.plant.vector)
                 is_flat = gain < CONVERGED and descent.damping < 1e-5
                 if (is_flat or not gain) and not is_sampled:
                     break
         last = path[-max(int(AVERAGED_SHARE * iterations), 1) :]
-        ends = [descent.plant, plant.with_parameters(np.mean(last, axis=0))][: 1 + is_sampled]
+        ends = [descent.plant, plant.with_vector(np.mean(last, axis=0))][: 1 + is_sampled]
         return min(ends, key=self.misfit)
 
-    def misfit(self, plant: Plant) -> float:
+    def misfit(self, plant: Parameters) -> float:
         """The mean logarithm of the errors' robust deviations, always on the same segments."""
         with np.errstate(all="ignore"):
             segments = self._segments(plant, self.sample)
             deviations = self._deviations(segments, segments.run(plant))
             return float(np.nan_to_num(np.log(deviations).mean(), nan=np.inf))
 
-    def reencoded(self, plant: Plant) -> Plant:
+    def reencoded(self, plant: Parameters) -> Parameters:
         """With an encoder that foretells what its observer would know after a long past."""
         record, starts = self.record, self.sample
         segments = self._segments(plant, starts, is_free=False)
         with np.errstate(all="ignore"):
-            states = segments.run(plant).state[: self.steps]
+            states = np.concatenate([segments.start[None], segments.run(plant).state])[: self.steps]
         places, usable = record.places(starts, self.steps), self._counts(starts)
         usable[: self.steps // 2] = False
         if usable.sum() < len(plant.encoder) or not np.abs(states).max() < 1e6:
@@ -119,18 +121,18 @@ class Fitting:
     def _is_free(self, count: int) -> np.ndarray:
         return (np.arange(count) % OBSERVED_EVERY != OBSERVED_EVERY // 2) & self.runs_free
 
-    def _segments(self, plant: Plant, starts: np.ndarray, is_free: bool = True) -> Segments:
+    def _segments(self, plant: Parameters, starts: np.ndarray, is_free: bool = True) -> Segments:
         record, steps = self.record, self.steps
         places = record.places(starts, steps)
         rows, free = record.values[places], self._is_free(len(starts)) & is_free
-        readings = Readings.of(record.target[places[longest_delay(self.taps) :]], self.limits)
+        readings = Readings.of(record.target[places[longest_delay(self.delays) :]], self.limits)
         wanted = Readings(*(part[-steps:].copy() for part in readings))
-        readings.least[-steps:, free] = readings.most[-steps:, free] = 0
+        readings.lower[-steps:, free] = readings.upper[-steps:, free] = 0
         weights = self._counts(starts)[..., None] * np.ones(record.states)
         start = plant.encode(rows[: record.history])
-        return Segments(start, tapped(rows, self.taps), readings, wanted, weights)
+        return Segments(start, delayed_inputs(rows, self.delays), readings, wanted, weights)
 
-    def _deviations(self, segments: Segments, run: Run) -> np.ndarray:
+    def _deviations(self, segments: Segments, run: Simulation) -> np.ndarray:
         """[N, S]: of the errors in free runs or in observed ones, with outliers cut down."""
         squares, is_free = segments.errors(run) ** 2, self._is_free(len(segments.start))
         variances = np.full(squares.shape[1:], np.inf)

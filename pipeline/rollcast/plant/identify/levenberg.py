@@ -6,8 +6,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from rollcast.plant.identify.plant import Plant, Readings, Run, simulate
+from rollcast.plant.identify.parameters import Parameters
 from rollcast.plant.identify.sensitivity import jacobians
+from rollcast.plant.system import Readings, Simulation
 
 HUBER = 4.0  # standard deviations, beyond which an error counts only linearly
 TRIES = 8
@@ -17,11 +18,13 @@ LEAST_DAMPING = 1e-10
 class Term(Protocol):
     """Errors to make small."""
 
-    def run(self, plant: Plant) -> Run: ...
+    def run(self, plant: Parameters) -> Simulation: ...
 
-    def errors(self, run: Run) -> np.ndarray: ...
+    def errors(self, run: Simulation) -> np.ndarray: ...
 
-    def linearised(self, plant: Plant, run: Run) -> Iterable[tuple[np.ndarray, np.ndarray]]:
+    def linearised(
+        self, plant: Parameters, run: Simulation
+    ) -> Iterable[tuple[np.ndarray, np.ndarray]]:
         """In pieces: by how much each parameter lowers each error, and the errors."""
 
 
@@ -34,14 +37,16 @@ class Segments(NamedTuple):
     wanted: Readings
     weights: np.ndarray  # [steps, N, S]
 
-    def run(self, plant: Plant) -> Run:
-        return simulate(plant, self.start, self.inputs, self.readings)
+    def run(self, plant: Parameters) -> Simulation:
+        return plant.system.run(self.start, self.inputs, self.readings)
 
-    def errors(self, run: Run) -> np.ndarray:
+    def errors(self, run: Simulation) -> np.ndarray:
         errors = self.wanted.measured - run.predicted[-len(self.weights) :]
-        return errors.clip(self.wanted.least, self.wanted.most) * self.weights
+        return errors.clip(self.wanted.lower, self.wanted.upper) * self.weights
 
-    def linearised(self, plant: Plant, run: Run) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def linearised(
+        self, plant: Parameters, run: Simulation
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         errors, first = self.errors(run), len(self.inputs) - len(self.weights)
         is_censored = (errors == 0) & (self.wanted.measured != run.predicted[first:])
         factors = (self.weights * ~is_censored).astype(np.float32)
@@ -59,12 +64,12 @@ def huber(errors: np.ndarray) -> float:
 class Descent:
     """Minimises Huber's losses, plus `pull` times the squared distance from the start."""
 
-    def __init__(self, plant: Plant, pull: float, damping: float) -> None:
-        self.plant, self.anchor, self.pull, self.damping = plant, plant.parameters, pull, damping
+    def __init__(self, plant: Parameters, pull: float, damping: float) -> None:
+        self.plant, self.anchor, self.pull, self.damping = plant, plant.vector, pull, damping
 
-    def step(self, terms: Sequence[Term], runs: Sequence[Run]) -> float:
+    def step(self, terms: Sequence[Term], runs: Sequence[Simulation]) -> float:
         """`runs` are the present plant's. Returns the share by which the cost fell."""
-        plant, start = self.plant, self.plant.parameters
+        plant, start = self.plant, self.plant.vector
         curvature, slope = np.zeros((len(start), len(start))), self.pull * (self.anchor - start)
         for term, run in zip(terms, runs, strict=True):
             for jacobian, errors in term.linearised(plant, run):
@@ -83,7 +88,7 @@ class Descent:
             except np.linalg.LinAlgError:  # the products are float32, and their rounding shows
                 self.damping *= 10
                 continue
-            trial = plant.with_parameters(start + move)
+            trial = plant.with_vector(start + move)
             if (after := self._cost(trial, terms, [term.run(trial) for term in terms])) < cost:
                 self.plant, self.damping = trial, max(self.damping / 3, LEAST_DAMPING)
                 return 1 - after / cost
@@ -91,6 +96,6 @@ class Descent:
         self.damping = min(self.damping, 1.0)
         return 0.0
 
-    def _cost(self, plant: Plant, terms: Sequence[Term], runs: Sequence[Run]) -> float:
+    def _cost(self, plant: Parameters, terms: Sequence[Term], runs: Sequence[Simulation]) -> float:
         misfit = sum(huber(term.errors(run)) for term, run in zip(terms, runs, strict=True))
-        return misfit + self.pull * float(np.sum((plant.parameters - self.anchor) ** 2))
+        return misfit + self.pull * float(np.sum((plant.vector - self.anchor) ** 2))

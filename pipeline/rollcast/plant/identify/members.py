@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 import torch
 
+from rollcast.data.splits import BLOCKS, FOLDS, blocks_without
 from rollcast.models.bands import band_factors, blended_factors, forecast_errors
 from rollcast.plant.identify.model import StateSpaceModel
-from rollcast.plant.identify.plant import Plant
+from rollcast.plant.identify.parameters import Parameters
 from rollcast.plant.identify.problem import Candidate, Problem
 from rollcast.plant.identify.search import Jobs, Work
-from rollcast.plant.log import BLOCKS, FOLDS, blocks_without
 from rollcast.seeds import derive
 
 PARTICLES = 3
@@ -20,7 +20,12 @@ MOST_FOLD_ERROR = 4.0  # times that of the median fold, for the bands of network
 
 
 def fit_members(
-    problem: Problem, chosen: Candidate, plants: list[Plant], iterations: int, seed: int, jobs: Jobs
+    problem: Problem,
+    chosen: Candidate,
+    plants: list[Parameters],
+    iterations: int,
+    seed: int,
+    jobs: Jobs,
 ) -> Work:
     """Networks go on from `plants` on all rows. A linear model does, and then without each fold."""
     everything = blocks_without(None)
@@ -42,7 +47,12 @@ def fit_members(
 
 
 def fit_judges(
-    problem: Problem, chosen: Candidate, plants: list[Plant], iterations: int, seed: int, jobs: Jobs
+    problem: Problem,
+    chosen: Candidate,
+    plants: list[Parameters],
+    iterations: int,
+    seed: int,
+    jobs: Jobs,
 ) -> Work:
     """Fits to random halves of a record differ about as much as the whole one's fit is in doubt."""
     rng = np.random.default_rng(seed)
@@ -55,7 +65,7 @@ def fit_judges(
 
 
 def calibrate(
-    model: StateSpaceModel, problem: Problem, tried: Mapping[int, Sequence[Plant]]
+    model: StateSpaceModel, problem: Problem, tried: Mapping[int, Sequence[Parameters]]
 ) -> None:
     """Sets its noise and its bands from the errors of each fold's plants on its held-out rows."""
     record, steps = problem.record, problem.arx.steps
@@ -79,7 +89,7 @@ def calibrate(
 def _refit(
     problem: Problem,
     chosen: Candidate,
-    starts: Sequence[tuple[Plant, np.ndarray]],
+    starts: Sequence[tuple[Parameters, np.ndarray]],
     iterations: int,
     seed: int,
     jobs: Jobs,

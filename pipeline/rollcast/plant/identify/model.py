@@ -3,25 +3,24 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import scipy
 import torch
 from torch import Tensor
 
 from rollcast.data.spec import Spec
 from rollcast.data.transitions import newest, slide
 from rollcast.maths.gaussian import noise_like
+from rollcast.maths.state_space import advance
 from rollcast.models.base import Draw, Prediction, WorldModel
 from rollcast.models.reward import RewardNet
-from rollcast.plant.identify.plant import (
+from rollcast.plant.identify.parameters import (
     NUMBERS_AT_ONCE,
-    Plant,
+    Parameters,
+    delayed_inputs,
     longest_delay,
     observed_state,
-    simulate,
-    tapped,
 )
 from rollcast.plant.log import Scales
-from rollcast.plant.system import LocalModel
+from rollcast.plant.system import StateSpace
 from rollcast.seeds import derive
 
 STATE_LIMIT = 1e6  # so that an unstable plant's free run stays finite
@@ -57,12 +56,13 @@ class StateSpaceModel(WorldModel):
         taps: Sequence[Sequence[int]],
         has_nominal: bool,
     ) -> None:
+        """`taps` are the input delays, under the name that stored models give them."""
         sizes = {"members": members, "order": order, "units": units}
         super().__init__(
             spec, history, **sizes, taps=list(map(list, taps)), has_nominal=has_nominal
         )
         self.members, self.order, self.has_nominal = members, order, has_nominal
-        self.taps = [(column, delay) for column, delay in taps]
+        self.delays = [(column, delay) for column, delay in taps]
         self.columns, states = len(spec.observed) + spec.action_size, len(spec.states)
         width = order + len(taps) + 1
         shapes = {
@@ -80,8 +80,13 @@ class StateSpaceModel(WorldModel):
         self.reward = RewardNet(spec) if spec.has_reward else None
 
     @property
-    def plant(self) -> Plant:
-        return Plant._make(_array(getattr(self, name)) for name in Plant._fields)
+    def fitted(self) -> Parameters:
+        return Parameters._make(_array(getattr(self, name)) for name in Parameters._fields)
+
+    @property
+    def predicting(self) -> slice:
+        """The members whose mean is the prediction."""
+        return slice(1 if self.has_nominal else None)
 
     @property
     def standard(self) -> Scales:
@@ -90,7 +95,7 @@ class StateSpaceModel(WorldModel):
     def start(self, window: Tensor) -> Tensor:
         rows = self._rows(window, window.new_zeros(*window.shape[:-1], self.spec.action_size))
         state = rows.flatten(1) @ self.encoder[:, :-1] + self.encoder[:, -1:]
-        for now in range(longest_delay(self.taps), self.history - 1):
+        for now in range(longest_delay(self.delays), self.history - 1):
             state, predicted = self._predict(state, rows[:, : now + 1])
             state = self._correct(state, predicted, rows[:, now + 1, : len(self.spec.states)])
         return self._carry(window, state)
@@ -152,21 +157,14 @@ class StateSpaceModel(WorldModel):
             stds.append(np.sqrt(np.square(offsets).mean(axis=(1, 2))))
         return np.concatenate(means, dtype=np.float32), np.concatenate(stds, dtype=np.float32)
 
-    def local_model(self, window: np.ndarray, action: np.ndarray) -> LocalModel:
+    def local_model(self, window: np.ndarray, action: np.ndarray) -> StateSpace:
         """Averaged members have states of their own, which stand side by side."""
-        plant, order, deviation = self.plant, self.order, self.standard.deviation
-        rows, state = self._begin(window, action[None], window[None, :, :0])
-        units = simulate(plant, state, rows[:1]).units[0]
-        width, count = plant.hidden.shape[1], 1 if self.has_nominal else self.members
-        curved = (plant.readout[..., width:] * (1 - units**2)) @ plant.hidden.mT
-        slopes = (plant.readout[..., :width] + curved)[:count, :, :-1]
-        slopes[..., order:] /= deviation[[column for column, _ in self.taps]]
-        slopes[:, order:] *= deviation[: len(self.spec.states), None] / count
-        gain = plant.gain[:count] / deviation[: len(self.spec.states)]
-        a = scipy.linalg.block_diag(*slopes[:, :order, :order])
-        b = np.vstack(slopes[:, :order, order:])
-        c, d = np.hstack(slopes[:, order:, :order]), slopes[:, order:, order:].sum(axis=0)
-        return LocalModel(a, b, c, d, np.vstack(list(gain)), self.taps)
+        inputs, state = self._begin(window, action[None], window[None, :, :0])
+        mean = self.fitted.system.linearised(state, inputs[0]).member(self.predicting).averaged()
+        system = mean.with_input_delays(self.delays, range(mean.outputs, self.columns))
+        of_states, of_inputs = np.split(self.standard.deviation, [mean.outputs])
+        slopes = StateSpace.from_matrices(*system.matrices)  # without the constant
+        return slopes.rescaled(of_inputs, of_states)
 
     def _begin(
         self, windows: np.ndarray, actions: np.ndarray, outside: np.ndarray
@@ -180,8 +178,10 @@ class StateSpaceModel(WorldModel):
         rows = self.standard.standard(np.concatenate([past.swapaxes(0, 1), ahead]))
         known = rows[: past.shape[1]]
         with np.errstate(all="ignore"):
-            state = observed_state(self.plant, known, self.history, self.taps, _array(self.limits))
-        return tapped(rows, self.taps)[-len(actions) :], state
+            state = observed_state(
+                self.fitted, known, self.history, self.delays, _array(self.limits)
+            )
+        return delayed_inputs(rows, self.delays)[-len(actions) :], state
 
     def _runs(
         self,
@@ -192,7 +192,7 @@ class StateSpaceModel(WorldModel):
         seed: int = 0,
     ) -> Iterator[np.ndarray]:
         """Some steps at a time, [steps, E, 1 + particles, N, S]. The first run has no noise."""
-        plant, rng = self.plant, np.random.default_rng(derive(seed, "forecast"))
+        plant, rng = self.fitted, np.random.default_rng(derive(seed, "forecast"))
         inputs, state = self._begin(windows, actions, outside)
         state = np.tile(state, (1, 1 + particles, 1))
         numbers = state[..., 0].size * (self.readout.shape[1] + self.hidden.shape[2])
@@ -205,7 +205,7 @@ class StateSpaceModel(WorldModel):
             noise[:, :, 1:] = rng.standard_normal(noise[:, :, 1:].shape) @ root.T
             driving = noise.reshape(*shape[:2], -1, len(root)) if particles else None
             with np.errstate(all="ignore"):
-                run = simulate(plant, state, given, noise=driving)
+                run = plant.system.run(state, given, noise=driving)
             state = np.nan_to_num(run.state[-1]).clip(-STATE_LIMIT, STATE_LIMIT)
             # The noise comes last, so that a saturated sensor's band keeps a width.
             yield scales.restore(
@@ -219,13 +219,9 @@ class StateSpaceModel(WorldModel):
 
     def _predict(self, state: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         """From [E, R, n] and the rows up to now: the next state before its correction, and y."""
-        inputs = [rows[:, -1 - delay, column] for column, delay in self.taps]
-        given = torch.stack([*inputs, torch.ones_like(rows[:, 0, 0])], dim=-1)
-        features = torch.cat([state, given.expand(self.members, -1, -1)], dim=-1)
-        if self.hidden.shape[-1]:
-            features = torch.cat([features, (features @ self.hidden).tanh()], dim=-1)
-        outputs = features @ self.readout.mT
-        return outputs[..., : self.order], outputs[..., self.order :]
+        places = [(-1 - delay) * self.columns + column for column, delay in self.delays]
+        inputs = rows.flatten(1)[:, places].expand(self.members, -1, -1)
+        return advance(self.hidden, self.readout.mT, state, inputs)
 
     def _correct(self, state: Tensor, predicted: Tensor, measured: Tensor) -> Tensor:
         low, high, reach = self.limits
@@ -252,10 +248,10 @@ class StateSpaceModel(WorldModel):
 
     def _uncertainty(self, predicted: Tensor, measure: str) -> Tensor:
         """As an ensemble's: the worst member's norm, in deviations of the states' change."""
-        doubt = predicted - predicted.mean(dim=0)
+        offsets = predicted - predicted.mean(dim=0)
         if measure == "spread":
-            doubt = (doubt.square() + self.noise.square().sum(dim=1)).sqrt()
-        return torch.linalg.vector_norm(doubt / self.change, dim=-1).amax(dim=0)
+            offsets = (offsets.square() + self.noise.square().sum(dim=1)).sqrt()
+        return torch.linalg.vector_norm(offsets / self.change, dim=-1).amax(dim=0)
 
     def _parts(self, carry: Tensor) -> tuple[Tensor, Tensor]:
         size = self.spec.window_size(self.history)

@@ -8,20 +8,22 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from rollcast.data.splits import blocks_without
 from rollcast.plant.identify.arx import ArxFamily
 from rollcast.plant.identify.fitting import Fitting
 from rollcast.plant.identify.model import StateSpaceModel
-from rollcast.plant.identify.plant import Plant, forecast
+from rollcast.plant.identify.parameters import Parameters, forecast
 from rollcast.plant.identify.signs import SignPenalty, Signs
-from rollcast.plant.identify.structure import LEAST_FEEDBACK, Tap, feedback_share, fit_at_taps
+from rollcast.plant.identify.structure import LEAST_FEEDBACK, feedback_share, fit_at_delays
 from rollcast.plant.identify.subspace import Subspace, arx_plant
-from rollcast.plant.log import ERROR_LIMIT, Forecaster, Record, blocks_without
+from rollcast.plant.log import ERROR_LIMIT, Forecaster, Record
 from rollcast.plant.responses import StepTests
+from rollcast.plant.system import InputDelay
 
 # For subspace starts: an ARX model's order and shrinkage, and the steps that it looks ahead.
 STARTS = ((8, 3.0, 16), (32, 3.0, 32), (16, 0.0, 32), (3, 1.0, 16))
 REACH, LEAST_REACH = 6.0, 0.25  # in deviations of ARX's one-step error, and of the state
-TAP_ITERATIONS = 8
+DELAY_ITERATIONS = 8
 SIGNIFICANT = 3.0  # in the log-likelihood
 
 
@@ -46,7 +48,7 @@ class Candidate(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Problem:
     arx: ArxFamily
-    taps: Sequence[Tap]
+    delays: Sequence[InputDelay]
     ranges: np.ndarray  # [2, S]: where the sensors saturate, in the data's units
     signs: Signs
 
@@ -59,7 +61,7 @@ class Problem:
         ends = self.record.scales.standard(self.ranges).clip(-ERROR_LIMIT, ERROR_LIMIT)
         return np.vstack([ends, np.full(self.record.states, np.finfo(np.float32).max)])
 
-    def limits_of(self, plant: Plant) -> np.ndarray:
+    def limits_of(self, plant: Parameters) -> np.ndarray:
         """A network's observer is stable only near the data, so no one error may throw it far."""
         if not plant.hidden.size:
             return self.limits
@@ -75,45 +77,45 @@ class Problem:
         """An ARX model has its dead times in its weights, and knows of no saturation."""
         if candidate.family != "arx":
             return self
-        taps = [(column, 0) for column in range(self.record.states, self.record.columns)]
-        return replace(self, taps=taps, ranges=np.full_like(self.ranges, np.inf) * [[-1], [1]])
+        delays = [(column, 0) for column in range(self.record.states, self.record.columns)]
+        return replace(self, delays=delays, ranges=np.full_like(self.ranges, np.inf) * [[-1], [1]])
 
     def fitting(self, blocks: np.ndarray) -> Fitting:
         spec = self.record.timeline.rollouts.spec
         tests = StepTests.of(self.record, spec) if self.signs else None
         penalties = (
-            [SignPenalty.of(self.signs, spec, tests, self.taps)] if tests and tests.names else []
+            [SignPenalty.of(self.signs, spec, tests, self.delays)] if tests and tests.names else []
         )
-        return Fitting(self.record, blocks, self.taps, self.limits, self.runs_free, penalties)
+        return Fitting(self.record, blocks, self.delays, self.limits, self.runs_free, penalties)
 
     def subspaces(self, blocks: np.ndarray, count: int = len(STARTS)) -> list[Subspace]:
-        fit = partial(fit_at_taps, self.arx.regression, self.taps)
+        fit = partial(fit_at_delays, self.arx.regression, self.delays)
         return [
-            Subspace(self.record, fit(order, blocks, shrinkage), self.taps, blocks, steps)
+            Subspace(self.record, fit(order, blocks, shrinkage), self.delays, blocks, steps)
             for order, shrinkage, steps in STARTS[:count]
         ]
 
     def refit(
         self,
         candidate: Candidate,
-        plant: Plant | None,
+        plant: Parameters | None,
         blocks: np.ndarray,
         iterations: int,
         seed: int,
-    ) -> Plant:
+    ) -> Parameters:
         """The same model, fitted to other blocks."""
         if candidate.family == "arx" or plant is None:
             weights = self.arx.regression.fit(candidate.order, blocks)
             return arx_plant(weights, self.record.history, self.record.columns)
         return self.fitting(blocks).fit(plant, iterations, seed, is_warm=True)
 
-    def forecaster(self, plants: Sequence[Plant]) -> Forecaster:
+    def forecaster(self, plants: Sequence[Parameters]) -> Forecaster:
         """Their mean."""
         limits = self.limits_of(plants[0])
-        one = partial(forecast, stacked(plants), self.record.history, self.taps, limits)
+        one = partial(forecast, stacked(plants), self.record.history, self.delays, limits)
         return lambda rows: one(rows).mean(axis=1)
 
-    def model(self, plants: Sequence[Plant], has_nominal: bool = False) -> StateSpaceModel:
+    def model(self, plants: Sequence[Parameters], has_nominal: bool = False) -> StateSpaceModel:
         """It still lacks its noise, its bands and any reward."""
         record, first = self.record, plants[0]
         model = StateSpaceModel(
@@ -122,7 +124,7 @@ class Problem:
             members=len(plants),
             order=first.order,
             units=first.hidden.shape[1],
-            taps=self.taps,
+            taps=self.delays,
             has_nominal=has_nominal,
         )
         change = (record.target - record.values[:, : record.states]).std(axis=0)
@@ -134,7 +136,7 @@ class Problem:
             model.get_buffer(name).copy_(torch.from_numpy(np.array(values)))
         return model.requires_grad_(False)
 
-    def shortened_taps(self) -> list[Tap]:
+    def shortened_delays(self) -> list[InputDelay]:
         """Checks each dead time with a second-order model, since no state can undo one too long.
 
         ARX overrates it where the input is smooth, or its first effect is lost in noise.
@@ -142,26 +144,26 @@ class Problem:
         blocks, record = blocks_without(None), self.record
 
         @cache
-        def misfit(taps: tuple[Tap, ...]) -> float:
-            fitting = Fitting(record, blocks, taps, self.limits, self.runs_free)
-            start = replace(self, taps=taps).subspaces(blocks, 1)[0].plant(2 * record.states)
-            return fitting.misfit(fitting.fit(start, TAP_ITERATIONS, seed=0))
+        def misfit(delays: tuple[InputDelay, ...]) -> float:
+            fitting = Fitting(record, blocks, delays, self.limits, self.runs_free)
+            start = replace(self, delays=delays).subspaces(blocks, 1)[0].plant(2 * record.states)
+            return fitting.misfit(fitting.fit(start, DELAY_ITERATIONS, seed=0))
 
         # Chance moves a simulation's misfit further, since its errors are correlated.
         chance = SIGNIFICANT * (10 if self.runs_free else 1) / (len(record) * record.states)
-        taps, chance = tuple(self.taps), max(chance, 0.002)
-        for column, delay in self.taps:
+        delays, chance = tuple(self.delays), max(chance, 0.002)
+        for column, delay in self.delays:
             while delay:
-                others = set(taps) - {(column, delay)}
+                others = set(delays) - {(column, delay)}
                 # A long dead time has to earn its keep. One row less has to earn the change.
                 bars = {delay - 1: -chance} | {d: chance for d in (delay // 3,) if d < delay - 3}
                 trials = {d: tuple(sorted({*others, (column, d)})) for d in sorted(bars)}
-                passing = (d for d in trials if misfit(trials[d]) < misfit(taps) + bars[d])
+                passing = (d for d in trials if misfit(trials[d]) < misfit(delays) + bars[d])
                 if (shorter := next(passing, None)) is None:
                     break
-                taps, delay = trials[shorter], shorter
-        return list(taps)
+                delays, delay = trials[shorter], shorter
+        return list(delays)
 
 
-def stacked(plants: Sequence[Plant]) -> Plant:
-    return Plant._make(np.stack(parts) for parts in zip(*plants, strict=True))
+def stacked(plants: Sequence[Parameters]) -> Parameters:
+    return Parameters._make(np.stack(parts) for parts in zip(*plants, strict=True))

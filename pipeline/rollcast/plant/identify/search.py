@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from rollcast.plant.identify.plant import Plant
+from rollcast.data.splits import FOLDS, blocks_without
+from rollcast.plant.identify.parameters import Parameters
 from rollcast.plant.identify.problem import Candidate, Problem
-from rollcast.plant.log import FOLDS, blocks_without
 from rollcast.progress import Progress
 from rollcast.seeds import derive
 from rollcast.settings.model import StateSpaceSettings
@@ -44,8 +44,8 @@ class Jobs:
             yield Progress("state-space fits", len(self.done), len(self.done) + 1)
         return self.done[name]
 
-    def plant(self, name: str, work: Callable[[], Plant]) -> Work:
-        return Plant._make((yield from self.once(name, work)))
+    def plant(self, name: str, work: Callable[[], Parameters]) -> Work:
+        return Parameters._make((yield from self.once(name, work)))
 
 
 class Search:
@@ -89,7 +89,7 @@ class Search:
 
     def _fits(self, candidate: Candidate) -> bool:
         record, (_, order, units) = self.problem.record, candidate
-        width = order + len(self.problem.taps) + 1
+        width = order + len(self.problem.delays) + 1
         count = width * units + (order + record.states) * (width + units)
         return count <= min(MOST_PARAMETERS, len(record) * record.states / READINGS_PER_PARAMETER)
 
@@ -108,7 +108,7 @@ class Search:
     def _score(
         self, candidate: Candidate, folds: Iterable[int], copies: int = FIRST_COPIES
     ) -> Work:
-        problem, found = self.problem, dict[int, list[Plant]]()
+        problem, found = self.problem, dict[int, list[Parameters]]()
         for fold in folds:
             found[fold] = []
             for copy in range(copies if self.is_short and candidate.units else 1):
@@ -123,7 +123,7 @@ class Search:
         name = f"{candidate}, fold {fold}, copy {copy}"
         seed = derive(self.seed, "model", name)
 
-        def linear() -> Plant:
+        def linear() -> Parameters:
             start = min((space.plant(order) for space in self.subspaces(fold)), key=fitting.misfit)
             half = math.ceil(self.iterations / 4)
             return fitting.fit(fitting.reencoded(fitting.fit(start, half, seed)), half, seed + 1)

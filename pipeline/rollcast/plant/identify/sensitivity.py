@@ -4,29 +4,32 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rollcast.plant.identify.plant import Plant, Readings, Run
+from rollcast.plant.identify.parameters import Parameters
+from rollcast.plant.system import Readings, Simulation
 
 CACHED_NUMBERS = 150_000  # so that a step's sensitivities stay in the processor's cache
 
 
 def jacobians(
-    plant: Plant, run: Run, inputs: np.ndarray, readings: Readings, first: int
+    plant: Parameters, run: Simulation, inputs: np.ndarray, readings: Readings, first: int
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """For some segments at a time, float32 [K - first, segments, S, parameters]."""
-    count, size = inputs.shape[1], len(plant.readout) * plant.parameters.size
+    count, size = inputs.shape[1], len(plant.readout) * plant.vector.size
     pieces = -(-count * size // CACHED_NUMBERS)
     each = -(-count // pieces)
     # Where the observer took in the whole error, so that a prediction moves the next state.
     is_fed = readings.measured - run.predicted[: len(run.innovation)] == run.innovation
+    before = np.concatenate([run.start[None], run.state[:-1]])
+    constant = np.ones((*inputs.shape[:2], 1))
     for some in (slice(start, start + each) for start in range(0, count, each)):
-        parts = (part[:, some].astype(np.float32) for part in (*run, inputs, is_fed))
-        state, units, _, innovation, given, fed = parts
-        features = np.concatenate([state[:-1], given, units], axis=-1)
+        parts = [part[:, some] for part in (before, inputs, constant, run.units)]
+        features = np.concatenate(parts, axis=-1, dtype=np.float32)
+        innovation, fed = (part[:, some].astype(np.float32) for part in (run.innovation, is_fed))
         yield some, _propagate(plant, features, innovation, fed, first)
 
 
 def _propagate(
-    plant: Plant, features: np.ndarray, innovation: np.ndarray, fed: np.ndarray, first: int
+    plant: Parameters, features: np.ndarray, innovation: np.ndarray, fed: np.ndarray, first: int
 ) -> np.ndarray:
     hidden, readout, gain = (part.astype(np.float32) for part in plant[:3])
     (order, states), (width, units) = gain.shape, hidden.shape
@@ -38,7 +41,7 @@ def _propagate(
     for slopes in (by_sums, by_state):
         slopes[: len(fed), :, :order] -= feedback @ slopes[: len(fed), :, order:]
 
-    jacobian = np.empty((steps - first, count, states, plant.parameters.size), np.float32)
+    jacobian = np.empty((steps - first, count, states, plant.vector.size), np.float32)
     buffers = np.zeros((2, count, order + states, jacobian.shape[-1]), np.float32)
     ends = hidden.size, hidden.size + readout.size
     of_hidden = buffers[..., : ends[0]]

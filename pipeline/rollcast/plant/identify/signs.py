@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rollcast.data.spec import Spec
-from rollcast.plant.identify.plant import Plant, Readings, Run, simulate
+from rollcast.plant.identify.parameters import Parameters
 from rollcast.plant.identify.sensitivity import jacobians
-from rollcast.plant.identify.structure import Tap
 from rollcast.plant.responses import Response, StepTests
+from rollcast.plant.system import InputDelay, Readings, Simulation
 
 Signs = Mapping[str, Mapping[str, str]]  # state -> input -> positive or negative
 
@@ -30,24 +30,25 @@ def obeys(signs: Signs, responses: Sequence[Response]) -> bool:
 class SignPenalty(NamedTuple):
     """How far step responses fall short of the stated side of zero. It stands beside `Segments`."""
 
-    inputs: np.ndarray  # [STEPS, 2 * tests, m + 1]: the lower settings, then the higher
+    inputs: np.ndarray  # [STEPS, 2 * tests, m]: the lower settings, then the higher
     signs: np.ndarray  # [tests, S], 0 where none is stated
 
     @classmethod
-    def of(cls, signs: Signs, spec: Spec, tests: StepTests, taps: Sequence[Tap]) -> "SignPenalty":
+    def of(
+        cls, signs: Signs, spec: Spec, tests: StepTests, delays: Sequence[InputDelay]
+    ) -> "SignPenalty":
         wanted = [[sign_of(signs, state, name) for state in spec.states] for name in tests.names]
-        held = tests.rows[..., [column for column, _ in taps]].reshape(-1, len(taps))
-        inputs = np.column_stack([held, np.ones(len(held))])
-        return cls(inputs[None].repeat(STEPS, axis=0), np.reshape(wanted, (-1, len(spec.states))))
+        held = tests.rows[..., [column for column, _ in delays]].reshape(-1, len(delays))
+        return cls(held[None].repeat(STEPS, axis=0), np.reshape(wanted, (-1, len(spec.states))))
 
-    def run(self, plant: Plant) -> Run:
-        return simulate(plant, np.zeros((self.inputs.shape[1], plant.order)), self.inputs)
+    def run(self, plant: Parameters) -> Simulation:
+        return plant.system.run(np.zeros((self.inputs.shape[1], plant.order)), self.inputs)
 
-    def errors(self, run: Run) -> np.ndarray:
+    def errors(self, run: Simulation) -> np.ndarray:
         lower, higher = np.split(run.predicted[-HELD_STEPS:], 2, axis=1)
         return WEIGHT * np.maximum(MARGIN - self.signs * (higher - lower), 0) * (self.signs != 0)
 
-    def linearised(self, plant: Plant, run: Run) -> list[tuple[np.ndarray, np.ndarray]]:
+    def linearised(self, plant: Parameters, run: Simulation) -> list[tuple[np.ndarray, np.ndarray]]:
         errors = self.errors(run)
         if not errors.any():
             return []

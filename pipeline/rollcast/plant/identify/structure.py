@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rollcast.plant.identify.arx import Regression, residual_squares, ridge_fit
-
-Tap = tuple[int, int]  # a column of the rows, and by how many rows it is delayed
+from rollcast.plant.system import InputDelay
 
 RIDGE = 1e-10
 SHRINKAGE = 3.0
@@ -14,23 +13,23 @@ SHRINKAGE = 3.0
 LEAST_SURPRISE = 3e-4
 # What each further row of dead time may cost, in twice the log-likelihood. Akaike's figure is 2.
 COST_OF_A_LAG = 2.5
-NEAREST_TAPS = 3  # rows; the states bridge a smaller difference between two dead times
+MIN_DELAY_GAP = 3  # rows; the states bridge a smaller difference between two dead times
 LONGEST_SHARE = 0.75  # of the window, whose rest the observer needs
 FEEDBACK_LAGS = 2
 LEAST_FEEDBACK = 0.02  # of the variance of an action's moves
 
 
-def find_taps(regression: Regression) -> list[Tap]:
+def find_delays(regression: Regression) -> list[InputDelay]:
     """Each input at its dead time, and again at that of any state which feels it much later."""
-    record, taps = regression.record, []
+    record, delays = regression.record, []
     for column in range(record.states, record.columns):
         found = (_dead_time(regression, state, column) for state in range(record.states))
-        delays = sorted(delay for delay in found if delay is not None) or [0]
-        taps.append((column, delays[0]))
-        for delay in delays:
-            if delay >= taps[-1][1] + NEAREST_TAPS:
-                taps.append((column, delay))
-    return taps
+        own = sorted(delay for delay in found if delay is not None) or [0]
+        delays.append((column, own[0]))
+        for delay in own:
+            if delay >= delays[-1][1] + MIN_DELAY_GAP:
+                delays.append((column, delay))
+    return delays
 
 
 def _dead_time(regression: Regression, state: int, column: int) -> int | None:
@@ -52,8 +51,12 @@ def _dead_time(regression: Regression, state: int, column: int) -> int | None:
     return delay if delay <= LONGEST_SHARE * (regression.order - 1) else None
 
 
-def fit_at_taps(
-    regression: Regression, taps: Sequence[Tap], order: int, blocks: np.ndarray, shrinkage: float
+def fit_at_delays(
+    regression: Regression,
+    delays: Sequence[InputDelay],
+    order: int,
+    blocks: np.ndarray,
+    shrinkage: float,
 ) -> np.ndarray:
     """ARX weights on `order` rows of the states, and of each input from its dead times on.
 
@@ -63,7 +66,7 @@ def fit_at_taps(
     states, gram = regression.record.states, regression.grams[blocks].sum(axis=0)
     lags, columns = _lags_and_columns(regression)
     is_used = (columns < states) & (lags < order)
-    for column, delay in taps:
+    for column, delay in delays:
         is_used |= (columns == column) & (lags >= delay) & (lags < delay + order)
     used = [*np.flatnonzero(is_used), len(lags)]
     both = [*used, *range(regression.width, len(gram))]

@@ -7,12 +7,11 @@ regression on future inputs, keeps it unbiased under feedback, as in predictor-b
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import solve_discrete_are
 
-from rollcast.plant.identify.arx import arx_forecast, observer_form, ridge_fit
-from rollcast.plant.identify.plant import Plant, longest_delay
-from rollcast.plant.identify.structure import Tap
+from rollcast.plant.identify.arx import arx_forecast, ridge_fit
+from rollcast.plant.identify.parameters import Parameters, longest_delay
 from rollcast.plant.log import Record, flat
+from rollcast.plant.system import InputDelay, StateSpace, observer_form
 
 MOST_ROWS = 10_000
 RIDGE = 1e-8
@@ -23,15 +22,20 @@ class Subspace:
     """The directions of the state, strongest first, from the training `blocks` alone."""
 
     def __init__(
-        self, record: Record, arx: np.ndarray, taps: Sequence[Tap], blocks: np.ndarray, steps: int
+        self,
+        record: Record,
+        arx: np.ndarray,
+        delays: Sequence[InputDelay],
+        blocks: np.ndarray,
+        steps: int,
     ) -> None:
         starts = record.positions[blocks[record.block[record.positions]]]
         starts = starts[:: 1 + len(starts) // MOST_ROWS]
         rows, self.target = record.rows(starts), record.target[starts]
         self.inputs = np.column_stack(
-            [*(rows[-1 - d, :, c] for c, d in taps), np.ones(len(starts))]
+            [*(rows[-1 - d, :, c] for c, d in delays), np.ones(len(starts))]
         )
-        free = _free_response(record, arx, taps, steps)
+        free = _free_response(record, arx, delays, steps)
         centre = flat(rows).mean(axis=0)
         _, sizes, directions = np.linalg.svd((flat(rows) - centre) @ free, full_matrices=False)
         sizes = np.maximum(sizes, 1e-6 * sizes[0] + 1e-9) / np.sqrt(len(starts))
@@ -43,38 +47,33 @@ class Subspace:
         following = np.roll(rows, -1, axis=0)
         following[-1, :, : record.states] = self.target
         self.state, self.following = state_of(rows), state_of(following)
-        # The observer reads the window from where its taps begin, so the encoder aims there.
-        earlier = state_of(record.rows(record.places(starts, 1)[longest_delay(taps)]))
+        # The observer reads the window from where its delays begin, so the encoder aims there.
+        earlier = state_of(record.rows(record.places(starts, 1)[longest_delay(delays)]))
         self.encoder = fit_encoder(record, rows, earlier)
 
-    def plant(self, order: int) -> Plant:
+    def plant(self, order: int) -> Parameters:
         """A, B, C and D by least squares, and the Kalman gain for what they leave."""
         order = min(order, self.state.shape[1])
         inputs = np.hstack([self.state[:, :order], self.inputs])
         outputs = np.hstack([self.following[:, :order], self.target])
-        readout = _regress(inputs, outputs, RIDGE).T
-        errors = outputs - inputs @ readout.T
+        readout = _regress(inputs, outputs, RIDGE)
+        errors = outputs - inputs @ readout
         noise = errors.T @ errors / len(errors)
         noise += np.diag(1e-3 * noise.diagonal() + 1e-10)
-        a, c, cross = readout[:order, :order], readout[order:, :order], noise[:order, order:]
-        own, measured = noise[:order, :order], noise[order:, order:]
-        try:
-            spread = solve_discrete_are(a.T, c.T, own, measured, s=cross)
-        except (np.linalg.LinAlgError, ValueError):  # a direction that no reading shows
-            spread = np.zeros_like(own)
-        gain = np.linalg.solve(c @ spread @ c.T + measured, (a @ spread @ c.T + cross).T).T
-        return Plant(np.zeros((inputs.shape[1], 0)), readout, gain, self.encoder[:, :order])
+        system = StateSpace(readout[:, :0], readout, np.zeros((self.target.shape[1], order)))
+        system = system._replace(noise_gain=system.kalman_gain(noise))
+        return Parameters.of(system, self.encoder[:, :order])
 
 
-def arx_plant(weights: np.ndarray, history: int, columns: int) -> Plant:
-    """The ARX model itself, with every input tapped at no delay."""
+def arx_plant(weights: np.ndarray, history: int, columns: int) -> Parameters:
+    """The ARX model itself, with every input at no delay."""
     states = weights.shape[1]
-    a, b, c, d, gain = observer_form(weights[:-1].reshape(-1, columns, states))
+    a, b, c, d, gain = observer_form(weights[:-1].reshape(-1, columns, states)).matrices
     constant = weights[-1][:, None]
     readout = np.block([[a, b, gain @ constant], [c, d, constant]])
     encoder = np.zeros((history * columns + 1, len(a)))
     encoder[:states] = gain.T  # the window's first states, which no step predicts
-    return Plant(np.zeros((readout.shape[1], 0)), readout, gain, encoder)
+    return Parameters(np.zeros((readout.shape[1], 0)), readout, gain, encoder)
 
 
 def fit_encoder(record: Record, windows: np.ndarray, states: np.ndarray) -> np.ndarray:
@@ -84,11 +83,13 @@ def fit_encoder(record: Record, windows: np.ndarray, states: np.ndarray) -> np.n
     return _regress(table, states, ENCODER_RIDGE)
 
 
-def _free_response(record: Record, arx: np.ndarray, taps: Sequence[Tap], steps: int) -> np.ndarray:
+def _free_response(
+    record: Record, arx: np.ndarray, delays: Sequence[InputDelay], steps: int
+) -> np.ndarray:
     """[history * columns, steps * S]: what each number in a window adds to the coming states."""
     history, columns = record.history, record.columns
     units = np.eye(history * columns).reshape(-1, history, columns).swapaxes(0, 1).copy()
-    for column, delay in dict(reversed(taps)).items():
+    for column, delay in dict(reversed(delays)).items():
         units[history - 1 - delay :, :, column] = 0  # still on its way, so it is no state yet
     rows = np.pad(units, [(0, steps - 1), (0, 0), (0, 0)])
     return flat(arx_forecast(np.vstack([arx[:-1], 0 * arx[-1]]), history, rows))

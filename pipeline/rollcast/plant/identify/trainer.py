@@ -12,6 +12,7 @@ import torch
 from rollcast.data.faults import Screening, describe
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
+from rollcast.data.splits import BLOCKS
 from rollcast.data.timeline import Timeline
 from rollcast.models.base import WorldModel, model_like
 from rollcast.models.ensemble.selection import LEAST_GAIN
@@ -22,7 +23,7 @@ from rollcast.nets.trainer import Trainer
 from rollcast.plant.identify.arx import ArxFamily
 from rollcast.plant.identify.members import calibrate, fit_judges, fit_members
 from rollcast.plant.identify.model import StateSpaceModel
-from rollcast.plant.identify.plant import Plant
+from rollcast.plant.identify.parameters import Parameters
 from rollcast.plant.identify.problem import Candidate, Problem
 from rollcast.plant.identify.search import (
     FIRST_COPIES,
@@ -36,8 +37,8 @@ from rollcast.plant.identify.search import (
     standard_error,
 )
 from rollcast.plant.identify.signs import obeys
-from rollcast.plant.identify.structure import find_taps
-from rollcast.plant.log import BLOCKS, Record
+from rollcast.plant.identify.structure import find_delays
+from rollcast.plant.log import Record
 from rollcast.plant.responses import measure_responses
 from rollcast.progress import Progress
 from rollcast.seeds import derive
@@ -105,13 +106,15 @@ class StateSpaceTrainer(ModelTrainer):
         (clean := screening.cleaned()).require_positions(self.history, least=2 * BLOCKS)
         return screening, clean
 
-    def problem_of(self, model: StateSpaceModel, rollouts: Rollouts) -> tuple[Problem, list[Plant]]:
+    def problem_of(
+        self, model: StateSpaceModel, rollouts: Rollouts
+    ) -> tuple[Problem, list[Parameters]]:
         """To train that model on, in its own units, and its members."""
         screening, clean = self.screened(rollouts)
         arx = ArxFamily(Record(clean, self.history, model.standard))
-        problem = Problem(arx, model.taps, screening.ranges(), self.settings.statespace.signs)
+        problem = Problem(arx, model.delays, screening.ranges(), self.settings.statespace.signs)
         return problem.as_seen_by(self.winner), list(
-            map(Plant._make, zip(*model.plant, strict=True))
+            map(Parameters._make, zip(*model.fitted, strict=True))
         )
 
     def finalists(self, search: Search, rollouts: Rollouts, updates: int) -> Work:
@@ -140,9 +143,9 @@ class StateSpaceTrainer(ModelTrainer):
             log.warning("%r %s in %s. The fit leaves it out.", fault.column, what, where)
         arx = ArxFamily(Record(clean, self.history))
         size = self.settings.statespace
-        problem = Problem(arx, find_taps(arx.regression), screening.ranges(), size.signs)
-        taps = yield from jobs.once("taps", problem.shortened_taps)
-        problem = replace(problem, taps=[(column, delay) for column, delay in taps])
+        problem = Problem(arx, find_delays(arx.regression), screening.ranges(), size.signs)
+        delays = yield from jobs.once("delays", problem.shortened_delays)
+        problem = replace(problem, delays=[(column, delay) for column, delay in delays])
         search = Search(problem, size, updates, self.seed, jobs)
         yield from self._choose(search, clean.rollouts, updates)
         log.info("The held-out rows choose: %s.", self.winner)
