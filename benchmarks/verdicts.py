@@ -19,9 +19,9 @@ from rollcast.actors.network import NetworkActor
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
 from rollcast.data.splits import Split
+from rollcast.defaults import defaults_for_log
 from rollcast.evaluation.episodes import play
 from rollcast.off_policy.decision import Verdict
-from rollcast.recipes import defaults_for_log
 from rollcast.settings.params import Settings
 from rollcast.settings.reader import check_settings
 from rollcast.settings.trees import merge

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import rollcast
 from rollcast.cli import scaffold
 from rollcast.cli.main import app
-from rollcast.recipes import defaults_for_log
+from rollcast.defaults import defaults_for_log
 from rollcast.settings.trees import flatten
 
 LOG = "t;[red]x;1;a, #b;note\n" + "".join(

@@ -6,11 +6,12 @@ import pytest
 
 import rollcast
 from rollcast.envs.processes import quadruple_tank
-from rollcast.recipes import defaults_for_goal
 from rollcast.settings.reader import check_settings
-from rollcast.settings.trees import merge, nest
+from rollcast.settings.trees import nest
 
 LINEAR = {"model.statespace.order": 4, "model.statespace.units": 0, "model.updates": 200}
+TRACKING = {"model.kind": "statespace", "policy.kind": "mpc", "policy.mpc.method": "qp"}
+TRACKING |= {"evaluate.verdict_steps": 500}
 
 
 class Story:
@@ -25,8 +26,7 @@ class Story:
         self.model, self.default = self.fit.model(), cache(self.policy)
 
     def settings(self, changes=None):
-        chosen = nest(self.values | (changes or {}))
-        return check_settings(merge(defaults_for_goal(chosen, is_log=True), chosen))
+        return check_settings(nest(TRACKING | self.values | (changes or {})))
 
     def policy(self, changes=None):
         return rollcast.fit_policy(self.settings(changes), self.rollouts, self.model).actor

@@ -7,7 +7,7 @@ import pytest
 
 import rollcast
 from plants import spec_for
-from rollcast.recipes import defaults_for_log
+from rollcast.defaults import defaults_for_log
 from rollcast.settings.pairings import BONUSES, MODELS, POLICIES
 from rollcast.workflow.steps.policy import new_learner
 from support import DREAMER, PPO, learn, tiny

@@ -10,33 +10,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from rollcast.data.hidden_state import needed_history
-from rollcast.data.rollouts import Rollouts
-from rollcast.data.spec import Spec
-from rollcast.data.timeline import Timeline
+from rollcast.defaults import choose_settings, tracked_in
 from rollcast.errors import RollcastError
-from rollcast.recipes import (
-    SAMPLE_LOGS,
-    defaults_for_goal,
-    defaults_for_log,
-    read_recipe,
-    tracked_in,
-    with_evaluation_curve,
-    write_sample_logs,
-)
-from rollcast.recipes.overrides import override
+from rollcast.recipes import SAMPLE_LOGS, write_sample_logs
 from rollcast.settings.data import DataSettings
 from rollcast.settings.limits import as_number, split_range
-from rollcast.settings.memory import check_memory
 from rollcast.settings.params import Settings
 from rollcast.settings.reader import check_settings
-from rollcast.settings.trees import Tree, flatten, merge, nest
-from rollcast.storage.project import STAGES
+from rollcast.settings.trees import Tree, merge, nest
 from rollcast.workflow.checks import check_rollouts
 
 log = logging.getLogger(__name__)
-
-METHOD = ("history", "model", "policy")
 
 
 def with_goal(chosen: Tree, track: Sequence[str], limits: Sequence[str]) -> Tree:
@@ -75,9 +59,8 @@ def plan_project(
     sources: Sequence[Path], recipe: str | None, chosen: Tree
 ) -> tuple[Settings, dict[str, Path]]:
     """The settings, and each file to copy by its place. Files are read, and nothing is written."""
-    values = override(read_recipe(recipe), chosen) if recipe else chosen
     if not sources:
-        settings = _checked(values if recipe else merge(defaults_for_goal(values), values))
+        settings = choose_settings(chosen, recipe=recipe, source="--set")
         if not settings.data.files and (settings.data.states or settings.data.all_actions):
             raise RollcastError("columns have roles, but there is no file. Add --from FILE.")
         files = [*settings.data.files, *settings.data.test_files]
@@ -86,17 +69,11 @@ def plan_project(
         return settings, {}
     from rollcast.importers.files import read_files, split_parts
 
-    if recipe and set(read_recipe(recipe).get("data", {}).get("files", ())) & set(SAMPLE_LOGS):
-        # The user's own log takes the place of the sample, with its own columns and plant.
-        own = {key: value for key, value in read_recipe(recipe).items() if key in METHOD}
-        values = merge(own | {"env": {"id": None}}, chosen)
-
     # Only this section is checked yet, since the others may need the defaults that follow.
-    first = check_settings({"data": values["data"]}, "--set")
-    if setpoints := _logged_setpoints(values, replace(first.data, files=tuple(map(str, sources)))):
-        values = merge(values, {"data": {"setpoints": setpoints}})
-        first = check_settings({"data": values["data"]}, "--set")
-    values = merge(defaults_for_goal(values, is_log=True), values)
+    first = check_settings({"data": chosen["data"]}, "--set")
+    if setpoints := _logged_setpoints(chosen, replace(first.data, files=tuple(map(str, sources)))):
+        chosen = merge(chosen, {"data": {"setpoints": setpoints}})
+        first = check_settings({"data": chosen["data"]}, "--set")
     copies: dict[str, Path] = {}
     files = [_place(source, copies, "--from") for source in sources]
     tests = [
@@ -109,44 +86,19 @@ def plan_project(
     data = replace(first.data, files=now[0], test_files=now[1])
     parts = read_files(data)
     rollouts = split_parts(parts, data, first.collect)
-    episodes = max(int((rollouts.step[rollouts.learnable] == 0).sum()), 1)
-    is_log = parts[0].is_log
-    defaults = defaults_for_log(rollouts.env_steps + episodes, episodes, values) if is_log else {}
-    defaults = defaults if is_log or recipe else _defaults_for_set(rollouts.spec, values)
-    if not is_log and (recipe == "offline" or defaults) and "history" not in values:
-        defaults = merge(defaults, _history_for_set(rollouts))
-    has_task = recipe and recipe != "offline"
-    values = merge(merge(defaults, {} if has_task else {"env": {"id": None}}), values)
     listed = {"files": [name for name in dict.fromkeys(files) if name not in tests]}
-    values = merge(merge({"data": listed}, values), {"data": {"test_files": tests}})
-    settings = _checked(values)
+    chosen = merge(merge({"data": listed}, chosen), {"data": {"test_files": tests}})
+    is_log = parts[0].is_log
+    settings = choose_settings(chosen, rollouts, is_log=is_log, recipe=recipe, source="--set")
     check_rollouts(settings, rollouts)
     return settings, copies
 
 
-def _defaults_for_set(spec: Spec, chosen: Tree) -> Tree:
-    """The recipe `offline`, if it suits the set and no method or setting of one is chosen."""
-    has_reward = spec.has_reward or bool(chosen.get("reward"))
-    suits = has_reward and spec.actions and not (spec.is_discrete or spec.images)
-    limits = {f"policy.{key}" for key in ("action_low", "action_high", "max_change", "gamma")}
-    is_chosen = any(
-        key.startswith(("model.", "policy.", "bonus.")) for key in flatten(chosen).keys() - limits
-    )
-    return read_recipe("offline") if suits and not is_chosen else {}
-
-
-def _history_for_set(rollouts: Rollouts) -> Tree:
-    if (history := needed_history(Timeline(rollouts, rollouts.learnable))) == 1:
-        return {}
-    log.warning("The set has a delay or a hidden state, so history is set to %d rows.", history)
-    return {"history": history, "collect": {"holdout_block": 5 * history}}
-
-
-def _logged_setpoints(values: Tree, data: DataSettings) -> list[str]:
+def _logged_setpoints(chosen: Tree, data: DataSettings) -> list[str]:
     """The columns that `reward.track` names, beside any in `data.setpoints`."""
     from rollcast.importers.files import logged_among
 
-    names = [name for name in tracked_in(values).values() if isinstance(name, str)]
+    names = [name for name in tracked_in(chosen).values() if isinstance(name, str)]
     if not names or not all(Path(name).exists() for name in data.files):
         return []
     logged = logged_among(dict.fromkeys(names), data)
@@ -158,13 +110,6 @@ def _logged_setpoints(values: Tree, data: DataSettings) -> list[str]:
                 name,
             )
     return [*data.setpoints, *(name for name in logged if name not in data.signals)]
-
-
-def _checked(values: Tree) -> Settings:
-    settings = check_settings(values, "--set")
-    check_memory(settings, STAGES)
-    is_chosen = "online.evaluate_every" in flatten(values)
-    return settings if is_chosen or not settings.env.id else with_evaluation_curve(settings)
 
 
 def _try_on_sample_logs(settings: Settings) -> None:

@@ -12,9 +12,9 @@ from rollcast.settings.params import Settings
 from rollcast.settings.reward import RewardSettings
 
 
-def check_pairings(settings: Settings) -> None:
+def check_pairings(settings: Settings, has_rollouts: bool = False) -> None:
     _check_kinds(settings)
-    _check_sources(settings)
+    _check_sources(settings, has_rollouts or bool(settings.data.files))
     _check_windows(settings)
     _check_tracking(settings)
     if settings.is_on_policy:
@@ -144,15 +144,15 @@ def _check_kinds(settings: Settings) -> None:
         )
 
 
-def _check_sources(settings: Settings) -> None:
-    if not settings.data.files and settings.env.id is None:
+def _check_sources(settings: Settings, has_data: bool) -> None:
+    if not has_data and settings.env.id is None:
         raise RollcastError("there is nothing to learn from. Set env.id, data.files or both.")
-    if not settings.data.files and settings.collect.steps == 0 and not settings.is_on_policy:
+    if not has_data and settings.collect.steps == 0 and not settings.is_on_policy:
         raise RollcastError("collect.steps is 0 and data.files is empty. Raise or fill one.")
     if settings.online.is_on and settings.env.id is None:
         key, off = ("rounds", "0") if settings.online.rounds else ("env_steps", "null")
         raise RollcastError(f"online.{key} needs an environment. Set env.id, or {key} to {off}.")
-    settings.online.max_rounds(0 if settings.data.files else settings.collect.steps)
+    settings.online.max_rounds(0 if has_data else settings.collect.steps)
     if settings.online.evaluate_every and settings.policy.kind == "none":
         raise RollcastError("online.evaluate_every has no policy to score. Set it to null.")
 

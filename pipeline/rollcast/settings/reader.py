@@ -27,7 +27,10 @@ def load_settings(path: str | Path = "params.yaml") -> Settings:
     return check_settings(read_yaml(Path(path)), str(path))
 
 
-def check_settings(values: Mapping[str, Any], source: str = "settings") -> Settings:
+def check_settings(
+    values: Mapping[str, Any], source: str = "settings", has_rollouts: bool = False
+) -> Settings:
+    """With rollouts at hand, they need name neither files nor an environment."""
     # The defaults are merged in first, because each kind has its own for the keys that they share.
     merged = merge(asdict(Settings()), values)
     if isinstance(data := merged["data"], dict):
@@ -36,7 +39,7 @@ def check_settings(values: Mapping[str, Any], source: str = "settings") -> Setti
     complete = _plain(merged)
     try:
         settings = ADAPTER.validate_json(json.dumps(complete, default=str))
-        check_pairings(settings)
+        check_pairings(settings, has_rollouts)
         check_magnitudes(settings)
     except ValidationError as error:
         lines = dict.fromkeys(f"{source}: {explain(problem)}" for problem in error.errors())

@@ -54,7 +54,8 @@ def new_learner(settings: Settings, spec: Spec) -> Learner:
     check_memory(settings, ["policy"])
     if settings.policy.needs_reward and not (goal.has_reward or is_control):
         raise NothingToDo("The data has no reward. Give one under `reward` to get a policy.")
-    is_random = not settings.data.files and settings.collect.policy == "random"
+    is_collected = settings.env.id and not settings.data.files
+    is_random = is_collected and settings.collect.policy == "random"
     if is_random and not (settings.policy.needs_reward or settings.policy.facts.law):
         log.warning("The logged actions are random. Set policy.imitation.teacher to planner.")
     for warning in idle_cautions(settings):
