@@ -181,6 +181,16 @@ def test_constant_noise_learns_one_standard_deviation_for_each_output(tmp_path):
         np.testing.assert_allclose(std, np.sqrt((0.1**2 + 0.3**2) / 2), rtol=0.2)
 
 
+def test_a_linear_path_leaves_a_constant_state_free_to_start_from_a_wide_noise():
+    changes = {"model.ensemble.constant_noise": True, "model.ensemble.linear": True}
+    settings, rollouts = tiny(changes | {"model.kind": "ensemble"}), linear_rollouts()
+    rollouts.observation[:, 1] = rollouts.next_observation[:, 1] = 0
+    trainer = rollcast.fit_model(settings, rollouts)
+    rollouts.next_observation[:, 1] = np.random.default_rng(1).normal(0, 3, len(rollouts))
+    model = rollcast.fit_model(settings, rollouts, trainer=trainer, round=1).model()
+    assert model.forecast([[0.5, 0]], [[0.4]]).std[0, 1] == pytest.approx(3, rel=0.4)
+
+
 @pytest.mark.parametrize("kind", ["ensemble", "ddppo"])
 def test_under_constant_noise_a_constant_state_is_exact_and_is_learned_once_it_moves(kind):
     changes = {"model.kind": kind, "model.ensemble.constant_noise": True, "model.updates": 500}

@@ -28,7 +28,7 @@ Pairs = tuple[Tensor, Tensor]  # inputs [N, I] and targets [N, D], in the data's
 pick = torch.embedding  # `rows[numbers]`, by a kernel that copies whole rows
 BLOCKS = 20
 RIDGE = 1e-7
-MOST_SOLVED_ROWS = 100_000
+MAX_SOLVED_ROWS = 100_000
 
 
 def pairs(data: Transitions, spec: Spec, held: Sequence[int] = ()) -> Pairs:
@@ -47,7 +47,7 @@ def reference_decays(layers: int) -> list[float]:
 
 def least_squares(inputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     """Standardised [N, I] and [N, D], and row weights [E, N] -> [E, I + 1, D], a constant last."""
-    stride = 1 + len(inputs) // MOST_SOLVED_ROWS
+    stride = 1 + len(inputs) // MAX_SOLVED_ROWS
     rows, wanted = inputs[::stride].cpu().double(), targets[::stride].cpu().double()
     rows = torch.cat([rows, torch.ones_like(rows[:, :1])], dim=1)
     ridge = RIDGE * len(rows) * torch.eye(rows.shape[1], dtype=torch.float64)
@@ -107,7 +107,9 @@ class LikelihoodTask(Task):
         if not weight.any():
             stride = 1 + len(self.inputs) // CHUNK_ROWS
             variance = self.errors(self.inputs[::stride], self.targets[::stride]).square().mean(1)
-            bias[:, 0, weights.shape[-1] :] = variance.log().clamp(MIN_LOG_VARIANCE, 0)
+            raw = bias[:, 0, weights.shape[-1] :]
+            start = variance.log().clamp(MIN_LOG_VARIANCE, 0)
+            raw.copy_(start if self.varies is None else start.where(self.varies, raw))
 
     def score(self) -> Tensor:
         totals = (
