@@ -68,3 +68,9 @@ def test_data_gets_a_simulator_only_from_a_recipe_that_names_a_task():
 
 def test_a_run_without_a_policy_gets_no_scores_of_one():
     assert choose_settings({"policy.kind": "none"}).online.evaluate_every is None
+
+
+def test_model_free_ppo_spends_no_steps_on_a_first_pass():
+    ppo = {"policy.kind": "ppo", "online.rounds": 2}
+    assert choose_settings(ppo | {"model.kind": "none"}).collect.steps == 0
+    assert choose_settings(ppo).collect.steps > 0

@@ -21,7 +21,7 @@ from rollcast.data.rollouts import Rollouts
 from rollcast.data.timeline import Timeline
 from rollcast.recipes import read_recipe
 from rollcast.recipes.overrides import override
-from rollcast.settings.kinds import LATENT, MODELS, WINDOW, having, kind_named
+from rollcast.settings.kinds import LATENT, MODELS, ON_POLICY, POLICIES, WINDOW, having, kind_named
 from rollcast.settings.memory import check_memory
 from rollcast.settings.model import longest_history
 from rollcast.settings.pairings import cautions
@@ -56,6 +56,7 @@ def choose_settings(
         values = merge(_for_goal(values, rollouts), values)
     if rollouts is not None:
         values = merge(_for_data(values, rollouts, is_log, ready), values)
+    values = merge(_for_method(values), values)
     settings = check_settings(values, source, has_rollouts=rollouts is not None)
     check_memory(settings, STAGES)
     is_scored = settings.env.id and settings.policy.kind != "none"
@@ -87,6 +88,13 @@ def _for_goal(values: Tree, rollouts: Rollouts | None) -> Tree:
         return defaults | {"history": 2}
     # Its stretches must outlast the plant's response to a setpoint.
     return defaults | {"model": {"kind": "statespace"}, "evaluate": {"verdict_steps": 500}}
+
+
+def _for_method(values: Tree) -> Tree:
+    """An on-policy learner without a model has no use for a first pass of random steps."""
+    given = flatten(values)
+    is_on_policy = given.get("policy.kind") in having(POLICIES, ON_POLICY)
+    return {"collect": {"steps": 0}} if is_on_policy and given.get("model.kind") == "none" else {}
 
 
 def _for_data(values: Tree, rollouts: Rollouts, is_log: bool, recipe: Tree) -> Tree:
