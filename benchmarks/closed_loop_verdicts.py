@@ -21,7 +21,7 @@ import polars as pl
 import rollcast
 from rollcast.cli.experiment import write_experiment
 from rollcast.cli.init import plan_project
-from rollcast.envs.processes import Process, Run
+from rollcast.envs.processes import Process, ProcessRun
 from rollcast.plant.control.tracking import MOVE_COST, Tracking
 from rollcast.settings.trees import nest
 from rollcast.settings.writer import render
@@ -73,7 +73,7 @@ class Case:
         self.process, self.kind = random_process(self.rng), ORDER[number % len(ORDER)]
         self.drift = self.rng.choice([0, 0.03])
 
-    def run(self, control, setpoints: np.ndarray, seed: int) -> Run:
+    def run(self, control, setpoints: np.ndarray, seed: int) -> ProcessRun:
         rng, load = np.random.default_rng([2, self.number, seed]), np.zeros(len(setpoints))
         for row in range(1, len(load)):
             load[row] = 0.99 * load[row - 1] + self.drift * rng.standard_normal()

@@ -21,7 +21,7 @@ from peers import HERE, ONE_THREAD, install
 import rollcast
 from rollcast.actors.network import NetworkActor
 from rollcast.envs import processes
-from rollcast.envs.processes import Process, Run
+from rollcast.envs.processes import Process, ProcessRun
 from rollcast.exporters.c import compiled, export_c
 
 # Each with the size of its unmeasured disturbance: a share of an outlet, or K of the feed.
@@ -54,7 +54,7 @@ def train(process: Process, project: Path, seed: int, changes: list[str]) -> Non
 
 def trial(
     process: Process, policy: NetworkActor | None, setpoints: np.ndarray, seed: int, size: float = 0
-) -> Run:
+) -> ProcessRun:
     """With no policy, the logged PI runs. The disturbance begins after a fifth of the rows."""
     control = process.control_by(policy) if policy else process.pi()
     disturbance = size * (np.arange(len(setpoints)) >= len(setpoints) / 5)
@@ -71,7 +71,7 @@ def milliseconds(step, arguments: list) -> float:
     return 1000 * float(np.quantile(times, 0.99))
 
 
-def step_times(policy: NetworkActor, run: Run, folder: Path) -> list[str]:
+def step_times(policy: NetworkActor, run: ProcessRun, folder: Path) -> list[str]:
     """On the steps of a run, in Python and in C."""
     carry, steps = np.zeros((1, policy.carry_size), np.float32), []
     for observation in np.hstack([run.reading, run.setpoint], dtype=np.float32)[:, None]:
@@ -86,7 +86,7 @@ def step_times(policy: NetworkActor, run: Run, folder: Path) -> list[str]:
     return [in_python, f"{milliseconds(step, [(*each, untold) for each in steps]):.2f}"]
 
 
-def over_do_mpc(name: str, policy: NetworkActor, ours: Run, seed: int) -> list[str]:
+def over_do_mpc(name: str, policy: NetworkActor, ours: ProcessRun, seed: int) -> list[str]:
     """The error over that of do-mpc with the true equations, the true state and the same ranges.
 
     The second figure is for readings that have no noise either.

@@ -7,7 +7,7 @@ from serving import serve
 from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.env_util import make_vec_env
 
-MOST_STEPS = 20_000
+MAX_STEPS = 20_000
 
 
 def best_actions(agent):
@@ -18,7 +18,7 @@ def solve(clock, seed, target):
     """Answers with the seconds of training, without those of scoring."""
     clock.wait()
     agent, scoring = SAC("MlpPolicy", "Pendulum-v1", learning_rate=1e-3, seed=seed), 0.0
-    while agent.num_timesteps < MOST_STEPS:
+    while agent.num_timesteps < MAX_STEPS:
         agent.learn(200, reset_num_timesteps=False)
         # It is never there sooner, and scores that cannot pass would only slow its script.
         if agent.num_timesteps >= 2000:
@@ -27,7 +27,7 @@ def solve(clock, seed, target):
             scoring += time.perf_counter() - started
             if score >= target:
                 return clock.stop(less=scoring)
-    raise SystemExit(f"SAC did not reach {target} in {MOST_STEPS} steps.")
+    raise SystemExit(f"SAC did not reach {target} in {MAX_STEPS} steps.")
 
 
 def climb(clock, env_id, seed, random_steps, every, first_seed, episodes):

@@ -44,7 +44,8 @@ if TYPE_CHECKING:
     from rollcast.workflow.supervised import SupervisedTrainer as SupervisedTrainer
     from rollcast.workflow.vae import fit_vae as fit_vae
 
-# Python skips the imports above, so each name's module is read from them here.
+# Python skips the imports above, so each name's module is read from them here. `lazy_loader`
+# would do that too, but a bare GPU host lacks it.
 _HOMES = {
     statement.names[0].name: str(statement.module)
     for block in ast.parse(Path(__file__).read_bytes()).body

@@ -3,7 +3,7 @@ import torch
 from torch import distributions
 from torch.testing import assert_close
 
-from rollcast.maths.latents import Categorical, Normal, UnitNormal, noise_from
+from rollcast.maths.latents import CategoricalLatent, NormalLatent, UnitNormalLatent, noise_from
 from rollcast.nets.device import generator
 
 
@@ -22,7 +22,11 @@ def unit_normal(raw):
 
 @pytest.mark.parametrize(
     ("ours", "theirs"),
-    [(Categorical(2, 3, 0.01), categorical), (Normal(3), normal), (UnitNormal(3), unit_normal)],
+    [
+        (CategoricalLatent(2, 3, 0.01), categorical),
+        (NormalLatent(3), normal),
+        (UnitNormalLatent(3), unit_normal),
+    ],
 )
 def test_each_agrees_with_torchs_distribution(ours, theirs):
     rng = generator(0)
@@ -39,6 +43,6 @@ def test_each_agrees_with_torchs_distribution(ours, theirs):
 
 def test_a_one_hot_draw_has_the_gradient_of_its_probabilities():
     raw = torch.tensor([0.0, 0.0], requires_grad=True)
-    drawn = Categorical(1, 2, 0.0).draw(raw, None)
+    drawn = CategoricalLatent(1, 2, 0.0).draw(raw, None)
     assert drawn.tolist() == [1, 0]
     assert torch.autograd.grad(drawn[0], raw)[0].tolist() == [0.25, -0.25]

@@ -8,7 +8,7 @@ from scipy import stats
 import rollcast
 from plants import rollouts_of
 from rollcast.nets.device import generator
-from rollcast.nets.vae import Normal, Vae, bits_per_dimension
+from rollcast.nets.vae import DiagonalNormal, Vae, bits_per_dimension
 from support import PPO, files_in, learn, tiny
 
 SMALL = {"latent": 1, "hidden": (32,), "learning_rate": 1e-2}
@@ -37,7 +37,9 @@ def test_with_the_exact_posterior_the_loss_is_the_negative_log_likelihood(x):
 def test_the_kl_from_another_prior_is_torchs():
     normal = torch.distributions.Normal
     expected = torch.distributions.kl_divergence(normal(0.3, 0.5), normal(-1.0, 2.0))
-    torch.testing.assert_close(Normal.of(torch.tensor([0.3, math.log(0.25)])).kl(-1, 2), expected)
+    torch.testing.assert_close(
+        DiagonalNormal.of(torch.tensor([0.3, math.log(0.25)])).kl(-1, 2), expected
+    )
 
 
 def test_it_reconstructs_and_samples_in_the_datas_units(tmp_path):

@@ -10,7 +10,7 @@ from rollcast.actors.base import Rng
 from rollcast.actors.limits import decoded
 from rollcast.actors.network import NetworkActor
 from rollcast.data.spec import Spec
-from rollcast.maths.latents import Categorical, Noise, UnitNormal
+from rollcast.maths.latents import CategoricalLatent, Noise, UnitNormalLatent
 from rollcast.nets.normed import normed_mlp
 from rollcast.nets.rssm import Rssm, Sizes
 from rollcast.nets.scaler import Scaler
@@ -35,9 +35,9 @@ class LatentActor(NetworkActor):
         super().__init__(spec, sizes=sizes, samples_state=samples_state, **config)
         self.core = Rssm(Sizes(**sizes)).requires_grad_(False)
         self.carry_size = self.core.size + spec.action_size
-        self.choice: Categorical | UnitNormal = UnitNormal(spec.action_size)
+        self.choice: CategoricalLatent | UnitNormalLatent = UnitNormalLatent(spec.action_size)
         if spec.is_discrete:
-            self.choice = Categorical(1, spec.action_size, unimix)
+            self.choice = CategoricalLatent(1, spec.action_size, unimix)
         self.head = normed_mlp(self.core.size, width, layers, self.choice.raw_size)
         self.limits = Scaler(spec.action_size)
         self.limits.set_range(spec.encoded_limits)

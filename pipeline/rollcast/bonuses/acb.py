@@ -19,7 +19,7 @@ from rollcast.nets.targets import follow, frozen_copy
 from rollcast.settings.bonus import AcbSettings
 
 GRADIENT_VALUES_AT_ONCE = 2**25
-MOST_ROWS_AT_ONCE = 512
+MAX_ROWS_AT_ONCE = 512
 
 
 class Surprise(nn.Module):
@@ -99,7 +99,7 @@ class Acb(Bonus):
         self.surprise = Surprise(frozen_copy(sources.policy))
         size = self.surprise.size
         self.features = min(own.projection or size, size)
-        self.rows_at_once = min(max(GRADIENT_VALUES_AT_ONCE // size, 1), MOST_ROWS_AT_ONCE)
+        self.rows_at_once = min(max(GRADIENT_VALUES_AT_ONCE // size, 1), MAX_ROWS_AT_ONCE)
         self._require_memory(size)
         # A count sketch: each weight adds to one feature, with a sign. No matrix is needed.
         rng = generator(self.seed, "bonus", "projection")

@@ -5,26 +5,26 @@ import numpy as np
 from rollcast.data.timeline import Timeline
 from rollcast.maths.moments import mean_and_deviation
 
-MOST_HISTORY, MOST_INPUTS = 12, 500
-FEWEST_ROWS, MOST_ROWS = 4000, 10_000
+MAX_HISTORY, MAX_INPUTS = 12, 500
+MIN_ROWS, MAX_ROWS = 4000, 10_000
 FEATURES, RIDGE = 300, 1e-3
 # Earlier rows also patch a poor fit of a state that needs none, but never by this much.
-LEAST_CUT = 0.5
+MIN_CUT = 0.5
 NEGLIGIBLE = 0.1  # of the standard deviation of a state's change
 AS_GOOD = 1.2
 
 
 def needed_history(timeline: Timeline) -> int:
     """The fewest rows that serve, if earlier rows halve the error on some state, and else 1."""
-    if len(timeline.rows) < FEWEST_ROWS:
+    if len(timeline.rows) < MIN_ROWS:
         return 1
     width = len(timeline.rollouts.spec.observed) + timeline.rollouts.spec.action_size
-    most = int(min(MOST_HISTORY, np.median(timeline.before) / 2, MOST_INPUTS // width))
+    most = int(min(MAX_HISTORY, np.median(timeline.before) / 2, MAX_INPUTS // width))
     if most < 2:
         return 1
     positions = timeline.positions(most)
-    errors = _errors(timeline, positions[:: 1 + len(positions) // MOST_ROWS], most)
-    errors = errors[:, (errors[0] > NEGLIGIBLE) & (errors.min(axis=0) < LEAST_CUT * errors[0])]
+    errors = _errors(timeline, positions[:: 1 + len(positions) // MAX_ROWS], most)
+    errors = errors[:, (errors[0] > NEGLIGIBLE) & (errors.min(axis=0) < MIN_CUT * errors[0])]
     is_enough = errors <= np.maximum(AS_GOOD * errors.min(axis=0), NEGLIGIBLE / 2)
     return 1 + int(is_enough.argmax(axis=0).max(initial=0))
 

@@ -14,8 +14,8 @@ from rollcast.settings.neighbors import NeighborsSettings
 from rollcast.storage.arrays import read_arrays, write_arrays
 
 Found = Iterator[tuple[np.ndarray, np.ndarray]]  # some rows, and the rows nearest to each
-FEWEST_DIRECTIONS = 8
-MOST_TREE_COLUMNS = 100  # beyond them a tree is slower however few directions the rows fill
+MIN_DIRECTIONS = 8
+MAX_TREE_COLUMNS = 100  # beyond them a tree is slower however few directions the rows fill
 ROWS_AT_ONCE = 16_384
 
 
@@ -60,18 +60,18 @@ def nearest_others(points: np.ndarray, k: int) -> np.ndarray:
 
 def is_wide(points: np.ndarray) -> bool:
     """Whether they spread in more directions than a tree has levels, so that it prunes little."""
-    if not FEWEST_DIRECTIONS < points.shape[1] <= MOST_TREE_COLUMNS:
-        return points.shape[1] > MOST_TREE_COLUMNS
+    if not MIN_DIRECTIONS < points.shape[1] <= MAX_TREE_COLUMNS:
+        return points.shape[1] > MAX_TREE_COLUMNS
     spreads = np.linalg.eigvalsh(np.cov(points[:: 1 + len(points) // 2000].T))[::-1]
     directions = np.searchsorted(spreads.cumsum(), 0.95 * spreads.sum()) + 1
-    return bool(directions > max(np.log2(len(points)) - 2, FEWEST_DIRECTIONS))
+    return bool(directions > max(np.log2(len(points)) - 2, MIN_DIRECTIONS))
 
 
 def search_tree(points: np.ndarray, count: int) -> Found:
     from scipy.spatial import cKDTree
 
     order = np.arange(len(points), dtype=np.int32)
-    if points.shape[1] > FEWEST_DIRECTIONS:
+    if points.shape[1] > MIN_DIRECTIONS:
         # A query then reads many leaves, so each leaf's rows should lie side by side.
         order = cKDTree(points, leafsize=32, balanced_tree=False).indices
         points = points[order]
@@ -96,7 +96,7 @@ def _pool(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The newest training rows that have a window, and their inputs."""
     timeline = Timeline(rollouts, rollouts.split == Split.TRAIN)
-    positions = timeline.require_positions(history, least=settings.k + 1)
+    positions = timeline.require_positions(history, minimum=settings.k + 1)
     pool = positions[np.argsort(timeline.rows[positions])[-settings.pool :]]
     inputs = np.concatenate([timeline.windows(pool, history), timeline.actions(pool)], axis=1)
     return timeline.rows[pool].astype(np.int64), inputs

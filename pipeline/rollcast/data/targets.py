@@ -6,11 +6,11 @@ import torch
 from rollcast.data.timeline import Timeline
 from rollcast.data.transitions import Transitions
 
-MOST_JUMPS = 0.1  # as a share of the transitions
-LEAST_JUMP = 0.5  # in the column's deviations; a coarse sensor also stands still, but creeps
-FEWEST_VALUES = 10  # a flag that the actions switch has fewer
-LEAST_CORRELATION = 0.3
-MOST_ROWS = 20_000
+MAX_JUMPS = 0.1  # as a share of the transitions
+MIN_JUMP = 0.5  # in the column's deviations; a coarse sensor also stands still, but creeps
+MIN_VALUES = 10  # a flag that the actions switch has fewer
+MIN_CORRELATION = 0.3
+MAX_ROWS = 20_000
 
 
 def target_columns(data: Transitions, states: int) -> list[int]:
@@ -22,10 +22,10 @@ def target_columns(data: Transitions, states: int) -> list[int]:
 
 def _is_target(before: np.ndarray, after: np.ndarray) -> bool:
     jumps = before != after
-    if jumps.mean() > MOST_JUMPS or len(np.unique(before)) < FEWEST_VALUES:
+    if jumps.mean() > MAX_JUMPS or len(np.unique(before)) < MIN_VALUES:
         return False
     return not jumps.any() or bool(
-        np.median(np.abs(after - before)[jumps]) > LEAST_JUMP * before.std()
+        np.median(np.abs(after - before)[jumps]) > MIN_JUMP * before.std()
     )
 
 
@@ -37,13 +37,13 @@ def aimed_pairs(
         return []
     from scipy.stats import spearmanr  # which takes most of a second
 
-    some = slice(None, None, 1 + len(data) // MOST_ROWS)
+    some = slice(None, None, 1 + len(data) // MAX_ROWS)
     rows, pairs = data.next_observation[some].numpy(force=True), []
     free = [column for column in range(states) if column not in targets]
     for target in targets if free and np.ptp(reward) else ():
         distances = np.abs(rows[:, free] - rows[:, [target]])
         costs = np.nan_to_num([-spearmanr(each, reward[some]).statistic for each in distances.T])
-        if costs.max() > LEAST_CORRELATION:
+        if costs.max() > MIN_CORRELATION:
             pairs.append((free[costs.argmax()], target))
     return pairs
 

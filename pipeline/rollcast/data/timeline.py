@@ -32,19 +32,19 @@ class Timeline:
         """Those with `history` observations up to them."""
         return np.flatnonzero(self.before >= history - 1).astype(np.int32)
 
-    def require_positions(self, history: int, least: int = 1) -> np.ndarray:
+    def require_positions(self, history: int, minimum: int = 1) -> np.ndarray:
         positions = self.positions(history)
         if len(self.rows) and not len(positions):
             raise RollcastError(
                 f"history is {history}, but no episode has more than {self.before.max() + 1} "
                 "training rows in a row. Lower history, or record longer episodes."
             )
-        if len(positions) < least:
+        if len(positions) < minimum:
             for_files = "Record more, bridge gaps (data.fill_rows)"
             more = for_files if self.rollouts.source else "Raise collect.steps"
             remedy = ", or lower history" if history > 1 else ""
             raise RollcastError(
-                f"training needs at least {least} rows with a history of {history}, and the data "
+                f"training needs at least {minimum} rows with a history of {history}, and the data "
                 f"has {len(positions)}. {more}{remedy}."
             )
         return positions

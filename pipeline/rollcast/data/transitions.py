@@ -41,11 +41,11 @@ class Transitions:
 
     @classmethod
     def learnable(
-        cls, rollouts: Rollouts, history: int, device: torch.device, least: int = 1
+        cls, rollouts: Rollouts, history: int, device: torch.device, minimum: int = 1
     ) -> "Transitions":
-        """All but the test part. It is an error if there are fewer than `least`."""
+        """All but the test part. It is an error if there are fewer than `minimum`."""
         timeline = Timeline(rollouts, rollouts.learnable)
-        timeline.require_positions(history, least)
+        timeline.require_positions(history, minimum)
         return cls.of(timeline, history, device)
 
     def __len__(self) -> int:

@@ -18,7 +18,7 @@ Rates = Callable[[np.ndarray, np.ndarray, float], np.ndarray]
 Control = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
-class Run(NamedTuple):
+class ProcessRun(NamedTuple):
     """Each is [rows, .]."""
 
     truth: np.ndarray  # of what is measured
@@ -102,7 +102,7 @@ class Process:
         setpoints: np.ndarray,
         rng: np.random.Generator,
         disturbance: np.ndarray | float = 0.0,
-    ) -> Run:
+    ) -> ProcessRun:
         """From the steady state. The disturbance is of one size, or of one for each row."""
         state, rows = self.rest, []
         waiting = deque([self.resting_action] * self.dead_rows)
@@ -112,7 +112,7 @@ class Process:
             waiting.append(np.clip(control(reading, setpoint), *self.action_range))
             rows.append((truth, reading, setpoint, waiting[-1]))
             state = self.advance(state, waiting.popleft(), size)
-        return Run(*map(np.array, zip(*rows, strict=True)))
+        return ProcessRun(*map(np.array, zip(*rows, strict=True)))
 
     def advance(self, state: np.ndarray, action: np.ndarray, disturbance: float) -> np.ndarray:
         """By one period, with the midpoint rule. No state can be negative."""
@@ -126,7 +126,7 @@ class Process:
         rng = np.random.default_rng(seed)
         self.write(path, self.run(self.pi(), self.setpoints(rows, rng), rng))
 
-    def write(self, path: Path, run: Run) -> None:
+    def write(self, path: Path, run: ProcessRun) -> None:
         header = ["t", *self.states, *self.setpoint_names, *self.actions]
         times = np.arange(len(run.action)) * self.period
         write_csv(path, header, np.column_stack([times, *run[1:]]).round(4).tolist())

@@ -11,7 +11,7 @@ from rollcast.errors import RollcastError
 
 log = logging.getLogger(__name__)
 
-MOST_STEPS = 20  # they are real steps, which may be dear
+MAX_STEPS = 20  # they are real steps, which may be dear
 
 
 class RecordedCopy:
@@ -25,7 +25,7 @@ class RecordedCopy:
 
     def send(self, command: int | np.ndarray) -> None:
         is_next_episode = isinstance(command, int) and bool(self.commands)
-        self.is_recording &= not is_next_episode and len(self.commands) <= MOST_STEPS
+        self.is_recording &= not is_next_episode and len(self.commands) <= MAX_STEPS
         if self.is_recording:
             self.commands.append(command)
         self.copy.send(command)

@@ -15,8 +15,9 @@ from matplotlib.figure import Figure
 
 INK, BLUE, ORANGE, GREY, GREEN = "#1c2127", "#1f6fb2", "#d9822b", "#7a828a", "#2e8b57"
 RED = "#c0392b"
-MOST_PANELS = 12
+MAX_PANELS = 12
 WIDTH, ROW_HEIGHT, LEGEND_HEIGHT = 9.6, 2.6, 0.25  # in inches
+MARGINS = 0.7, 0.15, 0.45, 0.35  # left of a panel, right of it, below and above
 STYLE = {
     "svg.hashsalt": "rollcast",
     "svg.fonttype": "none",
@@ -41,38 +42,40 @@ def figure(panels: Mapping[str, Panel], columns: int = 3, long_labels: bool = Fa
 
     The margins are fixed unless it has `long_labels`, since fitting them draws everything twice.
     """
-    shown = list(panels.items())[:MOST_PANELS]
+    shown = list(panels.items())[:MAX_PANELS]
     columns = min(columns, len(shown))
     rows = math.ceil(len(shown) / columns)
     # From matplotlib's defaults, so that a user's own matplotlibrc changes no byte.
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser's fonts draw the text
-        canvas = Figure(
-            (WIDTH, ROW_HEIGHT * rows + LEGEND_HEIGHT),
-            layout="constrained" if long_labels else None,
-        )
+        height = ROW_HEIGHT * rows + LEGEND_HEIGHT
+        canvas = Figure((WIDTH, height), layout="constrained" if long_labels else None)
+        grid = canvas.add_gridspec(rows, columns)
+        canvas.subplotpars.update(**_margins(height, columns))
         for index, (title, draw) in enumerate(shown):
-            axes = (
-                canvas.add_subplot(rows, columns, index + 1)
-                if long_labels
-                else canvas.add_axes(_place(index, rows, columns))
-            )
+            axes = canvas.add_subplot(grid[index])
             lines = ("".join(filter(str.isprintable, line))[:45] for line in title.split("\n")[:2])
             axes.set_title("\n".join(lines), y=1)  # or else it would search for a free place
             draw(axes)
             if index == 0 and axes.get_legend_handles_labels()[0]:
-                place: Any = "outside upper right" if long_labels else "upper right"
+                place: Any = "outside upper right"
                 canvas.legend(*axes.get_legend_handles_labels(), loc=place, ncols=5)
         svg = io.BytesIO()
         canvas.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
-def _place(index: int, rows: int, columns: int) -> tuple[float, float, float, float]:
-    """A panel's left, bottom, width and height, as shares of the figure."""
-    (row, column), height = divmod(index, columns), ROW_HEIGHT * rows + LEGEND_HEIGHT
-    left, bottom = column / columns + 0.7 / WIDTH, (ROW_HEIGHT * (rows - 1 - row) + 0.45) / height
-    return left, bottom, 1 / columns - 0.85 / WIDTH, (ROW_HEIGHT - 0.8) / height
+def _margins(height: float, columns: int) -> dict[str, float]:
+    """Around the grid as shares of the figure, and within it as shares of a panel."""
+    left, right, bottom, top = MARGINS
+    return {
+        "left": left / WIDTH,
+        "right": 1 - right / WIDTH,
+        "bottom": bottom / height,
+        "top": 1 - (top + LEGEND_HEIGHT) / height,
+        "wspace": (left + right) / (WIDTH / columns - left - right),
+        "hspace": (bottom + top) / (ROW_HEIGHT - bottom - top),
+    }
 
 
 def render_page(package: str, **content: Any) -> str:

@@ -21,7 +21,7 @@ TRAINING_CURVES = {
     "model": {"holdout_mean": "Model: error", "slope_loss": "Gradient model: slope loss"},
     "policy": {"target_value": "Policy: value", "holdout_mean": "Policy: error in copying"},
 }
-MOST_OTHER_CURVES = 3
+MAX_OTHER_CURVES = 3
 FRAMES = 12
 CONTEXT = 2
 MARGINS = ((0, 0), (1, 1), (1, 1), (0, 0))
@@ -130,7 +130,7 @@ def _telling_curves(stage: str, curves: Curves) -> dict[str, str]:
     known = {title: by_metric[metric] for metric, title in titles.items() if metric in by_metric}
     losses = [name for name in names if "loss" in name]
     others = losses or [name for name in names if len(curves.steps[name]) > 1]
-    return known or {f"{stage.title()}: {name}": name for name in others[:MOST_OTHER_CURVES]}
+    return known or {f"{stage.title()}: {name}": name for name in others[:MAX_OTHER_CURVES]}
 
 
 def film_figure(model: WorldModel, test: Timeline) -> str | None:

@@ -13,7 +13,7 @@ from rollcast.data.rollouts import Rollouts
 from rollcast.data.splits import Split
 from rollcast.data.timeline import Timeline
 from rollcast.evaluation import figures, plant_figures
-from rollcast.evaluation.charts import MOST_PANELS, render_page
+from rollcast.evaluation.charts import MAX_PANELS, render_page
 from rollcast.evaluation.forecasts import ForecastScores
 from rollcast.evaluation.visits import Coverage
 from rollcast.models.base import WorldModel
@@ -147,7 +147,7 @@ class Evaluation:
             data=rollouts.summary(),
             splits={split.name.lower(): int((rollouts.split == split).sum()) for split in Split},
             horizons=forecasts.horizons if forecasts else [],
-            most_panels=MOST_PANELS,
+            most_panels=MAX_PANELS,
         )
 
     def _plots(self) -> dict[str, tuple[tuple[str, ...], list[Any]]]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rollcast.data.spec import Spec
-from rollcast.settings.expression import Column, Expression, columns_in, find_column, parse
+from rollcast.settings.expression import ColumnReference, Expression, columns_in, find_column, parse
 
 # Its slope is infinite at 0, which is just where sqrt(error ** 2) is meant to end up.
 SMALLEST_ROOTED = 1e-20
@@ -50,7 +50,7 @@ class Formula:
         return torch.column_stack([rows[:, :0], *(self._read(c, rows) for c in self.places)])
 
     def _compute(self, expression: Expression, rows: Tensor) -> Tensor:
-        if isinstance(expression, Column):
+        if isinstance(expression, ColumnReference):
             return self._read(expression, rows)
         if isinstance(expression, float):
             return rows.new_full((), expression)
@@ -58,7 +58,7 @@ class Formula:
         function = FUNCTIONS.get(expression.function) or getattr(torch, expression.function)
         return function(*arguments).to(rows.dtype)
 
-    def _read(self, column: Column, rows: Tensor) -> Tensor:
+    def _read(self, column: ColumnReference, rows: Tensor) -> Tensor:
         spec, place = self.spec, self.places[column]
         observed = len(spec.observed)
         row = rows.shape[-1] - observed - (column.back + 1) * (observed + spec.action_size)

@@ -12,7 +12,7 @@ from rollcast.goals.goal import Goal
 from rollcast.models.base import Draw, WorldModel
 
 
-class Outcome(NamedTuple):
+class WorldStep(NamedTuple):
     window: Tensor
     carry: Any
     reward: Tensor  # scaled, and less the penalty
@@ -33,21 +33,27 @@ class World:
 
     def step(
         self, window: Tensor, carry: Any, action: Tensor, outside: Tensor, rng: torch.Generator
-    ) -> Outcome:
+    ) -> WorldStep:
         measure = self.uncertainty if self.penalty else None
         draw = Draw(rng, self.sample, None if measure == "value" else measure, self.averaged)
-        carry, (observation, reward, ends, doubt) = self.model.step(carry, action, outside, draw)
-        doubt = self._value_doubt(window, action, outside, rng) if measure == "value" else doubt
+        carry, (observation, reward, ends, uncertainty) = self.model.step(
+            carry, action, outside, draw
+        )
+        uncertainty = (
+            self._value_uncertainty(window, action, outside, rng)
+            if measure == "value"
+            else uncertainty
+        )
         reward = self.reward_scale * self.goal.reward(window, action, observation, reward)
-        penalty = torch.zeros_like(reward) if doubt is None else self.penalty * doubt
-        reward = reward if doubt is None else reward - penalty
+        penalty = torch.zeros_like(reward) if uncertainty is None else self.penalty * uncertainty
+        reward = reward if uncertainty is None else reward - penalty
         ends = self.model.termination_of(observation) if ends is None else ends
         terminated = self.goal.termination(observation, ends)
         window = slide(window, action, observation)
-        return Outcome(window, carry, reward, terminated, penalty.detach())
+        return WorldStep(window, carry, reward, terminated, penalty.detach())
 
     @torch.no_grad()
-    def _value_doubt(
+    def _value_uncertainty(
         self, window: Tensor, action: Tensor, outside: Tensor, rng: torch.Generator
     ) -> Tensor:
         """MOBILE's U: the standard deviation, over the members, of the next state's value."""

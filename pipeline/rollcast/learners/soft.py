@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -22,7 +21,7 @@ from rollcast.maths.returns import lambda_returns, reach
 from rollcast.models.base import WorldModel
 from rollcast.nets.cuda_graphs import Readings
 from rollcast.nets.device import generator
-from rollcast.nets.optimizer import Adam, Muon
+from rollcast.nets.optimizer import Adam, adam_or_muon
 from rollcast.progress import Metrics, Progress
 from rollcast.settings.policy import SacSettings
 
@@ -30,7 +29,7 @@ SOFT_STATE = ("actor", "critic", "temperature", "optimizers", "reward_scale", "b
 # With standardised inputs, the usual start leaves every unit nearly linear over the data.
 FIRST_LAYER_GAIN = 3.0
 # Its steps are as long as Adam's under noisy gradients.
-GENTLE_MUON = partial(Muon, step_size=0.3, decay=0.0)
+GENTLE_MUON = {"step_size": 0.3, "decay": 0.0}
 
 
 class SoftPath(NamedTuple):
@@ -97,7 +96,7 @@ class SoftActorCritic:
         return critic.to(learner.device)
 
     def new_optimizer(self, net: nn.Module, rate: float, clip: float | None = None) -> Adam:
-        return (GENTLE_MUON if self.own.optimizer == "muon" else Adam)(net.parameters(), rate, clip)
+        return adam_or_muon(self.own.optimizer, net.parameters(), rate, clip, **GENTLE_MUON)
 
     def prepare(
         self, learner: Learner, rollouts: Rollouts, model: WorldModel | None, round: int

@@ -16,7 +16,7 @@ def noise_from(rng: torch.Generator) -> Callable[[Tensor], Tensor]:
 
 
 @dataclass(frozen=True)
-class Categorical:
+class CategoricalLatent:
     """`groups` one-hot choices. `unimix` keeps every class possible, so that no KL is infinite."""
 
     groups: int
@@ -61,7 +61,7 @@ class Categorical:
 
 
 @dataclass(frozen=True)
-class Normal:
+class NormalLatent:
     size: int
 
     @property
@@ -94,7 +94,7 @@ class Normal:
         return ((other_std / std).log() + (squares - 1) / 2).sum(dim=-1)
 
 
-class UnitNormal(Normal):
+class UnitNormalLatent(NormalLatent):
     """For actions that belong in [-1, 1]."""
 
     def moments(self, raw: Tensor) -> tuple[Tensor, Tensor]:

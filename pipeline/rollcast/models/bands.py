@@ -15,8 +15,8 @@ from rollcast.models.forecast import Z_90
 
 log = logging.getLogger(__name__)
 
-FEWEST_ERRORS = 20
-MOST_STARTS = 400
+MIN_ERRORS = 20
+MAX_STARTS = 400
 # Shares and their widths in deviations. A plant's errors have longer tails than a normal's.
 BANDS = {0.9: Z_90, 0.98: 2.326}
 HELD_OUT_WEIGHT = 0.632  # as in Efron's estimate of a prediction error
@@ -29,7 +29,7 @@ def band_factors(
     """From [steps, N, states] each, and where they are `known`."""
     ratios = np.abs(errors) / np.maximum(std, 1e-12)
     lasting = [ratio[mask] for ratio, mask in zip(ratios, known, strict=True)]
-    enough = [ratio for ratio in lasting if len(ratio) >= FEWEST_ERRORS]
+    enough = [ratio for ratio in lasting if len(ratio) >= MIN_ERRORS]
     levels, widths = list(bands), np.array(list(bands.values()))[:, None]
     return [(np.quantile(r, levels, axis=0) / widths).max(axis=0).tolist() for r in enough]
 
@@ -43,16 +43,16 @@ def blended_factors(
     return np.average(both, 0, [HELD_OUT_WEIGHT, 1 - HELD_OUT_WEIGHT]).tolist()
 
 
-def holdout_factors(model: WorldModel, rollouts: Rollouts, most_steps: int, warn: bool) -> Factors:
+def holdout_factors(model: WorldModel, rollouts: Rollouts, max_steps: int, warn: bool) -> Factors:
     """As far ahead as the held-out blocks reach."""
     holdout, model.band_factors = Timeline(rollouts, rollouts.split == Split.HOLDOUT), []
     starts = holdout.positions(model.history)
-    starts = starts[:: 1 + len(starts) // MOST_STARTS]
-    if len(starts) < FEWEST_ERRORS:
+    starts = starts[:: 1 + len(starts) // MAX_STARTS]
+    if len(starts) < MIN_ERRORS:
         if warn:
             log.warning("Too few windows are held out to scale the forecasts' bands.")
         return []
-    steps = min(most_steps, holdout.after[starts].max() + 1)
+    steps = min(max_steps, holdout.after[starts].max() + 1)
     errors, std = forecast_errors(model, holdout, starts, steps, particles=12)
     known = (np.arange(steps)[:, None] <= holdout.after[starts]) & np.isfinite(std).all(axis=-1)
     return band_factors(errors, std, known)

@@ -131,8 +131,8 @@ class WorldModel(nn.Module, ABC):
 
     def estimate(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """From what each member says [members, ...], the model's answer and its standard error."""
-        doubt = values.std(axis=0, ddof=1) if len(values) > 1 else np.nan * values[0]
-        return values.mean(axis=0), doubt
+        error = values.std(axis=0, ddof=1) if len(values) > 1 else np.nan * values[0]
+        return values.mean(axis=0), error
 
     @torch.no_grad()
     def member_runs(

@@ -68,7 +68,7 @@ class ModelTrainer(ABC):
     def split(self, rollouts: Rollouts, warn: bool = False) -> tuple[Transitions, Transitions]:
         """The transitions for training, and those for validation."""
         timelines = [Timeline(rollouts, rollouts.split == s) for s in (Split.TRAIN, Split.HOLDOUT)]
-        timelines[0].require_positions(self.history, least=2)
+        timelines[0].require_positions(self.history, minimum=2)
         train, holdout = (Transitions.of(t, self.history, self.device) for t in timelines)
         if warn and not len(holdout):
             log.warning("No rows are held out, so the training rows judge their own fit.")

@@ -10,7 +10,7 @@ from rollcast.errors import RollcastError
 from rollcast.progress import Metrics
 
 
-class Tally:
+class RunningMeans:
     """One table for them all, since a tensor of its own for each takes a hundred times the room."""
 
     def __init__(self, most: int) -> None:
@@ -31,7 +31,7 @@ class Tally:
 
 
 def average(updates: Sequence[Mapping[str, Tensor]]) -> Metrics:
-    tally = Tally(len(updates))
+    tally = RunningMeans(len(updates))
     for readings in updates:
         tally.add(readings)
     return tally.means()

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils import get_total_norm
 from torch.optim.adam import adam
 
 from rollcast.nets.mode import MODE
@@ -62,7 +63,7 @@ class Optimizer(ABC):
 
     def gradient_norm(self) -> Tensor:
         """Of the last step, before clipping."""
-        return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(self.gradients)))
+        return get_total_norm(self.gradients)
 
     def state_dict(self) -> State:
         return dict(self.state)
@@ -119,6 +120,13 @@ class Muon(Adam):
             weight.sub_(step.add_(weight, alpha=self.decay).mul_(rate))
 
 
+def adam_or_muon(
+    name: str, parameters: Iterable[Tensor], rate: float, clip: float | None, **muon: float
+) -> Adam:
+    """What a setting `optimizer` names."""
+    return Muon(parameters, rate, clip, **muon) if name == "muon" else Adam(parameters, rate, clip)
+
+
 def _is_hidden(weight: Tensor) -> bool:
     return weight.dim() > 1 and weight.shape[-1] == weight.shape[-2] > 1
 
@@ -135,6 +143,8 @@ def orthogonalised(matrices: Tensor) -> Tensor:
 
 
 class RmsProp(Optimizer):
+    """Written out, like `Sgd`, since torch's functional forms are no shorter and are slower."""
+
     moments = ("squares",)
 
     def _step(self, gradients: list[Tensor], rate: float) -> None:

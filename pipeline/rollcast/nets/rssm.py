@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from rollcast.maths.latents import Categorical, Noise, Normal
+from rollcast.maths.latents import CategoricalLatent, Noise, NormalLatent
 from rollcast.maths.symlog import symexp, symlog
 from rollcast.nets.normed import ImageEncoder, NormedGru, normed_mlp
 from rollcast.nets.scaler import Scaler
@@ -38,9 +38,9 @@ class Rssm(nn.Module):
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
         self.sizes, width = sizes, sizes.width
-        self.latent: Categorical | Normal = Normal(sizes.groups)
+        self.latent: CategoricalLatent | NormalLatent = NormalLatent(sizes.groups)
         if sizes.latent == "categorical":
-            self.latent = Categorical(sizes.groups, sizes.classes, sizes.unimix)
+            self.latent = CategoricalLatent(sizes.groups, sizes.classes, sizes.unimix)
         self.size = sizes.memory + self.latent.size
         self.readings = Scaler(sizes.states + sizes.outside)
         self.actions = Scaler(sizes.actions)

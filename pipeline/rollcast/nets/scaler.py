@@ -9,7 +9,7 @@ from rollcast.maths.moments import mean_and_deviation
 from rollcast.nets.mlp import BatchedMlp
 
 # A column that has only just begun to move should not blow up weights that never saw it move.
-MOST_STRETCH = 20.0
+MAX_STRETCH = 20.0
 # A model clips its standardised inputs here, so that a runaway rollout stays finite.
 INPUT_LIMIT = 50.0
 
@@ -57,12 +57,12 @@ class Scaler(nn.Module):
         """The old standardised value is `shift + stretch * new`. A first fit changes no weight."""
         moments = mean_and_deviation(rows.cpu().numpy())
         mean, deviation = (torch.from_numpy(part).to(self.mean) for part in moments)
-        shift = (self(mean) * self.is_fitted).clamp(-MOST_STRETCH, MOST_STRETCH)
+        shift = (self(mean) * self.is_fitted).clamp(-MAX_STRETCH, MAX_STRETCH)
         stretch = torch.where(self.is_fitted, deviation / self.deviation, 1.0)
         self.mean.copy_(mean)
         self.deviation.copy_(deviation)
         self.is_fitted.fill_(True)
-        return shift, stretch.clamp(1 / MOST_STRETCH, MOST_STRETCH)
+        return shift, stretch.clamp(1 / MAX_STRETCH, MAX_STRETCH)
 
 
 class RunningScaler(Scaler):

@@ -9,16 +9,16 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from rollcast.nets.averages import Tally, require_finite
+from rollcast.nets.averages import RunningMeans, require_finite
 from rollcast.nets.cuda_graphs import CudaGraph, Readings
 from rollcast.nets.device import generator
 from rollcast.nets.mode import MODE
-from rollcast.nets.optimizer import Adam, Factor, Muon, annealed
+from rollcast.nets.optimizer import Factor, adam_or_muon, annealed
 from rollcast.progress import Progress
 from rollcast.settings.fit import FitSettings
 from rollcast.storage.state import Stateful
 
-LEAST_GAIN = 0.01
+MIN_GAIN = 0.01
 DIVERGENCE_REMEDY = "Lower {section}learning_rate, and look for wild readings in the data."
 
 Scheduler = Callable[[int, int], float]  # updates done and planned -> a factor on the step size
@@ -64,8 +64,9 @@ class Trainer(Stateful):
         # A confident network meets new rows with gradients thousands of times the usual. Unclipped,
         # they wreck the weights and swell Adam's second moment, so that it cannot mend them.
         trained = (weight for weight in net.parameters() if weight.requires_grad)
-        kind = Muon if settings.optimizer == "muon" else Adam
-        self.optimizer = kind(trained, settings.learning_rate, settings.gradient_clip)
+        self.optimizer = adam_or_muon(
+            settings.optimizer, trained, settings.learning_rate, settings.gradient_clip
+        )
         self.device = self.optimizer.parameters[0].device
         self.best = torch.full((self.members,), math.inf)
         norms = (layer for layer in net.modules() if isinstance(layer, nn.BatchNorm1d))
@@ -130,7 +131,7 @@ class Trainer(Stateful):
         # Drawn on the CPU, so that every device trains on the same batches.
         rng = generator(seed, self.name, self.done)
         orders = [shuffled_batches(n, len(self.best), length, batch, rng) for n in task.sources]
-        tally = Tally(length)
+        tally = RunningMeans(length)
         for batches in task.feed(orders, self.device):
             factor = self.scheduler(self.done, updates) if self.scheduler else 1.0
             tally.add(step(factor, *batches))
@@ -139,7 +140,7 @@ class Trainer(Stateful):
         return tally.means()
 
     def _keep_improved(self, score: Tensor, regardless: bool) -> None:
-        improved = (score < self.best * (1 - LEAST_GAIN * self.best.sign())) | regardless
+        improved = (score < self.best * (1 - MIN_GAIN * self.best.sign())) | regardless
         self.stale = 0 if improved.any() else self.stale + 1
         self.best = torch.where(improved, score, self.best)
         for index, weight in enumerate(self.learned):

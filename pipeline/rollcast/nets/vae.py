@@ -16,12 +16,12 @@ LOG_VARIANCE_RANGE = (-14.0, 6.0)
 Decoder = Literal["normal", "bernoulli", "fixed"]
 
 
-class Normal(NamedTuple):
+class DiagonalNormal(NamedTuple):
     mean: Tensor
     log_variance: Tensor
 
     @classmethod
-    def of(cls, raw: Tensor) -> "Normal":
+    def of(cls, raw: Tensor) -> "DiagonalNormal":
         mean, log_variance = raw.float().chunk(2, dim=-1)
         return cls(mean, log_variance.clamp(*LOG_VARIANCE_RANGE))
 
@@ -78,14 +78,18 @@ class Vae(nn.Module):
         outputs = 2 * size if decoder == "normal" else size
         self.decoder = perceptron([latent + conditions[1], *hidden, outputs], nn.SiLU)
 
-    def encode(self, rows: Tensor, *condition: Tensor) -> Normal:
-        return Normal.of(self.encoder(torch.cat([rows, *condition], dim=-1)))
+    def encode(self, rows: Tensor, *condition: Tensor) -> DiagonalNormal:
+        return DiagonalNormal.of(self.encoder(torch.cat([rows, *condition], dim=-1)))
 
-    def decode(self, codes: Tensor, *condition: Tensor) -> Normal | Bernoulli:
+    def decode(self, codes: Tensor, *condition: Tensor) -> DiagonalNormal | Bernoulli:
         raw = self.decoder(torch.cat([codes, *condition], dim=-1)).float()
         if self.kind == "bernoulli":
             return Bernoulli(raw)
-        return Normal.of(raw) if self.kind == "normal" else Normal(raw, torch.zeros_like(raw))
+        return (
+            DiagonalNormal.of(raw)
+            if self.kind == "normal"
+            else DiagonalNormal(raw, torch.zeros_like(raw))
+        )
 
     def draw_codes(self, count: int, rng: torch.Generator) -> Tensor:
         noise = torch.randn(count, self.latent, generator=rng, device=rng.device)
@@ -106,10 +110,10 @@ class Mixture(nn.Module):
         # Components that start alike would stay alike.
         self.offsets = nn.Buffer(torch.linspace(-1, 1, components)[:, None])
 
-    def forward(self, rows: Tensor) -> tuple[Tensor, Normal]:
+    def forward(self, rows: Tensor) -> tuple[Tensor, DiagonalNormal]:
         """[B, inputs] -> the logarithms of the shares [B, K], and the components [B, K, size]."""
         raw = self.net(rows).float().unflatten(1, (len(self.offsets), -1))
-        normals = Normal.of(raw[..., 1:])
+        normals = DiagonalNormal.of(raw[..., 1:])
         return raw[..., 0].log_softmax(dim=1), normals._replace(mean=normals.mean + self.offsets)
 
     def surprise(self, rows: Tensor, values: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ EVEN_SHARE, EVEN_SHARE_AT_START = 0.1, 0.5
 DECADES = 2.5  # between the largest and the smallest of the refining candidates
 
 
-class Optimizer(ABC):
+class PlanOptimizer(ABC):
     """Searches for the plans with the highest score, for several episodes at once."""
 
     starts_warm = False  # it wants the rest of its last plan back
@@ -42,7 +42,7 @@ class Optimizer(ABC):
         return torch.from_numpy(rng.standard_normal(shape, np.float32))
 
 
-class Shooting(Optimizer):
+class Shooting(PlanOptimizer):
     """The best of uniform random plans."""
 
     def draw_noise(self, rng: np.random.Generator) -> Tensor:
@@ -56,7 +56,7 @@ class Shooting(Optimizer):
         return best[:, :, 0], returns[:, 0]
 
 
-class CrossEntropy(Optimizer):
+class CrossEntropy(PlanOptimizer):
     """Each pass draws its plans around the best ones of the pass before."""
 
     starts_warm = True
@@ -124,7 +124,11 @@ class Mppi(CrossEntropy):
         return plan, mean, std
 
 
-OPTIMIZERS: dict[str, type[Optimizer]] = {"shooting": Shooting, "cem": CrossEntropy, "mppi": Mppi}
+OPTIMIZERS: dict[str, type[PlanOptimizer]] = {
+    "shooting": Shooting,
+    "cem": CrossEntropy,
+    "mppi": Mppi,
+}
 
 
 def _best(returns: Tensor, plans: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -27,7 +27,7 @@ class RndSettings:
     copy_rate: float | None = setting(None, "blend it at this rate instead", gt=0, le=1)
 
     def __post_init__(self) -> None:
-        require_sizes("hidden", self.hidden, least=1 + (self.input == "observation_latent"))
+        require_sizes("hidden", self.hidden, minimum=1 + (self.input == "observation_latent"))
 
 
 @section

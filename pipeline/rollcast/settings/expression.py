@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from rollcast.errors import RollcastError, suggest
 
-MOST_CHARACTERS = 10_000
-MOST_DEPTH = 100
+MAX_CHARACTERS = 10_000
+MAX_DEPTH = 100
 # The least and the most arguments.
 FUNCTIONS = {
     **dict.fromkeys(("abs", "sqrt", "exp", "log", "sin", "cos", "tanh"), (1, 1)),
@@ -43,7 +43,7 @@ HOW_TO_WRITE = (
 
 
 @dataclass(frozen=True)
-class Column:
+class ColumnReference:
     name: str
     back: int = 0  # rows before the current one; -1 is the next
 
@@ -54,13 +54,13 @@ class Call:
     arguments: tuple["Expression", ...]
 
 
-Expression = float | Column | Call
+Expression = float | ColumnReference | Call
 
 
 def parse(text: str) -> Expression:
     """Raises ValueError, with a phrase that follows the word "expression"."""
-    if len(text) > MOST_CHARACTERS:
-        raise ValueError(f"is longer than {MOST_CHARACTERS:,} characters. Use reward.function.")
+    if len(text) > MAX_CHARACTERS:
+        raise ValueError(f"is longer than {MAX_CHARACTERS:,} characters. Use reward.function.")
     # Quoted text is passed over, so that a backtick inside it stays what it is.
     source = re.sub(r"""("[^"]*"|'[^']*')|`([^`]*)`""", lambda m: m[1] or repr(m[2]), text)
     try:
@@ -72,15 +72,15 @@ def parse(text: str) -> Expression:
     return _convert(tree.body, back=0, depth=1)
 
 
-def columns_in(expression: Expression) -> Iterator[Column]:
-    if isinstance(expression, Column):
+def columns_in(expression: Expression) -> Iterator[ColumnReference]:
+    if isinstance(expression, ColumnReference):
         yield expression
     elif isinstance(expression, Call):
         for argument in expression.arguments:
             yield from columns_in(argument)
 
 
-def find_column(column: Column, observed: Sequence[str], actions: Sequence[str]) -> int:
+def find_column(column: ColumnReference, observed: Sequence[str], actions: Sequence[str]) -> int:
     """Its place among the observed columns and then the actions."""
     names = [*observed, *actions]
     # Python's parser normalises a bare name, so that the micro sign becomes a Greek mu.
@@ -100,8 +100,8 @@ def find_column(column: Column, observed: Sequence[str], actions: Sequence[str])
 
 
 def _convert(node: ast.expr, back: int, depth: int) -> Expression:
-    if depth > MOST_DEPTH:
-        raise ValueError(f"is nested more than {MOST_DEPTH} deep. Use reward.function.")
+    if depth > MAX_DEPTH:
+        raise ValueError(f"is nested more than {MAX_DEPTH} deep. Use reward.function.")
 
     def call(function: str, *parts: ast.expr) -> Call:
         return Call(function, tuple(_convert(part, back, depth + 1) for part in parts))
@@ -110,7 +110,7 @@ def _convert(node: ast.expr, back: int, depth: int) -> Expression:
         case ast.Name(id=name) | ast.Constant(value=str(name)):
             if back < -1:
                 raise ValueError("looks more than one row ahead. Use next() once.")
-            return Column(name, back)
+            return ColumnReference(name, back)
         case ast.Constant(value=int(number) | float(number)) if abs(number) < 1e38:
             return float(number)
         case ast.UnaryOp(op=ast.UAdd()):

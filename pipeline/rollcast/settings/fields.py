@@ -43,6 +43,6 @@ def require_bounds(low: tuple[float | None, ...], high: tuple[float | None, ...]
         )
 
 
-def require_sizes(key: str, sizes: tuple[int, ...], least: int = 1) -> None:
-    if len(sizes) < least or not all(1 <= size <= 8192 for size in sizes):
-        raise ValueError(f"{key} is {list(sizes)}; list at least {least}, each from 1 to 8,192.")
+def require_sizes(key: str, sizes: tuple[int, ...], minimum: int = 1) -> None:
+    if len(sizes) < minimum or not all(1 <= size <= 8192 for size in sizes):
+        raise ValueError(f"{key} is {list(sizes)}; list at least {minimum}, each from 1 to 8,192.")

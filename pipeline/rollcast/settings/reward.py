@@ -1,4 +1,4 @@
-from rollcast.settings.expression import Column, columns_in, parse
+from rollcast.settings.expression import ColumnReference, columns_in, parse
 from rollcast.settings.fields import REFERENCE, section, setting
 from rollcast.settings.limits import Limit, parse_limits
 
@@ -34,7 +34,7 @@ class RewardSettings:
             raise ValueError(f"expression {error}") from None
 
     @property
-    def columns(self) -> list[Column]:
+    def columns(self) -> list[ColumnReference]:
         """Those that the expression reads."""
         return [] if self.expression is None else list(columns_in(parse(self.expression)))
 

@@ -34,7 +34,7 @@ from rollcast.progress import Progress
 from rollcast.storage.state import State
 
 PERCENTILE_RATE = 0.01
-MOST_VISITS = 8192
+MAX_VISITS = 8192
 SEQUENCES_AT_ONCE = 64
 
 
@@ -156,7 +156,7 @@ class Dreamer(Learner):
         model, rng = self.starts.model, generator(self.seed, "visits", round, device=self.device)
         bonus.attach(Sources(self.actor, model, model.core.size, is_latent=True))
         newest = rollouts.newest(bonus.wanted_rows(rollouts.newest_round_size()))
-        count = min(len(newest), MOST_VISITS)
+        count = min(len(newest), MAX_VISITS)
         scene, _ = Starts(model, self.goal, newest, self.history).draw(count, self.own.context, rng)
         return Visits(count, count, scene.carry.__getitem__)
 

@@ -16,7 +16,7 @@ from rollcast.nets.cuda_graphs import Readings
 from rollcast.nets.device import generator
 from rollcast.progress import Progress
 
-MOST_WEIGHT, LEAST_LOG_DEVIATION = 100.0, -5.0
+MAX_WEIGHT, MIN_LOG_DEVIATION = 100.0, -5.0
 
 
 def expectile_loss(advantage: Tensor, expectile: float) -> Tensor:
@@ -27,7 +27,7 @@ def expectile_loss(advantage: Tensor, expectile: float) -> Tensor:
 def weighted_cloning_loss(miss: Tensor, log_std: Tensor, advantage: Tensor, beta: float) -> Tensor:
     """-mean[min(exp(beta u), 100) log pi(a | s)], less a constant. `miss` is [B, A]."""
     surprise = (0.5 * (miss * (-log_std).exp()).square() + log_std).sum(dim=-1)
-    return ((beta * advantage.detach()).exp().clamp(max=MOST_WEIGHT) * surprise).mean()
+    return ((beta * advantage.detach()).exp().clamp(max=MAX_WEIGHT) * surprise).mean()
 
 
 class Iql(Learner):
@@ -62,7 +62,7 @@ class Iql(Learner):
         target = td_target(reward, batch.terminated, following, self.settings.gamma)
         readings = agent.train_critic(batch.window, batch.action, target)
         miss = (actor.best(batch.window) - batch.action) / self.critic.half_range
-        log_std = log_deviation(actor).clamp(min=LEAST_LOG_DEVIATION)
+        log_std = log_deviation(actor).clamp(min=MIN_LOG_DEVIATION)
         actor_loss = weighted_cloning_loss(miss, log_std, advantage, own.advantage_weight)
         self.optimizers["actor"].minimise(actor_loss)
         self.critic.follow(own.target_rate)

@@ -17,7 +17,7 @@ from rollcast.nets.cuda_graphs import Readings
 from rollcast.nets.targets import follow, frozen_copy
 from rollcast.progress import Progress
 
-SMOOTHING, MOST_SMOOTHING, EXPLORATION = 0.2, 0.5, 0.1  # in halves of an action's range
+SMOOTHING, MAX_SMOOTHING, EXPLORATION = 0.2, 0.5, 0.1  # in halves of an action's range
 ACTOR_EVERY = 2
 
 
@@ -64,7 +64,7 @@ class Rebrac(Learner):
     def target(self, rows: Tensor, rng: torch.Generator) -> Tensor:
         """r + gamma (1 - terminated) (min Q(s', a') - b |a' - the next logged action|^2)."""
         batch, goes_on = self.agent.recorded.take(rows), self.data.after[rows] > 0
-        noise = (SMOOTHING * noise_like(batch.action, rng)).clamp(-MOST_SMOOTHING, MOST_SMOOTHING)
+        noise = (SMOOTHING * noise_like(batch.action, rng)).clamp(-MAX_SMOOTHING, MAX_SMOOTHING)
         action = self.slow_actor.best(batch.next_window) + noise * self.critic.half_range
         action = self.slow_actor.limits.admit(action, batch.next_window)
         self.critic.track(reward := self.agent.reward(batch, rng), self.settings.gamma)

@@ -31,11 +31,11 @@ from rollcast.progress import Metrics, Progress
 from rollcast.seeds import derive
 
 ROWS_AT_ONCE = 2048
-LEAST_RATE_FACTOR = 0.02
+MIN_RATE_FACTOR = 0.02
 KL_MARGIN = 1.5
 
 
-class Batch(NamedTuple):
+class Minibatch(NamedTuple):
     """What the minibatches are cut from. Values and targets are in the heads' own units."""
 
     window: Tensor
@@ -46,8 +46,8 @@ class Batch(NamedTuple):
     value: Tensor
     target: Tensor
 
-    def take(self, rows: Tensor | slice) -> "Batch":
-        return Batch(*(field[rows] for field in self))
+    def take(self, rows: Tensor | slice) -> "Minibatch":
+        return Minibatch(*(field[rows] for field in self))
 
 
 class Ppo(Learner):
@@ -115,7 +115,7 @@ class Ppo(Learner):
         memory = self.memory.to(self.device).expand(rollout.ends.shape[1], -1)
         prepared, metrics = self.prepare(rollout, memory, rng)
         passed = self.updates / own.anneal_updates if own.anneal_updates else 0.0
-        rate_factor, readings, skipped = max(1 - passed, LEAST_RATE_FACTOR), [], 0
+        rate_factor, readings, skipped = max(1 - passed, MIN_RATE_FACTOR), [], 0
         for _ in range(own.epochs):
             for batch, raw, value in self._minibatches(prepared, rollout, memory, rng):
                 loss, reading = self.loss(batch, raw, value)
@@ -131,7 +131,9 @@ class Ppo(Learner):
             draw_noise(self.nets, generator(self.seed, "weight noise", self.updates))
         return average(readings) | metrics | {"skipped_share": skipped / len(readings)}
 
-    def loss(self, batch: Batch, raw: Tensor, value: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(
+        self, batch: Minibatch, raw: Tensor, value: Tensor
+    ) -> tuple[Tensor, dict[str, Tensor]]:
         own = self.own
         log_prob, entropies = self.actor.choices.assess(raw, batch.drawn)
         log_ratio, entropy = log_prob - batch.log_prob, entropies.mean()
@@ -151,7 +153,7 @@ class Ppo(Learner):
     @torch.no_grad()
     def prepare(
         self, rollout: Rollout, memory: Tensor, rng: torch.Generator
-    ) -> tuple[Batch, Metrics]:
+    ) -> tuple[Minibatch, Metrics]:
         """Everything that is computed once, with the policy that made the rollout."""
         actor, counts, parts = self.actor, rollout.counts, []
         for times in _stretches(counts.shape, ROWS_AT_ONCE):
@@ -182,7 +184,7 @@ class Ppo(Learner):
             top = raw[counts][:, : first.raw_size].softmax(dim=-1).amax(dim=-1)
             metrics["top_probability"] = top.mean().item()
         given = rollout.steps.window, rollout.pixels, rollout.drawn, log_prob, advantage
-        return Batch(*given, self.targets(value), self.targets(target)), metrics
+        return Minibatch(*given, self.targets(value), self.targets(target)), metrics
 
     def _returns(
         self, rollout: Rollout, rewards: Relabelled, value: Tensor, next_value: Tensor, trace: float
@@ -216,17 +218,17 @@ class Ppo(Learner):
         self.targets.deviation.lerp_(deviation + 1e-6, share)
 
     def _minibatches(
-        self, prepared: Batch, rollout: Rollout, memory: Tensor, rng: torch.Generator
-    ) -> Iterator[tuple[Batch, Tensor, Tensor]]:
+        self, prepared: Minibatch, rollout: Rollout, memory: Tensor, rng: torch.Generator
+    ) -> Iterator[tuple[Minibatch, Tensor, Tensor]]:
         """One pass: each minibatch, with the policy's raw outputs and the values by now."""
         scale, counts = self.actor.scale, rollout.counts
         if not self.nets.memory_size:
-            flat = Batch(*(field.flatten(0, 1) for field in prepared))
+            flat = Minibatch(*(field.flatten(0, 1) for field in prepared))
             rows = counts.flatten().nonzero()[:, 0]
             shuffled = flat.take(rows[torch.randperm(len(rows), generator=rng)])
             pieces = max(round(len(rows) / self.own.batch), 1)  # so that none is a scrap
             for fields in zip(*(field.tensor_split(pieces) for field in shuffled), strict=True):
-                batch = Batch(*fields)
+                batch = Minibatch(*fields)
                 scaled = scale(with_pixels(batch.window, batch.pixels))
                 raw, value, _ = self.nets(scaled, memory, counts)
                 yield batch, raw, value

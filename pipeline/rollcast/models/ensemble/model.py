@@ -120,9 +120,9 @@ class EnsembleModel(WorldModel):
         """MOPO's U: the worst member's norm over the states, in deviations of their change."""
         shared = rows.reshape(1, -1, rows.shape[-1]).expand(self.members, -1, -1)
         mean, deviation = self._moments(shared, with_noise=measure == "spread")
-        doubt = mean - mean.mean(dim=0) if deviation is None else deviation
-        doubt = (doubt / self.rollout.targets.deviation)[..., self.spec.has_reward :]
-        return torch.linalg.vector_norm(doubt, dim=-1).amax(dim=0).view(rows.shape[:-1])
+        spread = mean - mean.mean(dim=0) if deviation is None else deviation
+        spread = (spread / self.rollout.targets.deviation)[..., self.spec.has_reward :]
+        return torch.linalg.vector_norm(spread, dim=-1).amax(dim=0).view(rows.shape[:-1])
 
 
 def _deal(

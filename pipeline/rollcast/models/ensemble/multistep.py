@@ -11,7 +11,7 @@ from rollcast.data.transitions import Transitions, newest, slide
 from rollcast.models.ensemble.tasks import LikelihoodTask
 from rollcast.nets.trainer import Task
 
-MOST_SCORED_STARTS = 400
+MAX_SCORED_STARTS = 400
 # An error this many times the scale counts no further, so one unstable start is no divergence.
 ERROR_LIMIT = 1e3
 
@@ -51,7 +51,7 @@ class MultiStepTask(Task):
     def __post_init__(self) -> None:
         (self.trained, self.scored), data = self.shares, self.data
         self.sources = (self.trained.rows.shape[1],)
-        self.starts = self.scored.rows[:, :: 1 + self.scored.rows.shape[1] // MOST_SCORED_STARTS]
+        self.starts = self.scored.rows[:, :: 1 + self.scored.rows.shape[1] // MAX_SCORED_STARTS]
         # Persistence's error, so that each state counts by how far it moves in that time.
         ahead = data.after.clamp(max=self.scored_steps - 1)
         last = torch.arange(len(data), device=ahead.device) + ahead

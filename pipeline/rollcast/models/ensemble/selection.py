@@ -25,13 +25,13 @@ from rollcast.settings.model import EnsembleSettings, ModelSettings
 from rollcast.storage.state import Stateful
 
 # A network must lower the linear path's squared error by this share, since it extrapolates worse.
-LEAST_GAIN = 0.15
+MIN_GAIN = 0.15
 CLEARLY_WORSE = 0.2
 # Beside a longer loss, a one-step update costs little, and long forecasts gain from it only slowly.
 ONE_STEP_BUDGET = 7
 
 
-class Candidate(NamedTuple):
+class LossCandidate(NamedTuple):
     steps: int  # of the loss
     has_linear: bool
     budget: int = 1  # a factor on the updates
@@ -46,13 +46,13 @@ class Candidate(NamedTuple):
         return f"a {self.steps}-step loss with{'' if self.has_linear else 'out'} the linear path"
 
 
-def candidates(size: EnsembleSettings) -> Iterator[Candidate]:
+def candidates(size: EnsembleSettings) -> Iterator[LossCandidate]:
     for steps in sorted(set(size.loss_steps)):
         budget = ONE_STEP_BUDGET if steps == 1 < max(size.loss_steps) else 1
-        yield Candidate(steps, size.linear, budget)
+        yield LossCandidate(steps, size.linear, budget)
         # On a smooth but far from linear plant, least squares merely extends the last few rows.
         if steps == 1 and size.linear:
-            yield Candidate(steps, False, budget)
+            yield LossCandidate(steps, False, budget)
 
 
 class Selection(Stateful):
@@ -85,9 +85,9 @@ class Selection(Stateful):
                 self.finished.append(candidate.name)
 
     @property
-    def winner(self) -> Candidate:
-        def score(candidate: Candidate) -> float:
-            return self._smoothed(candidate)[1].min() * (1 if candidate.steps else 1 - LEAST_GAIN)
+    def winner(self) -> LossCandidate:
+        def score(candidate: LossCandidate) -> float:
+            return self._smoothed(candidate)[1].min() * (1 if candidate.steps else 1 - MIN_GAIN)
 
         return min((c for c in self.candidates if c.name not in self.skipped), key=score)
 
@@ -116,13 +116,13 @@ class Selection(Stateful):
         model.rollout = net
         return model
 
-    def _smoothed(self, candidate: Candidate) -> tuple[np.ndarray, np.ndarray]:
+    def _smoothed(self, candidate: LossCandidate) -> tuple[np.ndarray, np.ndarray]:
         """Updates, and the mean score of the last fifth of the checks. One alone is mostly luck."""
         updates, scores = np.array(self.scores[candidate.name]).T
         span = max(len(scores) // 5, 1)
         return updates[span - 1 :], np.convolve(scores, np.ones(span) / span, "valid")
 
-    def trial(self, candidate: Candidate, data: Transitions) -> MultiStepTask:
+    def trial(self, candidate: LossCandidate, data: Transitions) -> MultiStepTask:
         data = replace(data, window=newest(data.window, self.spec.window_size(self.order)))
         net, rows = self.nets[candidate.name], pairs(data, self.spec)
         numbers = torch.arange(len(data), device=data.after.device)

@@ -68,7 +68,7 @@ class EnsembleTrainer(ModelTrainer):
         is_first, is_choosing = self.role == "rollout" and round == 0, self.is_choosing(round)
         train, holdout = self.split(rollouts, warn=is_first and not is_choosing)
         if self.size.loss_steps:  # the validation blocks rotate, so every row trains
-            train = Transitions.learnable(rollouts, self.history, self.device, least=2 * FOLDS)
+            train = Transitions.learnable(rollouts, self.history, self.device, minimum=2 * FOLDS)
         else:
             self.held = target_columns(train, len(self.spec.states))
         if self.size.constant_noise:  # which would carry such states ever further past a limit

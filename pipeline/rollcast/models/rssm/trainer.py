@@ -118,7 +118,7 @@ class RssmTrainer(ModelTrainer):
 
     def fit(self, rollouts: Rollouts, updates: int, round: int) -> Iterator[Progress]:
         timelines = [Timeline(rollouts, rollouts.split == s) for s in (Split.TRAIN, Split.HOLDOUT)]
-        timelines[0].require_positions(1, least=2)
+        timelines[0].require_positions(1, minimum=2)
         train, holdout = (Sequences(timeline, self.device) for timeline in timelines)
         for part in self.spec.parts:
             if round == 0 and part.looks_like_image:

@@ -15,7 +15,7 @@ from rollcast.nets.device import generator
 from rollcast.nets.supervised import Examples, Output, SupervisedTask, average
 from rollcast.nets.targets import frozen_copy
 from rollcast.nets.trainer import Trainer
-from rollcast.nets.vae import Mixture, Normal, Vae
+from rollcast.nets.vae import DiagonalNormal, Mixture, Vae
 from rollcast.progress import Progress
 
 
@@ -40,7 +40,7 @@ class LatentModel(SingleModel):
         codes = posterior.at(noise if rng is None else noise_like(noise, rng))
         return *self.by_output(self.outcome(rows, codes)), posterior.kl(*self.vae.prior)
 
-    def posterior(self, rows: Tensor, targets: Tensor) -> Normal:
+    def posterior(self, rows: Tensor, targets: Tensor) -> DiagonalNormal:
         return self.vae.encode(targets, *[rows.flatten(1)] * self.config["conditioned"])
 
     def outcome(self, rows: Tensor, codes: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from rollcast.data.spec import Spec
 from rollcast.data.splits import BLOCKS
 from rollcast.data.timeline import Timeline
 from rollcast.models.base import WorldModel, model_like
-from rollcast.models.ensemble.selection import LEAST_GAIN
+from rollcast.models.ensemble.selection import MIN_GAIN
 from rollcast.models.reward import RewardNet, RewardTask
 from rollcast.models.trainer import JudgeTrainer, ModelTrainer
 from rollcast.nets.device import generator
@@ -49,7 +49,7 @@ log = logging.getLogger(__name__)
 
 HOPE = 0.1
 # A network extrapolates worse than a linear model, and held-out blocks do not show that.
-NETWORK_TIE = -math.log(1 - LEAST_GAIN) / 2
+NETWORK_TIE = -math.log(1 - MIN_GAIN) / 2
 MOST_LOSS = 0.05  # of any one state's logarithmic error, for a gain in the others
 
 
@@ -103,7 +103,7 @@ class StateSpaceTrainer(ModelTrainer):
 
     def screened(self, rollouts: Rollouts) -> tuple[Screening, Timeline]:
         screening = Screening(Timeline(rollouts, rollouts.learnable))
-        (clean := screening.cleaned()).require_positions(self.history, least=2 * BLOCKS)
+        (clean := screening.cleaned()).require_positions(self.history, minimum=2 * BLOCKS)
         return screening, clean
 
     def problem_of(
