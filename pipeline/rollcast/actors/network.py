@@ -26,6 +26,7 @@ ACTORS = {
     "gaussian": "rollcast.actors.gaussian:GaussianActor",
     "latent": "rollcast.actors.latent:LatentActor",
     "ppo": "rollcast.actors.ppo:PpoActor",
+    "greedy": "rollcast.actors.greedy:GreedyActor",
     "planner": "rollcast.planning.planner:Planner",
     "imitator": "rollcast.actors.imitator:Imitator",
     "linear": "rollcast.actors.linear:LinearActor",

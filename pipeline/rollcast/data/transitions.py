@@ -27,8 +27,13 @@ class Transitions:
         cls, timeline: Timeline, history: int, device: torch.device, padded: bool = False
     ) -> "Transitions":
         """`padded` also takes the first rows of each run, with their windows filled up."""
-        rollouts, positions = timeline.rollouts, timeline.positions(1 if padded else history)
-        rows = timeline.rows[positions]
+        return cls.at(timeline, timeline.positions(1 if padded else history), history, device)
+
+    @classmethod
+    def at(
+        cls, timeline: Timeline, positions: np.ndarray, history: int, device: torch.device
+    ) -> "Transitions":
+        rollouts, rows = timeline.rollouts, timeline.rows[positions]
         arrays = {
             "window": timeline.windows(positions, history),
             "action": timeline.actions(positions),

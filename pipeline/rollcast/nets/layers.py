@@ -31,7 +31,7 @@ def batch_norm(norm: nn.BatchNorm1d, values: Tensor, is_training: bool) -> Tenso
 def init_uniform(net: nn.Module, rng: torch.Generator) -> None:
     """Torch's own start, which would draw from the global stream."""
     for layer in net.modules():
-        if isinstance(layer, nn.Linear | nn.LSTM):
-            limit = (layer.hidden_size if isinstance(layer, nn.LSTM) else layer.in_features) ** -0.5
+        if isinstance(layer, nn.Linear | nn.Conv2d | nn.LSTM):
+            inputs = layer.hidden_size if isinstance(layer, nn.LSTM) else layer.weight[0].numel()
             for parameter in layer.parameters():
-                parameter.uniform_(-limit, limit, generator=rng)
+                parameter.uniform_(-(inputs**-0.5), inputs**-0.5, generator=rng)

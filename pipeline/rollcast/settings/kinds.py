@@ -135,6 +135,11 @@ POLICIES = {
         (REWARDS, ON_POLICY, DISCRETE, IMAGES, PENALTY, MAX_CHANGE),
         updates=100,
     ),
+    "dqn": Kind(
+        "rollcast.learners.dqn.learner:Dqn",
+        ("dqn",),
+        (REWARDS, DISCRETE, IMAGES, CLONING, MAX_CHANGE),
+    ),
     "mpc": Kind(
         "rollcast.learners.mpc:Mpc",
         ("mpc",),

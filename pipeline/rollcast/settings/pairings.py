@@ -53,15 +53,15 @@ def check_spaces(settings: Settings, spaces: Any) -> None:
     if spaces.pixels and not _reads_images(settings):
         raise RollcastError(
             f"the observation holds an image, which {model} with {policy} cannot read. Use "
-            "model.kind rssm with policy.kind dreamer, or none with ppo, or give an environment "
-            "the wrapper FlattenObservation."
+            "model.kind rssm with policy.kind dreamer, or none with dqn or ppo, or give an "
+            "environment the wrapper FlattenObservation."
         )
     if spaces.pixels and policy == "ppo" and settings.policy.warm_start:
         raise RollcastError("policy.warm_start cannot show images to ppo. Set it to 0.")
-    if spaces.pixels and policy == "ppo" and settings.history > 1:
+    if spaces.pixels and policy in ("ppo", "dqn") and settings.history > 1:
         raise RollcastError(
             "history cannot hold images. Set it to 1, and stack frames with the wrapper "
-            "FrameStackObservation or set policy.ppo.memory."
+            "FrameStackObservation or use ppo with policy.ppo.memory."
         )
 
 

@@ -104,6 +104,17 @@ class DreamerSettings:
 
 
 @section
+class DqnSettings:
+    width: int = setting(128, "units per hidden layer", shown=True, ge=1, le=8192)
+    batch: int = setting(128, "transitions per update", ge=1)
+    learning_rate: float = setting(1e-3, "Adam's learning rate", shown=True, gt=0)
+    trace: float = setting(0.8, "lambda of the returns", ge=0, le=1)
+    widening: float = setting(0.5, "advantage learning's alpha; 0 is plain Q-learning", ge=0, lt=1)
+    model_weight: float = setting(0.1, "of the latent model's loss", ge=0)
+    epsilon: float = setting(0.02, "the lasting chance of a random action", ge=0, le=1)
+
+
+@section
 class PolicySettings:
     kind: str = kind_setting("svg", POLICIES)
     updates: int | None = setting(
@@ -165,6 +176,7 @@ class PolicySettings:
     rebrac: RebracSettings = setting(RebracSettings(), "TD3 that stays near the recorded actions")
     dreamer: DreamerSettings = setting(DreamerSettings(), "actor and critic in rssm's imagination")
     ppo: PpoSettings = setting(PpoSettings(), "on real rollouts, or with a model on imagined ones")
+    dqn: DqnSettings = setting(DqnSettings(), "Q-learning, with a latent model of its own")
     mpc: MpcSettings = setting(MpcSettings(), "model predictive control (MPC)")
     imitation: ImitationSettings = setting(
         ImitationSettings(batch=128, learning_rate=3e-3, patience=20), "a copy of a teacher"

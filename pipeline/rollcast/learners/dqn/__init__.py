@@ -1,0 +1,1 @@
+"""Deep Q-learning, on features that a latent model shapes."""
