@@ -21,11 +21,7 @@ SMALL = {key: value for key, value in (DREAMER | PPO).items() if key.count(".") 
     "policy.updates": 1,
     "policy.ppo.horizon": 3,
     "policy.mpc.horizon": 2,
-    **{
-        f"policy.{kind}.{size}": 8
-        for kind in ("iql", "rebrac", "dqn")
-        for size in ("width", "batch")
-    },
+    **{f"policy.{k}.{size}": 8 for k in ("iql", "rebrac", "dqn") for size in ("width", "batch")},
     "policy.dhmbpo.batch": 8,
     "policy.dhmbpo.start_horizon": 2,
     "policy.mpc.candidates": 9,

@@ -117,6 +117,7 @@ def run(
     ] = False,
 ) -> None:
     """Run the stale stages as `dvc repro` does, but from one warm process."""
+    from rollcast.evaluation.summary import describe_returns
     from rollcast.settings.reader import read_yaml, require_readable_by_dvc
     from rollcast.workflow.pin import check_pin, is_pinned, write_pin
     from rollcast.workflow.tracking.link import one_mirror
@@ -132,6 +133,8 @@ def run(
         if status := reproduce(settings):
             raise typer.Exit(status)
     print("The scores are in out/evaluate/metrics.json, the report in out/evaluate/report.html.")
+    if summary := describe_returns(json.loads(Path("out/evaluate/metrics.json").read_bytes())):
+        print(summary)
 
 
 @app.command()

@@ -94,6 +94,7 @@ class Collector(AbstractContextManager["Collector"]):
         self.episodes: list[Episode | None] = [None] * settings.copies
         self.clocks = [0] * settings.copies
         self.next_episode = 0
+        self.successes: dict[int, bool] = {}  # the last word of each test episode that gave one
         self.round = 0
 
     def __exit__(self, error: object, *_: object) -> None:
@@ -237,7 +238,9 @@ class Collector(AbstractContextManager["Collector"]):
         for (index, episode), action, carry in zip(active.items(), actions, carries, strict=True):
             step = len(episode.actions)
             outcome = self._receive(self.copies[index], episode.number, f"step {step}")
-            after, reward, terminated, truncated = outcome
+            after, reward, terminated, truncated, is_success = outcome
+            if is_success is not None and self.holdout is None:
+                self.successes[episode.number] = is_success
             truncated = (truncated or step + 1 == self.max_steps) and not terminated
             place = episode.number, step, self.round, self.clocks[index]
             rows.append((episode.observation, action, reward, after, terminated, truncated, *place))

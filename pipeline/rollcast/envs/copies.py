@@ -23,6 +23,7 @@ class Outcome(NamedTuple):
     reward: float = 0.0
     terminated: bool = False
     truncated: bool = False
+    is_success: bool | None = None  # as the step's info says, if it does
 
 
 class EnvFailure(RollcastError):
@@ -55,10 +56,12 @@ class LocalCopy:
             if isinstance(self.command, int):
                 outcome = Outcome(self.spec.flatten(self.env.reset(seed=self.command)[0]))
             else:
-                seen, reward, terminated, truncated, _ = self.env.step(self._action(self.command))
+                action = self._action(self.command)
+                seen, reward, terminated, truncated, info = self.env.step(action)
                 if type(reward) is not float or abs(reward) > LARGEST_FLOAT32:
                     reward = np.asarray(reward, np.float32).item()
-                ends = bool(terminated), bool(truncated)
+                success = info.get("is_success") if isinstance(info, dict) else None
+                ends = bool(terminated), bool(truncated), None if success is None else bool(success)
                 outcome = Outcome(self.spec.flatten(seen), reward, *ends)
         except Exception as error:
             raise EnvFailure(f"raised {describe(error)}") from error

@@ -8,6 +8,7 @@ import torch
 from rollcast.actors.base import Actor
 from rollcast.actors.network import NetworkActor
 from rollcast.data.rollouts import Rollouts
+from rollcast.data.splits import Split
 from rollcast.data.timeline import Timeline
 from rollcast.data.transitions import Transitions
 from rollcast.envs.collector import Collector
@@ -29,11 +30,35 @@ def play(
     round: int = 0,
 ) -> Rollouts:
     """Whole episodes from the fixed reset seeds, as test rows."""
+    return play_for_success(env, settings, actor, rng, round)[0]
+
+
+def play_for_success(
+    env: EnvSettings,
+    settings: EvaluateSettings,
+    actor: Actor,
+    rng: np.random.Generator | None = None,
+    round: int = 0,
+) -> tuple[Rollouts, float | None]:
+    """Also the share of them that succeeded, if the environment's info has `is_success`."""
     copies = min(env.copies if env.workers else settings.copies, settings.episodes)
     env, first = replace(env, copies=copies), settings.first_seed
     with Collector(env, lambda number: first + number, max_steps=settings.max_steps) as collector:
         episodes = collector.run(actor, rng, episodes=settings.episodes, round=round)
-    return replace(episodes, spec=actor.spec)
+    rate = sum(collector.successes.values()) / settings.episodes if collector.successes else None
+    return replace(episodes, spec=actor.spec), rate
+
+
+def aimed_returns(goal: Goal, episodes: Rollouts) -> np.ndarray:
+    """In the user's own reward if there is one, and else in the environment's."""
+    if not goal.settings.is_given:
+        return episodes.returns()
+    return goal_returns(goal, Timeline(episodes, episodes.split == Split.TEST))
+
+
+def is_clearly_positive(gains: np.ndarray) -> bool:
+    """Whether their mean is above 0 by over two standard errors."""
+    return bool(gains.mean() > 2 * gains.std() / max(len(gains) - 1, 1) ** 0.5)
 
 
 def imagined_returns(

@@ -15,6 +15,7 @@ from rollcast.data.timeline import Timeline
 from rollcast.evaluation import figures, plant_figures
 from rollcast.evaluation.charts import MAX_PANELS, render_page
 from rollcast.evaluation.forecasts import ForecastScores
+from rollcast.evaluation.summary import describe_returns
 from rollcast.evaluation.visits import Coverage
 from rollcast.models.base import WorldModel
 from rollcast.off_policy.decision import Verdict
@@ -40,6 +41,9 @@ class Evaluation:
     # The figures run the model again, so they need the step's threads and seeds.
     reproducible: Callable[[], AbstractContextManager[object]]
     returns: np.ndarray | None = None  # per episode, in the environment's own reward
+    random_returns: np.ndarray | None = None  # of random actions, from the first of those starts
+    beats_random: bool = False
+    success_rate: float | None = None
     filmed_actions: np.ndarray | None = None  # of the first episode, if it can be rendered
     given_returns: np.ndarray | None = None  # of the same episodes, in the user's reward
     model_returns: np.ndarray | None = None  # from the same starts
@@ -57,6 +61,13 @@ class Evaluation:
         if self.returns is not None:
             found["return_mean"], found["return_std"] = self.returns.mean(), self.returns.std()
             found["episodes"] = len(self.returns)
+        if self.random_returns is not None:
+            found["random_return_mean"] = self.random_returns.mean()
+            found["beats_random"] = self.beats_random
+        if self.success_rate is not None:
+            found["success_rate"] = self.success_rate
+        for _, round in self.curves.get("online", Curves()).series("online/delivered_round"):
+            found["delivered_round"] = int(round)
         if self.given_returns is not None:
             found["given_return_mean"] = self.given_returns.mean()
         found["env_steps"] = self.rollouts.env_steps
@@ -144,6 +155,7 @@ class Evaluation:
             performance=self.performance,
             plant=self.plant,
             metrics=self.metrics,
+            summary=describe_returns(self.metrics),
             data=rollouts.summary(),
             splits={split.name.lower(): int((rollouts.split == split).sum()) for split in Split},
             horizons=forecasts.horizons if forecasts else [],

@@ -222,9 +222,13 @@ class WorldModel(nn.Module, ABC):
             "has_termination": self._has_classifier(),
         }
 
+    def whole_state(self) -> State:
+        """All that `model_from` needs."""
+        return self.description() | {"weights": self.state_dict()}
+
     def save(self, folder: str | Path) -> None:
         """Write `model.json` and `model.safetensors`."""
-        write_state(Path(folder), "model", self.description() | {"weights": self.state_dict()})
+        write_state(Path(folder), "model", self.whole_state())
 
 
 def model_like(description: State, source: str) -> WorldModel:
@@ -240,10 +244,13 @@ def model_like(description: State, source: str) -> WorldModel:
     return model.requires_grad_(False)
 
 
+def model_from(state: State, source: str) -> WorldModel:
+    model = model_like(state, source)
+    model.load_state_dict(state["weights"])
+    return model
+
+
 def load_model(path: str | Path) -> WorldModel:
     """The model in a stage's folder, or a project's newest. Use it through `.forecast()`."""
     folder = find_newest(Path(path), "model.json", "model")
-    state = read_state(folder, "model")
-    model = model_like(state, str(folder / "model.json"))
-    model.load_state_dict(state["weights"])
-    return model
+    return model_from(read_state(folder, "model"), str(folder / "model.json"))

@@ -16,6 +16,8 @@ HEADLINES = (
     "episodes",
     "mean_return",
     "return_mean",
+    "random_return_mean",
+    "success_rate",
     "model_return_mean",
     "coverage_90",
     "online/return",

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,7 +13,14 @@ from rollcast.data.rollouts import Rollouts
 from rollcast.data.splits import Split
 from rollcast.data.timeline import Timeline
 from rollcast.envs.factory import can_render
-from rollcast.evaluation.episodes import goal_returns, imagined_returns, play
+from rollcast.evaluation.episodes import (
+    aimed_returns,
+    goal_returns,
+    imagined_returns,
+    is_clearly_positive,
+    play,
+    play_for_success,
+)
 from rollcast.evaluation.forecasts import score_forecasts
 from rollcast.evaluation.results import Evaluation
 from rollcast.evaluation.visits import measure_coverage
@@ -31,6 +39,8 @@ from rollcast.storage.tables import Curves
 from rollcast.workflow.streams import reproducible
 
 log = logging.getLogger(__name__)
+
+MAX_RANDOM_EPISODES = 30
 
 
 def evaluate(
@@ -69,9 +79,11 @@ def _score(
         # With no policy, random episodes still test the model.
         rng = None if policy else np.random.default_rng(derive(settings.seed, "evaluate"))
         actor = policy.for_acting() if policy else RandomActor(rollouts.spec)
-        episodes = play(settings.env, own, actor, rng)
+        episodes, success_rate = play_for_success(settings.env, own, actor, rng)
         played = Timeline(episodes, episodes.split == Split.TEST)
-        found.returns = episodes.returns() if policy else None
+        if policy:
+            found.returns, found.success_rate = episodes.returns(), success_rate
+            _compare_with_random(found, settings, goal, episodes)
         if policy and can_render(settings.env):
             found.filmed_actions = episodes.action[episodes.episode == 0]
         if policy and settings.reward.is_given:
@@ -97,3 +109,16 @@ def _score(
         verdict = judge_policy(judge, policy, goal, *evidence, steps, keys, found.performance)
         log.info("Verdict: %s. %s", verdict.word, " ".join(verdict.reasons))
         found.verdict = verdict
+
+
+def _compare_with_random(
+    found: Evaluation, settings: Settings, goal: Goal, episodes: Rollouts
+) -> None:
+    """From the same starts."""
+    count = min(settings.evaluate.episodes, MAX_RANDOM_EPISODES)
+    rng = np.random.default_rng(derive(settings.seed, "random play"))
+    trial = replace(settings.evaluate, episodes=count)
+    with watching(QUIET):  # or the bar of the episodes would start again
+        chance = play(settings.env, trial, RandomActor(found.rollouts.spec), rng)
+    gains = aimed_returns(goal, episodes)[:count] - aimed_returns(goal, chance)
+    found.random_returns, found.beats_random = chance.returns(), is_clearly_positive(gains)

@@ -10,18 +10,22 @@ from pathlib import Path
 import numpy as np
 
 from rollcast.actors.base import RandomActor
+from rollcast.actors.network import NetworkActor
 from rollcast.data.buffer import RolloutBuffer
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.splits import Split
 from rollcast.data.timeline import Timeline
 from rollcast.envs.collector import Collector
-from rollcast.evaluation.episodes import imagined_returns, play
+from rollcast.evaluation.episodes import aimed_returns, imagined_returns, play
 from rollcast.learners.base import Learner
 from rollcast.models.fit import ModelFit
 from rollcast.progress import QUIET, Metrics, Progress, Watcher
+from rollcast.settings.evaluate import EvaluateSettings
+from rollcast.settings.kinds import LATENT
 from rollcast.settings.params import Settings
 from rollcast.storage.state import State, Stateful
 from rollcast.storage.tensors import read_state
+from rollcast.workflow.steps.best import BestPolicy, Earlier
 from rollcast.workflow.steps.collect import collect_round, open_collector
 from rollcast.workflow.steps.model import fit_model, new_trainer
 from rollcast.workflow.steps.neighbors import find_neighbors
@@ -30,6 +34,7 @@ from rollcast.workflow.streams import Reseeded, reproducible
 
 # Below `evaluate.first_seed`, so that stopping at a target never selects on the final episodes.
 FIRST_ROUND_SEED = 10_000
+PLAY_OFF = 3  # times the episodes of a score, from the seeds below those
 
 
 def learn_online(
@@ -51,6 +56,10 @@ def learn_online(
         loop = OnlineLoop(settings, rollouts, collector, trainer, learner)
         work = Reseeded(loop, settings.seed, "online")
         watcher.follow(work.reports(loop.run()), work, limit=loop.max_rounds)
+        # After the last checkpoint, so that a longer run goes on from the last policy.
+        if earlier := loop.choose_policy():
+            metrics = {"online/delivered_round": float(earlier.round)}
+            watcher.report(Progress("earlier policy", 1, 1, metrics, loop.buffer.env_steps))
     return loop
 
 
@@ -60,7 +69,7 @@ class OnlineLoop(Stateful):
 
     kept = (
         *("buffer", "trainer", "learner", "round", "open_returns"),
-        *("scored_round", "is_solved", "steering_steps"),
+        *("scored_round", "is_solved", "steering_steps", "best"),
     )
 
     settings: Settings
@@ -76,6 +85,8 @@ class OnlineLoop(Stateful):
         self.is_solved = False
         self.steering_steps = 0  # of the episodes whose score could have stopped the run
         self.max_rounds = self.settings.online.max_rounds(rollouts.env_steps)
+        self.best = BestPolicy()
+        self.earlier: Earlier | None = None  # delivered in place of the last
         self.open_returns: dict[str, float] = {}
         self.collector.continue_after(rollouts)
         # As of the last finished round, since a failing environment leaves it half-way.
@@ -112,9 +123,23 @@ class OnlineLoop(Stateful):
             self.learner.actor.save(folder)
 
     def save(self, folder: str | Path) -> None:
-        """Write the last round's rollouts, model and policy."""
+        """Write the last round's rollouts, model and policy, or a clearly better earlier one."""
         self.buffer.rollouts.closed().save(folder)
         self.preview(Path(folder))
+        for part in filter(None, self.earlier[1:] if self.earlier else ()):
+            part.save(folder)
+
+    def choose_policy(self) -> Earlier | None:
+        if (learner := self.learner) is None:
+            return None
+        trial = _trial(min(PLAY_OFF * self.settings.online.evaluate_episodes, FIRST_ROUND_SEED), 0)
+
+        def returns(actor: NetworkActor) -> np.ndarray:
+            episodes = play(self.settings.env, trial, actor.for_acting(), round=self.round)
+            return aimed_returns(learner.goal, episodes)
+
+        self.earlier = self.best.instead_of(self.round, learner.actor, returns)
+        return self.earlier
 
     def _affords_round(self) -> bool:
         online, spent = self.settings.online, self.buffer.env_steps + self.steering_steps
@@ -166,22 +191,28 @@ class OnlineLoop(Stateful):
 
     def _score(self, learner: Learner, metrics: Metrics) -> None:
         settings, online = self.settings, self.settings.online
-        # Built afresh, since the online stage does not read the section `evaluate`.
-        trial = replace(
-            Settings().evaluate, episodes=online.evaluate_episodes, first_seed=FIRST_ROUND_SEED
-        )
-        actor = learner.actor.for_acting()
+        trial, actor = _trial(online.evaluate_episodes), learner.actor.for_acting()
         episodes = play(settings.env, trial, actor, round=self.round)
         score = metrics["online/evaluation_return"] = float(episodes.returns().mean())
         if self.trainer and not episodes.spec.images:
             test, model = Timeline(episodes, episodes.split == Split.TEST), self.trainer.model()
             predicted = imagined_returns(model.to(actor.device), actor, learner.goal, test, trial)
             metrics["online/model_return"] = float(predicted.mean())
+        if not settings.reward.is_control:  # a controller is not tuned for the return
+            is_latent = settings.policy.facts.needs == LATENT
+            its_model = self.trainer.model() if self.trainer and is_latent else None
+            aimed = float(aimed_returns(learner.goal, episodes).mean())
+            self.best.consider(self.round, aimed, learner.actor, its_model)
         self.scored_round = self.round
         if online.target_return is not None:
             self.steering_steps += len(episodes)
             self.is_solved = score >= online.target_return
             metrics["online/steering_steps"] = self.steering_steps
+
+
+def _trial(episodes: int, first_seed: int = FIRST_ROUND_SEED) -> EvaluateSettings:
+    """Built afresh, since the online stage does not read the section `evaluate`."""
+    return replace(Settings().evaluate, episodes=episodes, first_seed=first_seed)
 
 
 class _Notes(Watcher):

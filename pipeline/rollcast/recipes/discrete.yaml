@@ -1,0 +1,7 @@
+# Q-learning with a latent model, for any task with discrete actions or images; 2 to 10 minutes
+compute: {precision: auto}
+env: {id: CartPole-v1, copies: 4}
+collect: {steps: 1000, holdout_share: 0}
+model: {kind: none}
+policy: {kind: dqn, updates: 256, gamma: 0.99}
+online: {env_steps: 100000, steps_per_round: 500, policy_updates: 128}
