@@ -65,7 +65,7 @@ def test_every_init_makes_a_project_and_every_other_command_parses(tmp_path, mon
     commands = [
         shlex.split(line, comments=True) for line in lines if line.split()[:1] == ["rollcast"]
     ]
-    monkeypatch.setattr("rollcast.cli.scaffold._start_versioning", lambda _: None)  # it is slow
+    monkeypatch.setattr("rollcast.cli.scaffold._start_versioning", lambda *_: None)  # it is slow
     known = typer.main.get_command(app).commands
     for number, (_, name, *arguments) in enumerate(commands):
         (here := tmp_path / str(number) / "clone").mkdir(parents=True)

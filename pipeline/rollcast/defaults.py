@@ -18,6 +18,7 @@ from typing import Any
 
 from rollcast.data.hidden_state import needed_history
 from rollcast.data.rollouts import Rollouts
+from rollcast.data.spec import Spec
 from rollcast.data.timeline import Timeline
 from rollcast.recipes import read_recipe
 from rollcast.recipes.overrides import override
@@ -64,6 +65,21 @@ def choose_settings(
     return _with_evaluation_curve(settings) if is_scored and not is_chosen else settings
 
 
+def recipe_for_simulator(chosen: Tree, spec: Spec) -> str | None:
+    """For the environment that the user has named, unless they have chosen a method too.
+
+    The declared method cannot take discrete actions or images, so there only another kind counts.
+    """
+    given = flatten(chosen)
+    if "env.id" not in given or given.get("data.files") or tracked_in(chosen):
+        return None
+    if not (spec.is_discrete or spec.images):
+        return None if _method_keys(chosen) else "continuous"
+    own = flatten(read_recipe("discrete"))
+    agrees = all(given.get(key, own[key]) == own[key] for key in ("model.kind", "policy.kind"))
+    return "discrete" if agrees else None
+
+
 def tracked_in(chosen: Tree) -> Tree:
     """`reward.track` of settings that are not checked yet."""
     track = chosen["reward"].get("track") if isinstance(chosen.get("reward"), dict) else None
@@ -99,7 +115,7 @@ def _for_method(values: Tree) -> Tree:
 
 def _for_data(values: Tree, rollouts: Rollouts, is_log: bool, recipe: Tree) -> Tree:
     """A recipe that names a task brings its simulator, and knows the window that the task needs."""
-    has_task = "env" in recipe
+    has_task = "env.id" in flatten(recipe)
     defaults: Tree = {} if has_task else {"env": {"id": None}}
     if is_log:
         episodes = max(int((rollouts.step[rollouts.learnable] == 0).sum()), 1)
@@ -156,10 +172,12 @@ def _method_for_set(values: Tree, rollouts: Rollouts) -> Tree:
     spec = rollouts.spec
     has_reward = spec.has_reward or bool(values.get("reward"))
     suits = has_reward and spec.actions and not (spec.is_discrete or spec.images)
-    is_chosen = any(
-        key.startswith(("model.", "policy.", "bonus.")) for key in flatten(values).keys() - PROBLEM
-    )
-    return read_recipe("offline") if suits and not is_chosen else {}
+    return read_recipe("offline") if suits and not _method_keys(values) else {}
+
+
+def _method_keys(values: Tree) -> set[str]:
+    keys = flatten(values).keys() - PROBLEM
+    return {key for key in keys if key.startswith(("model.", "policy.", "bonus."))}
 
 
 def _history_for_set(values: Tree, rollouts: Rollouts) -> Tree:

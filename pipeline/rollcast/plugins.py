@@ -55,17 +55,22 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
         raise RollcastError(f"{purpose} needs {error.name}. {install_advice(extra)}") from None
 
 
-def resolve(reference: str, key: str) -> Any:
-    """The callable that `reference` names. `key` is the setting to blame."""
-    module_name, _, name = reference.partition(":")
+def import_named(module_name: str, key: str) -> Any:
+    """An installed module, or one of the project's. `key` is the setting to blame."""
     try:
         with project_code(_INSIDE.get()):
-            module = import_module(module_name)
+            return import_module(module_name)
     except Exception as error:
         raise RollcastError(
             f"{key}: cannot import {module_name!r} ({describe(error)}). Mend or install that "
             "module. The file custom/env.py, for example, is named custom.env."
         ) from error
+
+
+def resolve(reference: str, key: str) -> Any:
+    """The callable that `reference` names."""
+    module_name, _, name = reference.partition(":")
+    module = import_named(module_name, key)
     found = getattr(module, name, None)
     if not callable(found):
         public = [n for n, value in vars(module).items() if callable(value) and n[0] != "_"]

@@ -70,6 +70,7 @@ SAMPLES = {
         }
         for kind in ("mpc", "pid", "imitation", "svg")
     },
+    "delta-dqn": {"model.kind": "delta", "policy.kind": "dqn", "policy.dqn.width": 3},
     "rssm-dreamer": {"model.kind": "rssm", "policy.kind": "dreamer"},
 }
 JUDGED_AUTO = {"model.kind": "auto", "model.judge": True, "model.statespace.order": 3}

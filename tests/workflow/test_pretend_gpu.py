@@ -47,6 +47,9 @@ CASES = [
         "policy.penalty": 1,
     },
     {"model.kind": "ensemble", "policy.kind": "auto", "policy.dhmbpo.batch": 8} | TARGETS,
+    {"model.kind": "none", "policy.kind": "dqn", "policy.dqn.batch": 4, "policy.dqn.epsilon": 1}
+    | {"env.id": "toy_envs:Camera"}
+    | RND,
     PPO | CARTPOLE | ACB | {"bonus.acb.learn_scale": True, "policy.ppo.memory": 4},
     PPO | RND | {"bonus.rnd.share": 0.5},
 ]

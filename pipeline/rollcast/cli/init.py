@@ -8,17 +8,21 @@ from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from rollcast.defaults import choose_settings, tracked_in
+from rollcast.data.spec import Spec
+from rollcast.defaults import choose_settings, recipe_for_simulator, tracked_in
 from rollcast.errors import RollcastError
-from rollcast.recipes import SAMPLE_LOGS, write_sample_logs
+from rollcast.recipes import SAMPLE_LOGS, read_recipe, write_sample_logs
 from rollcast.settings.data import DataSettings
 from rollcast.settings.limits import as_number, split_range
 from rollcast.settings.params import Settings
 from rollcast.settings.reader import check_settings
-from rollcast.settings.trees import Tree, merge, nest
-from rollcast.workflow.checks import check_rollouts
+from rollcast.settings.trees import Tree, flatten, merge, nest
+from rollcast.workflow.checks import check_rollouts, check_spec
+
+if TYPE_CHECKING:
+    from rollcast.cli.simulator import Simulator
 
 log = logging.getLogger(__name__)
 
@@ -56,9 +60,40 @@ def with_ranges(chosen: Tree) -> Tree:
 
 
 def plan_project(
-    sources: Sequence[Path], recipe: str | None, chosen: Tree
+    sources: Sequence[Path], recipe: str | None, chosen: Tree, folder: Path = Path("project")
 ) -> tuple[Settings, dict[str, Path]]:
     """The settings, and each file to copy by its place. Files are read, and nothing is written."""
+    simulator = _simulator(recipe, chosen, folder, has_files=bool(sources))
+    if simulator and "env.id" in flatten(chosen):
+        chosen = merge(chosen, {"env": {"id": simulator.id}})
+    spec, code = (simulator.spec, simulator.files) if simulator else (None, {})
+    if spec and not (sources or recipe) and (recipe := recipe_for_simulator(chosen, spec)):
+        log.info("The environment's spaces call for the recipe %s.", recipe)
+    settings, copies = _plan(sources, recipe, chosen, spec)
+    return settings, code | copies
+
+
+def _simulator(
+    recipe: str | None, chosen: Tree, folder: Path, has_files: bool
+) -> "Simulator | None":
+    """A recipe's own environment goes with its own method, so only the user's choices are tried."""
+    given = flatten(chosen)
+    has_env = any(key.startswith("env.") for key in given)
+    has_kind = given.keys() & {"model.kind", "policy.kind"}
+    if not ("env.id" in given if has_files else has_env or has_kind):
+        return None
+    values = merge(read_recipe(recipe) if recipe else {}, chosen)
+    env = check_settings({"env": values.get("env", {})}, "--set", has_rollouts=True).env
+    if env.id is None:
+        return None
+    from rollcast.cli.simulator import try_simulator
+
+    return try_simulator(env, folder)
+
+
+def _plan(
+    sources: Sequence[Path], recipe: str | None, chosen: Tree, of_env: Spec | None
+) -> tuple[Settings, dict[str, Path]]:
     if not sources:
         settings = choose_settings(chosen, recipe=recipe, source="--set")
         if not settings.data.files and (settings.data.states or settings.data.all_actions):
@@ -66,6 +101,8 @@ def plan_project(
         files = [*settings.data.files, *settings.data.test_files]
         if files and set(files) <= set(SAMPLE_LOGS):
             _try_on_sample_logs(settings)
+        elif of_env and not files:
+            check_spec(settings, of_env)
         return settings, {}
     from rollcast.importers.files import read_files, split_parts
 
@@ -90,6 +127,8 @@ def plan_project(
     chosen = merge(merge({"data": listed}, chosen), {"data": {"test_files": tests}})
     is_log = parts[0].is_log
     settings = choose_settings(chosen, rollouts, is_log=is_log, recipe=recipe, source="--set")
+    if of_env:
+        rollouts.spec.require_fit(of_env, "--from", f"env.id {settings.env.id!r}")
     check_rollouts(settings, rollouts)
     return settings, copies
 
@@ -154,4 +193,4 @@ def init_project(folder: str | Path, frame: Any, settings: Mapping[str, Any]) ->
     with TemporaryDirectory() as drafts:
         as_polars(frame).write_parquet(path := Path(drafts, "frame.parquet"))
         chosen = merge({"data": {}}, nest(settings))
-        create_project(Path(folder), *plan_project([path], None, chosen))
+        create_project(Path(folder), *plan_project([path], None, chosen, Path(folder)))

@@ -105,7 +105,10 @@ def init(
 
     chosen = _chosen_settings(assignments, reward, time, states, actions, outside, discrete)
     chosen = with_goal(chosen, track or [], limits or [])
-    create_project(folder, *plan_project(sources or [], recipe, chosen))
+    settings, copies = plan_project(sources or [], recipe, chosen, folder)
+    create_project(folder, settings, copies)
+    budget = f", for {steps:,} steps" if (steps := settings.online.env_steps) else ""
+    print(f"Method: policy {settings.policy.kind} with model {settings.model.kind}{budget}.")
     print(f"Made {folder}. Its settings are in params.yaml. Next:")
     print(f"  cd {shlex.quote(str(folder))} && rollcast run")
 

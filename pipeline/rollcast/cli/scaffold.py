@@ -38,7 +38,7 @@ def create_project(folder: Path, settings: Settings, data: Mapping[str, Path]) -
     write_pin(folder)
     for name, lines in IGNORED.items():
         _add_lines(folder / name, lines)
-    _start_versioning(folder)
+    _start_versioning(folder, [name for name in data if not name.startswith("data/")])
 
 
 def _require_room(folder: Path, copies: Mapping[str, Path]) -> None:
@@ -66,7 +66,7 @@ def _add_lines(path: Path, lines: Sequence[str]) -> None:
         file.writelines(f"{line}\n" for line in missing)
 
 
-def _start_versioning(folder: Path) -> None:
+def _start_versioning(folder: Path, code: Sequence[str]) -> None:
     is_new_repository = not (folder / ".git").exists()
     if is_new_repository:
         run_quietly("git", "init", "--quiet", folder=folder)
@@ -79,7 +79,7 @@ def _start_versioning(folder: Path) -> None:
     if is_new_repository:
         # `dvc exp` needs a commit. Files that the user already had stay out of it.
         ours = ["dvc.yaml", "params.yaml", "data.dvc", "stages", "custom", ".dvc", PIN_FILE]
-        run_quietly("git", "add", "--", *ours, *IGNORED, folder=folder)
+        run_quietly("git", "add", "--", *ours, *code, *IGNORED, folder=folder)
         known = subprocess.run(["git", "var", "GIT_AUTHOR_IDENT"], cwd=folder, capture_output=True)
         nobody = ["-c", "user.name=rollcast init", "-c", "user.email="]
         commit = ["commit", "--quiet", "--message", "Start a rollcast project"]

@@ -9,7 +9,7 @@ import gymnasium
 import gymnasium.wrappers
 
 from rollcast.errors import RollcastError, describe, install_advice, suggest
-from rollcast.plugins import import_extra, resolve
+from rollcast.plugins import import_extra, import_named, resolve
 from rollcast.settings.env import EnvSettings
 
 Env = gymnasium.Env[Any, Any]
@@ -69,6 +69,8 @@ def _make_bare(name: str, settings: EnvSettings) -> Env:
     is_factory = ":" in name and name.partition(":")[2].isidentifier()
     try:
         if not is_factory:
+            if ":" in name:
+                import_named(name.partition(":")[0], "env.id")
             _route_mujoco_warnings(name)
             # Its checker only warns, where the collector stops and names the step.
             arguments: dict[str, Any] = {"disable_env_checker": True}

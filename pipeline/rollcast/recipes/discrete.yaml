@@ -1,6 +1,6 @@
 # Q-learning with a latent model, for any task with discrete actions or images; 2 to 10 minutes
 compute: {precision: auto}
-env: {id: CartPole-v1, copies: 4}
+env: {copies: 4}
 collect: {steps: 1000, holdout_share: 0}
 model: {kind: none}
 policy: {kind: dqn, updates: 256, gamma: 0.99}
