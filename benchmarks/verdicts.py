@@ -21,7 +21,8 @@ from rollcast.data.spec import Spec
 from rollcast.data.splits import Split
 from rollcast.defaults import defaults_for_log
 from rollcast.evaluation.episodes import play
-from rollcast.off_policy.decision import Verdict
+from rollcast.off_policy.interval import interval
+from rollcast.off_policy.verdict import Verdict
 from rollcast.settings.params import Settings
 from rollcast.settings.reader import check_settings
 from rollcast.settings.trees import merge
@@ -143,7 +144,7 @@ def main() -> None:
             for name, gain, verdict in cases(plant, log, arguments.seed):
                 wrong += verdict.word == ("worse" if gain > 0 else "better")
                 rich += [verdict.word != "cannot tell"] * log.startswith("rich")
-                judged = "{:.0f} to {:.0f}".format(*verdict.takeover.interval())
+                judged = "{:.0f} to {:.0f}".format(*interval(verdict.counterfactual.gains))
                 reason = verdict.reasons[0][:60] if verdict.word == "cannot tell" else ""
                 cells = plant, log, name, f"{gain:.0f}", judged, f"{verdict.outside:.0%}"
                 print(f"| {' | '.join((*cells, verdict.word, reason))} |", flush=True)

@@ -8,9 +8,8 @@ import pytest
 import rollcast
 from rollcast.cli.experiment import write_experiment
 from rollcast.data.timeline import Timeline
-from rollcast.off_policy.excitation import doubts_on_actions
+from rollcast.off_policy.excitation import unknown_effects
 from rollcast.off_policy.performance import compared_rows
-from rollcast.off_policy.takeover import interval
 from rollcast.settings.writer import render
 
 pytestmark = pytest.mark.xdist_group("control")
@@ -20,6 +19,11 @@ def logged(process, path, setpoints, control=None):
     rng = np.random.default_rng(0)
     process.write(path, process.run(control or process.pi(), np.array(setpoints), rng))
     return path
+
+
+def unknown_in(story):
+    trained = Timeline(story.rollouts, story.rollouts.learnable)
+    return list(unknown_effects(story.fit.judge(), trained, []))
 
 
 def experiment_for(story, folder, changes=None):
@@ -56,6 +60,17 @@ def test_a_policy_that_is_plainly_worse_is_called_so(tank, hasty_tuning):
     assert tank.evaluate(sluggish).verdict.word == "worse"
 
 
+def test_less_travel_alone_is_not_better(tank, hasty_tuning):
+    calm = tank.policy({"policy.max_change": [0.01, 0.01]})
+    found = tank.evaluate(calm, {"reward.speed": 0.002})
+    error = found.metrics["control"]["error"]["h1"]
+    assert found.metrics["judged"]["gain_low"] > 0 and error["policy"] > error["logged"]
+    assert (
+        found.verdict.word == "cannot tell"
+        and "moves the actuators less" in found.verdict.reasons[0]
+    )
+
+
 def test_a_setpoint_that_was_never_logged_gives_no_verdict(tank, hasty_tuning):
     goal = {"reward.track": {"h1": "wanted"}, "policy.kind": "pid"}
     found = tank.evaluate(tank.policy(goal), goal)
@@ -66,9 +81,7 @@ def test_a_setpoint_that_was_never_logged_gives_no_verdict(tank, hasty_tuning):
 def test_a_plant_test_settles_a_log_without_setpoint_changes(tank, story, tmp_path, hasty_tuning):
     process = tank.process
     still = story(process, logged(process, tmp_path / "still.csv", [[12.3, 12.8]] * 1000))
-    assert [
-        *doubts_on_actions(Timeline(still.rollouts, still.rollouts.learnable), still.model)
-    ] == ["v1", "v2"]
+    assert unknown_in(still) == ["v1", "v2"]
     limit = {"reward.limits": ["h1 <= 12.5"]}
     test, lines = experiment_for(still, tmp_path, limit)
     assert test.columns == ["seconds", "h1_sp", "h2_sp"] and "in automatic" in lines[1]
@@ -104,12 +117,8 @@ def test_manual_moves_excite_a_plant_and_count_against_no_controller(tank, story
         return by_hand[row] if row % 200 >= 150 else automatic(reading, setpoint)
 
     own = story(process, logged(process, tmp_path / "log.csv", [[12.3, 12.8]] * 2000, control))
-    assert not doubts_on_actions(Timeline(own.rollouts, own.rollouts.learnable), own.model)
+    assert not unknown_in(own)
     assert compared_rows(own.rollouts).rows.tolist() == [
         row for row in range(1999) if row % 200 < 150
     ]
-
-
-def test_one_great_gain_does_not_widen_the_interval_into_loss():
-    gains = np.array([[1.0, 2, 1, 2, 1, 2, 1, 60]])
-    assert interval(gains)[0] == 1 and interval(gains[:, 2:])[0] < 0
+    assert compared_rows(own.rollouts, first_row=1900).rows[0] == 1900

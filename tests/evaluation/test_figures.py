@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from plants import spec_for
 from rollcast.data.spec import Action
 from rollcast.evaluation import figures, plant_figures
-from rollcast.off_policy.takeover import Takeover
+from rollcast.off_policy.rollout import Counterfactual, Run
 from rollcast.storage.tables import Curves
 
 
@@ -30,7 +30,8 @@ def test_actions_are_plotted_in_the_plants_units():
     spec = replace(spec_for(), actions=(*actions, Action("mode", -1, 3, (-1.0, 3.0))))
     values = np.array([[0, 0.25, 3], [5, -0.5, -1], [2, 0.75, 3]], np.float32)
     logged = np.vstack([spec.encode(values), np.full((1, 6), np.nan)])[:, None]
-    drawn = plant_figures.actions_figure(Takeover(0, 0, logged, logged[::-1, None], 0, 0), spec)
+    runs = (Run(None, action[:, None], None, None) for action in (logged, logged[::-1]))
+    drawn = plant_figures.actions_figure(Counterfactual(None, *runs), spec)
     for name, column in zip(spec.action_names, values.T, strict=True):
         expected = [*column, np.nan, np.nan], [np.nan, *column[::-1], np.nan]
         np.testing.assert_array_equal(drawn[name], expected)

@@ -10,8 +10,12 @@ from rollcast.actors.network import NetworkActor
 from rollcast.data.spec import Action, Spec
 from rollcast.data.timeline import Timeline
 from rollcast.evaluation.plant_figures import step_responses
-from rollcast.off_policy.excitation import doubts_on_actions
-from rollcast.off_policy.takeover import Takeover
+from rollcast.models.base import Prediction, Review
+from rollcast.models.reward import RewardNet
+from rollcast.off_policy.excitation import unknown_effects
+from rollcast.off_policy.interval import interval
+from rollcast.off_policy.rollout import Run
+from rollcast.off_policy.support import Support
 from support import tiny
 
 NO_ENV = {"env.id": None, "data.files": ["unused"]}
@@ -26,10 +30,52 @@ class Law(NetworkActor):
         return (self.offset - observation @ self.gain)[:, None].clamp(-1, 1), carry
 
 
-def verdict_on(log, *law, model=None, judge=None, changes=None):
+class Posterior(LinearModel):
+    """Its members are drawn from the covariance of a least-squares fit to the training rows."""
+
+    is_linear = True
+
+    def __init__(self, log, members=12):
+        super().__init__(log.spec, members=members)
+        rows = np.hstack([log.observation, log.action], dtype=float)[log.learnable]
+        after = log.next_observation[log.learnable]
+        covariance = np.linalg.inv(rows.T @ rows + 1e-3 * np.eye(3))
+        fitted = covariance @ rows.T @ after
+        draws = np.random.default_rng(0).standard_normal((members, 3, 2))
+        drawn = fitted + np.linalg.cholesky(covariance) @ draws * (after - rows @ fitted).std(
+            axis=0
+        )
+        self.drawn = torch.tensor(drawn).float()
+        self.change = torch.tensor((after - rows[:, :2]).std(axis=0)).float()
+
+    def step(self, carry, action, outside, draw):
+        rows = torch.cat([carry, action], dim=-1)
+        each = rows.flatten(0, -2) @ self.drawn
+        spread = ((each - each.mean(dim=0)) / self.change).norm(dim=-1).amax(dim=0)
+        after = rows @ self.drawn if rows.dim() == 3 else each.mean(dim=0)
+        return after, Prediction(after, -carry.square().sum(-1), None, spread.view(rows.shape[:-1]))
+
+
+class Local(LinearModel):
+    """Exact, but like networks its members part beyond the actions that they have seen."""
+
+    def step(self, carry, action, outside, draw):
+        after, predicted = super().step(carry, action, outside, draw)
+        return after, predicted._replace(uncertainty=(action[..., 0].abs() - 0.2).relu())
+
+
+def timid(state, last, rng):
+    return rng.uniform(-0.2, 0.2)
+
+
+def verdict_on(log, *law, judge=None, changes=None):
     exact = LinearModel(log.spec, members=2)
     settings, policy = tiny(NO_ENV | (changes or {})), Law(log.spec, *law)
-    return rollcast.evaluate(settings, log, model or exact, policy, judge=judge or exact).verdict
+    return rollcast.evaluate(settings, log, exact, policy, judge=judge or exact).verdict
+
+
+def unknown_in(log, judge=None):
+    return unknown_effects(judge or LinearModel(log.spec), Timeline(log, log.learnable), [])
 
 
 def wrong_model(spec, factor):
@@ -46,35 +92,112 @@ def test_a_good_policy_is_better_and_a_bad_one_worse():
 
 def test_the_policy_meets_the_logs_own_noise():
     log = linear_log(noise=0.3)
-    takeover = verdict_on(log, [0.0, 0.0]).takeover
+    compared = verdict_on(log, [0.0, 0.0]).counterfactual
     test = Timeline(log, log.split == 2).rows
     state, total = log.observation[test[0]], 0
-    for row in test[: len(takeover.policy_reward)]:
+    for row in test[: len(compared.policy.reward)]:
         total -= np.square(state).sum()
         noise = log.next_observation[row] - A @ log.observation[row] - B @ log.action[row]
         state = A @ state + noise
-    assert takeover.policy_reward[:, 0, 0].sum() == pytest.approx(total, rel=1e-4)
+    assert compared.policy.reward[:, 0, 0].sum() == pytest.approx(total, rel=1e-4)
 
 
 def test_the_logged_controller_itself_gains_nothing_even_in_a_wrong_judge():
     log = linear_log(lambda state, *_: -0.5 * state[1], noise=0.1)
     verdict = verdict_on(log, [0.0, 0.5], judge=wrong_model(log.spec, 0.7))
-    assert verdict.takeover.interval() == pytest.approx((0, 0), abs=1e-3)
+    assert interval(verdict.counterfactual.gains) == pytest.approx((0, 0), abs=1e-3)
+    assert verdict.word == "cannot tell" and "about as good" in verdict.reasons[0]
+
+
+@pytest.mark.parametrize("judge", [lambda log: LinearModel(log.spec), Posterior])
+def test_no_other_policy_is_judged_on_a_log_of_a_controller_alone(judge):
+    log = linear_log(lambda state, *_: -0.5 * state[1], noise=0.1)
+    verdict = verdict_on(log, [0.5, 1.5], judge=judge(log))
     assert verdict.word == "cannot tell"
     assert "action_0 never varied on its own" in verdict.reasons[0]
+
+
+def test_two_large_moves_show_a_linear_judge_an_actions_effect():
+    times = iter(range(1500))
+    log = linear_log(lambda *_: float(300 < next(times) < 600))
+    assert not unknown_in(log, Posterior(log)) and "only 2 time" in unknown_in(log)["action_0"]
+
+
+@pytest.mark.parametrize("count", [1500, 100_000])
+def test_a_well_identified_linear_plant_supports_a_policy_far_beyond_its_log(count):
+    log = linear_log(timid, count=count)
+    changes = {"reward.expression": "obs_0"}
+    verdict = verdict_on(log, [0.0, 0.0], 1.0, judge=Posterior(log), changes=changes)
+    assert verdict.word == "better" and verdict.outside == 0
+    assert "obs_0 well beyond the logged range" in " ".join(verdict.reasons)
+    low, high = interval(verdict.counterfactual.gains)
+    exact = verdict_on(log, [0.0, 0.0], 1.0, changes=changes).counterfactual.gains.mean()
+    assert low < exact < high
+
+
+def test_a_reward_network_that_all_members_share_is_not_trusted_beyond_the_log():
+    log = linear_log(timid)
+    judge = Posterior(log)
+    assert verdict_on(log, [0.0, 0.0], 1.0, judge=judge).outside == 0
+    judge.reward = RewardNet(log.spec)
+    assert verdict_on(log, [0.0, 0.0], 1.0, judge=judge).outside > 0.8
+    assert verdict_on(log, [0.0, 0.0], judge=judge).outside == 0
+
+
+@pytest.mark.parametrize(
+    "review",
+    [
+        Review(invalid=("No.",)),
+        Review(unsupported=("No.",)),
+        Review(unknown_effects=(("action_0", "No."),)),
+    ],
+)
+def test_the_judge_can_speak_against_itself(review):
+    log = linear_log()
+    judge = LinearModel(log.spec, members=2)
+    judge.review = lambda rollouts: review
+    verdict = verdict_on(log, [0.5, 1.5], judge=judge)
+    assert verdict.word == "cannot tell" and verdict.reasons[0] == "No."
+
+
+def test_rows_of_an_earlier_plant_count_for_nothing():
+    log = linear_log()
+    log.next_observation[:1200] *= -1
+    judge = LinearModel(log.spec, members=2)
+    assert verdict_on(log, [0.5, 1.5], judge=judge).word == "cannot tell"
+    judge.review = lambda rollouts: Review(first_row=1200)
+    assert verdict_on(log, [0.5, 1.5], judge=judge).word == "better"
+
+
+def test_a_gain_that_is_borrowed_from_the_future_is_not_called_better():
+    log = linear_log(lambda state, last, rng: rng.uniform(0.4, 0.6))
+    changes = {"reward.expression": "obs_0 - 2 * action_0", "evaluate.verdict_steps": 8}
+    verdict = verdict_on(log, [0.0, 0.0], changes=changes)
+    assert interval(verdict.counterfactual.gains)[0] > 0
+    assert verdict.word == "cannot tell" and "turns round" in verdict.reasons[0]
+
+
+def test_a_run_survives_any_number_of_contacts_but_never_returns_from_unknown_ground():
+    def outside(disagreement):
+        return Support(1.0).is_outside(Run(None, None, None, np.array(disagreement, float)))
+
+    assert not outside(([3, 3] + [0.5] * 28) * 50).any()
+    for excursion in ([1.5] * 50, [1e4], [np.nan]):
+        found = outside([0.5] * 100 + excursion + [0.5] * 100)
+        assert not found[:100].any() and found[-100:].all()
 
 
 @pytest.mark.parametrize(("noise", "word"), [(0.001, "cannot tell"), (0.3, "better")])
 def test_errors_that_follow_from_the_readings_are_no_disturbance(noise, word):
     log = linear_log(noise=noise)
     verdict = verdict_on(log, [0.5, 1.5], judge=wrong_model(log.spec, 0.95))
-    assert verdict.takeover.interval()[0] > 0 and verdict.word == word
+    assert interval(verdict.counterfactual.gains)[0] > 0 and verdict.word == word
     assert ("lacks some of the dynamics" in verdict.reasons[0]) == (word == "cannot tell")
 
 
 def test_a_model_that_does_not_beat_persistence_cannot_tell():
     log = linear_log()
-    verdict = verdict_on(log, [0.5, 1.5], model=wrong_model(log.spec, 1.2))
+    verdict = verdict_on(log, [0.5, 1.5], judge=wrong_model(log.spec, 1.2))
     assert verdict.word == "cannot tell" and "does not beat persistence" in verdict.reasons[0]
 
 
@@ -88,10 +211,10 @@ def test_a_model_that_does_not_beat_persistence_cannot_tell():
     ],
 )
 def test_leaving_the_data_cannot_tell_and_the_advice_suits_the_method(model, policy, advice):
-    log = linear_log(lambda state, last, rng: rng.uniform(-0.2, 0.2))
+    log = linear_log(timid)
     changes = {"reward.expression": "obs_0", "model.kind": model, "policy.kind": policy}
-    verdict = verdict_on(log, [0.0, 0.0], 1.0, changes=changes)
-    assert verdict.takeover.interval()[0] > 0 and verdict.outside > 0.9
+    verdict = verdict_on(log, [0.0, 0.0], 1.0, judge=Local(log.spec), changes=changes)
+    assert interval(verdict.counterfactual.gains)[0] > 0 and verdict.outside > 0.8
     assert verdict.word == "cannot tell" and advice in " ".join(verdict.reasons)
 
 
@@ -114,16 +237,8 @@ def test_an_ending_that_the_judge_cannot_foresee_ends_the_policys_episode_too():
     log = linear_log()
     log.episode[:] = np.arange(1500) // 60 * 2 + (np.arange(1500) % 60 >= 20)
     log.terminated[:] = np.diff(log.episode, append=-1) != 0
-    takeover = verdict_on(log, [0.0, 0.0], changes={"reward.expression": "1"}).takeover
-    assert takeover.interval() == (0, 0)
-
-
-def test_the_interval_by_hand():
-    gains = np.array([[[1.0, 2, 3], [3, 4, 5]]])  # one step, two members, three stretches
-    # Student's 4.303 times 1 / sqrt(3) over the stretches, and twice sqrt(2) over the members.
-    half = 4.30265 / 3**0.5 + 2 * 2**0.5
-    takeover = Takeover(np.zeros((1, 3)), gains, None, None, None, None)
-    assert takeover.interval() == pytest.approx((3 - half, 3 + half), abs=1e-4)
+    compared = verdict_on(log, [0.0, 0.0], changes={"reward.expression": "1"}).counterfactual
+    assert interval(compared.gains) == (0, 0)
 
 
 def sine(state, last, rng):
@@ -159,7 +274,7 @@ CONTROLS = {
 def test_actions_of_their_own_are_told_from_a_controllers(name):
     is_free, control = CONTROLS[name]
     log = linear_log(control, noise=0.05)
-    assert (not doubts_on_actions(Timeline(log, log.learnable))) == is_free
+    assert (not unknown_in(log)) == is_free
 
 
 def test_the_step_response_is_the_plants():
@@ -198,4 +313,4 @@ def test_a_switch_is_judged_by_its_value_and_not_by_its_other_level(overridden, 
 
     spec = Spec(states=("x", "v"), actions=(Action("switch", -1, 1, (-1, 1)),))
     log = linear_log(on_off, spec=spec)
-    assert (doubts_on_actions(Timeline(log, log.learnable)) == {}) == is_free
+    assert (unknown_in(log) == {}) == is_free

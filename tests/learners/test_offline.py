@@ -18,12 +18,12 @@ from rollcast.evaluation.episodes import play
 from rollcast.goals.goal import Goal
 from rollcast.goals.world import World
 from rollcast.learners.experience import recorded_steps
-from rollcast.learners.imagination import Imagination
 from rollcast.learners.offline.iql import expectile_loss, weighted_cloning_loss
 from rollcast.learners.offline.regulator import Regulator
 from rollcast.models.base import Draw, Prediction
 from rollcast.off_policy import choice, estimates
-from rollcast.off_policy.excitation import doubts_on_actions
+from rollcast.off_policy.excitation import unknown_effects
+from rollcast.off_policy.support import Support
 from rollcast.settings.reward import RewardSettings
 from support import DREAMER, tiny
 
@@ -175,22 +175,17 @@ def test_fitted_q_evaluation_finds_each_policys_discounted_return():
 
 
 def test_a_rollout_earns_the_worst_once_the_members_part():
-    data, steps = recorded(linear_log(lambda *given: given[-1].uniform(-0.1, 0.1), count=400))
+    log = linear_log(lambda *given: given[-1].uniform(-0.1, 0.1), count=400)
+    data = recorded(log)[0]
     model = Split(spec_for(), members=2)
-    imagination = Imagination(World(model, Goal(RewardSettings(), model.spec)), data)
+    goal = Goal(RewardSettings(), log.spec)
+    support = Support.of(model, goal, Timeline(log, log.learnable))
     near, far = (
-        estimates.judged_rewards(imagination, steps, law([0.0, 0.0, a]), torch.Generator())
+        estimates.judged_rewards(model, support, law([0.0, 0.0, a]), goal, data, worst=-7)
         for a in (0.0, 0.5)
     )
-    assert (near.doubted, far.doubted) == (0, 1)
-    near, far = near.rewards, far.rewards
-    assert near.mean() > -0.1 and far == pytest.approx(steps.reward.quantile(0.01).item(), rel=0.3)
-
-
-def test_a_rollout_is_lost_in_lasting_or_huge_doubts_and_not_in_brief_ones():
-    doubts = torch.zeros(60, 3)
-    doubts[::3, 0], doubts[5:15, 1], doubts[7, 2] = 5, 1.1, 11
-    assert (~estimates.is_lost(doubts)).sum(dim=0).tolist() == [60, 14, 7]
+    assert (near.unsure, far.unsure) == (0, 1)
+    assert near.rewards.mean() > -0.1 and far.rewards == pytest.approx(-7, rel=0.05)
 
 
 def test_the_environment_follows_the_recorded_dmsd(public_data):
@@ -256,7 +251,7 @@ def test_the_verdict_asks_for_no_forecast_of_a_target(dmsd):
     chosen = tiny(DMSD | {"model.kind": "ensemble", "model.updates": 400})
     model, policy = rollcast.fit_model(chosen, log).model(), LinearActor(log.spec, history=1)
     reasons = rollcast.evaluate(chosen, log, model, policy, judge=model).verdict.reasons
-    assert reasons[-2].startswith("Over") and "does not beat" not in " ".join(reasons)
+    assert "stretches of up to" in " ".join(reasons) and "does not beat" not in " ".join(reasons)
 
 
 def test_targets_excite_a_controllers_set(dmsd):
@@ -270,11 +265,11 @@ def test_targets_excite_a_controllers_set(dmsd):
     judge, unpaid = LinearModel(log.spec), replace(log, reward=np.zeros_like(log.reward))
     paid, idle = (Timeline(each, each.learnable) for each in (log, unpaid))
     assert aimed_targets(paid) == [4, 5] and aimed_targets(idle) == []
-    assert not doubts_on_actions(paid, judge) and len(doubts_on_actions(idle, judge)) == 2
+    assert not unknown_effects(judge, paid, [4, 5]) and len(unknown_effects(judge, idle, [])) == 2
 
 
 @pytest.mark.parametrize(
-    ("judged", "doubted", "fitted", "is_kept"),
+    ("judged", "unsure", "fitted", "is_kept"),
     [
         (1, 1, 1, False),
         (1, 0.6, -1, True),
@@ -284,9 +279,9 @@ def test_targets_excite_a_controllers_set(dmsd):
     ],
 )
 def test_cloning_stays_unless_the_estimates_clearly_prefer_another(
-    judged, doubted, fitted, is_kept, monkeypatch, tmp_path
+    judged, unsure, fitted, is_kept, monkeypatch, tmp_path
 ):
-    each = (estimates.Judged(np.full((2, 9), gain), doubted) for gain in [0, judged, 0, 0, 0])
+    each = (estimates.Judged(np.full((2, 9), gain), unsure) for gain in [0, judged, 0, 0, 0])
     monkeypatch.setattr(choice, "judged_rewards", lambda *_: next(each))
     monkeypatch.setattr(choice, "fitted_values", lambda *_: np.outer([0, fitted, 0, 0, 0], [1] * 9))
     log, chosen = linear_log(count=300), tiny(NO_ENV | SMALL | {"policy.kind": "auto"})
@@ -314,13 +309,13 @@ def test_dreamer_gets_a_verdict():
     )
     fit = rollcast.fit_model(chosen, log)
     policy = rollcast.fit_policy(chosen, log, fit.model()).actor
-    takeover = rollcast.evaluate(
+    compared = rollcast.evaluate(
         chosen, log, fit.model(), policy, judge=fit.judge()
-    ).verdict.takeover
+    ).verdict.counterfactual
     test = np.flatnonzero(log.split == 2)
     first = policy.act(
         log.observation[test[0]],
         policy.act(log.observation[test[0]])[1],
         applied=log.action[test[0]],
     )[0]
-    assert takeover.policy_action[0, 0, 0] == pytest.approx(first, abs=1e-5)
+    assert compared.policy.action[0, 0, 0] == pytest.approx(first, abs=1e-5)

@@ -9,9 +9,10 @@ import numpy as np
 
 import rollcast
 from rollcast.data.rollouts import Rollouts
+from rollcast.data.targets import aimed_targets
 from rollcast.data.timeline import Timeline
 from rollcast.errors import RollcastError
-from rollcast.off_policy.excitation import doubts_on_actions
+from rollcast.off_policy.excitation import unknown_effects
 from rollcast.plant.control.design import Design
 from rollcast.plant.control.experiment import Experiment, design_experiment
 from rollcast.plant.control.tracking import Tracking
@@ -42,8 +43,9 @@ def write_experiment(path: Path, force: bool) -> list[str]:
     tracking = Tracking.of(settings.reward, rollouts)
     limited = tracking.plant.with_limits(policy.action_low, policy.action_high)
     design = Design(tracking, rollouts, model, limited, ())
-    doubted = list(doubts_on_actions(Timeline(rollouts, rollouts.learnable), model))
-    test = design_experiment(design, doubted, np.random.default_rng(derive(settings.seed, "test")))
+    trained = Timeline(rollouts, rollouts.learnable)
+    unknown = list(unknown_effects(model, trained, aimed_targets(trained)))
+    test = design_experiment(design, unknown, np.random.default_rng(derive(settings.seed, "test")))
     period = rollouts.spec.period_s
     times = np.arange(len(test.rows)) * (period or 1)
     header = ["seconds" if period else "row", *(move.name for move in test.moves)]

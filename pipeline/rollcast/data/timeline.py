@@ -32,6 +32,11 @@ class Timeline:
         """Those with `history` observations up to them."""
         return np.flatnonzero(self.before >= history - 1).astype(np.int32)
 
+    def sample(self, history: int, count: int) -> np.ndarray:
+        """Up to `count` evenly spaced `positions`. Their windows are whole, unless none is."""
+        positions = self.positions(min(history, self.before.max(initial=0) + 1))
+        return positions[:: 1 + len(positions) // count]
+
     def require_positions(self, history: int, minimum: int = 1) -> np.ndarray:
         positions = self.positions(history)
         if len(self.rows) and not len(positions):

@@ -33,6 +33,7 @@ class Transitions:
     def at(
         cls, timeline: Timeline, positions: np.ndarray, history: int, device: torch.device
     ) -> "Transitions":
+        """Only these. `after` still counts the timeline's rows."""
         rollouts, rows = timeline.rollouts, timeline.rows[positions]
         arrays = {
             "window": timeline.windows(positions, history),

@@ -18,7 +18,7 @@ from rollcast.evaluation.forecasts import ForecastScores
 from rollcast.models.base import WorldModel
 from rollcast.models.forecast import Z_90
 from rollcast.off_policy.performance import Performance
-from rollcast.off_policy.takeover import Takeover
+from rollcast.off_policy.rollout import Counterfactual
 
 MOST_ROWS = 50_000
 MOST_CURVES = 4
@@ -133,12 +133,12 @@ def responses_figure(model: WorldModel, test: Timeline, horizon: int) -> str | N
     return figure(panels) if panels else None
 
 
-def actions_figure(takeover: Takeover, spec: Spec) -> str:
+def actions_figure(compared: Counterfactual, spec: Spec) -> str:
     def draw(index: int, axes: Axes) -> None:
-        shown = slice(max(1, 400 // len(takeover.logged_action)))
+        shown = slice(max(1, 400 // len(compared.logged.action)))
         for name, encoded, colour in (
-            ("logged", takeover.logged_action[:, shown], GREY),
-            ("policy", takeover.policy_action[:, 0, shown], BLUE),
+            ("logged", compared.logged.action[:, 0, shown], GREY),
+            ("policy", compared.policy.action[:, 0, shown], BLUE),
         ):
             actions = encoded @ Limits(spec).decoder[:, index].numpy()
             # A gap after each stretch, since the policy takes over afresh.
@@ -152,10 +152,10 @@ def actions_figure(takeover: Takeover, spec: Spec) -> str:
 
 def tracking_figure(performance: Performance) -> str | None:
     """The first stretch."""
-    tracking, takeover, spec = performance.tracking, performance.policy, performance.tracking.spec
-    length = np.isfinite(takeover.logged_action[:, 0, 0]).sum()
-    logged, track = takeover.logged_observation[:length, 0], list(tracking.settings.track)
-    runs = [("this controller", takeover, BLUE), ("retuned PID", performance.pid, ORANGE)]
+    tracking, compared, spec = performance.tracking, performance.policy, performance.tracking.spec
+    length = compared.logged.is_running[:, 0, 0].sum()
+    logged, track = compared.logged.observation[:length, 0, 0], list(tracking.settings.track)
+    runs = [("this controller", compared, BLUE), ("retuned PID", performance.pid, ORANGE)]
 
     def draw(name: str, axes: Axes) -> None:
         state = spec.states.index(name)
@@ -163,7 +163,7 @@ def tracking_figure(performance: Performance) -> str | None:
             axes.plot(logged[:, state], color=GREY, lw=1, label="logged")
         for label, run, colour in reversed(runs):
             if run:
-                expected = run.policy_observation[:length, :, 0, state].mean(axis=1)
+                expected = run.policy.observation[:length, :, 0, state].mean(axis=1)
                 axes.plot(expected, color=colour, lw=1, label=label)
         if name in track:
             setpoint = tracking.setpoints(logged)[:, track.index(name)]

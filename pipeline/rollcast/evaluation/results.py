@@ -18,8 +18,8 @@ from rollcast.evaluation.forecasts import ForecastScores
 from rollcast.evaluation.summary import describe_returns
 from rollcast.evaluation.visits import Coverage
 from rollcast.models.base import WorldModel
-from rollcast.off_policy.decision import Verdict
 from rollcast.off_policy.performance import Performance
+from rollcast.off_policy.verdict import Verdict
 from rollcast.plant.diagnostics.identification import Identification
 from rollcast.storage.files import write_json
 from rollcast.storage.project import EPISODE_FILE
@@ -143,8 +143,8 @@ class Evaluation:
             }
         if model:
             pictures["film"] = figures.film_figure(model, test)
-        if verdict and verdict.takeover:
-            pictures["actions"] = plant_figures.actions_figure(verdict.takeover, rollouts.spec)
+        if verdict and (compared := verdict.counterfactual):
+            pictures["actions"] = plant_figures.actions_figure(compared, rollouts.spec)
         if self.performance:
             pictures["tracking"] = plant_figures.tracking_figure(self.performance)
         return render_page(

@@ -1,8 +1,7 @@
 """The one engine that imagines: it rolls a policy out in a model, from recorded rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import count
 from typing import Any, NamedTuple
 
 import torch
@@ -73,11 +72,9 @@ class Imagination:
         last: Choice = ()
         for _ in range(length):
             choices.append(last := policy(scene, last))
-            outside, row = self._outside(scene.row)
-            after = self.world.step(scene.window, scene.carry, last[0], outside, rng)
-            steps.append(Steps(scene.window, last[0], after.reward, after.window, after.terminated))
-            penalties.append(after.penalty)
-            scene = Scene(after.window, after.carry, row)
+            step, penalty, scene = self._advance(scene, last[0], rng)
+            steps.append(step)
+            penalties.append(penalty)
         return Trajectory(steps, penalties, choices, scene)
 
     def dream(self, scene: Scene, policy: Policy, length: int, noise: Noise) -> Dream:
@@ -112,19 +109,31 @@ class Imagination:
 
         Returns the steps [length, members, N], and whether the episode still runs at each.
         """
-        done = count(1)
-
-        def policy(scene: Scene, last: Choice) -> Choice:
-            tick("steps in the model", next(done), length)
-            window = scene.window.flatten(0, 1)
-            carry = last[1] if last else actor.carry_within(window)
-            observation = newest(window, len(actor.spec.observed))
-            action, carry = actor.in_model(observation, carry, scene.carry)
-            return action.unflatten(0, scene.row.shape), carry
-
-        scene = self.start(rows.expand(self.world.model.members, -1))
-        steps = stack(self.roll_out(scene, policy, length, rng).steps)
+        steps = stack(list(self.follow(actor, rows, length, rng)))
         return steps, running(steps)
+
+    @torch.no_grad()
+    def follow(
+        self, actor: NetworkActor, rows: Tensor, length: int, rng: torch.Generator
+    ) -> Iterator[Steps]:
+        """The steps of `take_over`, one at a time."""
+        scene = self.start(rows.expand(self.world.model.members, -1))
+        carry = actor.carry_within(scene.window.flatten(0, 1))
+        for done in range(1, length + 1):
+            tick("steps in the model", done, length)
+            observation = newest(scene.window.flatten(0, 1), len(actor.spec.observed))
+            action, carry = actor.in_model(observation, carry, scene.carry)
+            step, _, scene = self._advance(scene, action.unflatten(0, scene.row.shape), rng)
+            yield step
+
+    def _advance(
+        self, scene: Scene, action: Tensor, rng: torch.Generator
+    ) -> tuple[Steps, Tensor, Scene]:
+        """The step, its penalty and where it leads."""
+        outside, row = self._outside(scene.row)
+        after = self.world.step(scene.window, scene.carry, action, outside, rng)
+        step = Steps(scene.window, action, after.reward, after.window, after.terminated)
+        return step, after.penalty, Scene(after.window, after.carry, row)
 
     def _outside(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The outside inputs that arrive with `rows`, and the rows that follow."""

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rollcast.data.rollouts import Rollouts
 from rollcast.data.sequences import Batch
 from rollcast.data.spec import Spec
 from rollcast.data.transitions import newest, slide
@@ -50,10 +51,20 @@ class Prediction(NamedTuple):
     uncertainty: Tensor | None = None  # [...], in standard deviations of the targets
 
 
+class Review(NamedTuple):
+    """What a judge knows of its own limits on a log. Each sentence keeps the verdict open."""
+
+    first_row: int = 0  # from here on, the log shows the plant as it is now
+    invalid: tuple[str, ...] = ()  # why the model does not describe the plant
+    unsupported: tuple[str, ...] = ()  # why the data could support no policy
+    unknown_effects: tuple[tuple[str, str], ...] = ()  # an action, and why no policy may move it
+
+
 class WorldModel(nn.Module, ABC):
     """A frozen model. A subclass takes `(spec, history, **config)`, so that it can be loaded."""
 
     members = 1
+    is_linear = False  # a linear judge's members part wherever the log hides an action's effect
     longest_past = 0  # the most rows of a past that `open_loop` reads, if more than `history`
 
     def __init__(self, spec: Spec, history: int, **config: Any) -> None:
@@ -205,6 +216,10 @@ class WorldModel(nn.Module, ABC):
             return None
         # A policy would otherwise climb the classifier's steep and arbitrary slopes.
         return self.termination(observation.detach()).sigmoid()
+
+    def review(self, rollouts: Rollouts) -> Review:
+        """Asked of a judge, about the log that it was fitted to."""
+        return Review()
 
     def film(self, batch: Batch, context: int) -> np.ndarray | None:
         """uint8 [T, B, H, W, C]: the first `context` images as seen, and the rest as imagined."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rollcast.data.rollouts import Rollouts
+from rollcast.data.timeline import Timeline
 from rollcast.learners.base import Learner
 from rollcast.learners.dhmbpo import Dhmbpo
 from rollcast.learners.imitation.learner import Imitation
@@ -17,6 +18,8 @@ from rollcast.learners.offline.regulator import Regulator
 from rollcast.models.base import WorldModel
 from rollcast.nets.device import generator
 from rollcast.off_policy.estimates import fitted_values, judged_rewards
+from rollcast.off_policy.interval import interval
+from rollcast.off_policy.support import Support, worst_reward
 from rollcast.progress import Progress
 from rollcast.settings.policy import PolicySettings
 
@@ -29,7 +32,7 @@ MODEL_SHARE, FQE_SHARE = 0.15, 0.3  # of the updates; one in the model costs far
 CLEAR = 0.02  # a gain, in deviations of the recorded rewards
 
 
-class Choice(Learner):
+class AutoLearner(Learner):
     """Online rounds go on with the candidate that was chosen."""
 
     kept = ("candidates", "finished", "ranking", "reward_scale")
@@ -72,7 +75,9 @@ class Choice(Learner):
                     }
                     yield replace(progress, label=name, metrics=named)
                 self.finished.append(name)
-        self.ranking = self._ranked(rollouts, self.judge or model, int(FQE_SHARE * updates))
+        judge = self.judge or model
+        assert judge is not None  # or DHMBPO would have refused
+        self.ranking = self._ranked(rollouts, judge.to(self.device), int(FQE_SHARE * updates))
         self._adopt()
         log.info("The estimates choose: %s.", self.chosen)
 
@@ -84,36 +89,34 @@ class Choice(Learner):
         self.actor = self.candidates[self.chosen].actor
         self.actor.ranking = self.ranking
 
-    def _ranked(self, rollouts: Rollouts, judge: WorldModel | None, updates: int) -> list[Any]:
-        """Best first, by the gain over cloning.
+    def _ranked(self, rollouts: Rollouts, judge: WorldModel, updates: int) -> list[Any]:
+        """Best first, by the lower end of the interval for the gain over cloning.
 
         FQE underrates whatever is far from the logged actions, so it lowers the judge's estimate
-        only as far as the judge has doubts.
+        only as far as the judge is unsure.
         """
         actors = {n: c.actor for n, c in self.candidates.items() if getattr(c, "has_law", True)}
         data, recorded = self.read(rollouts)
-        imagination = self.imagination_in(judge, data)
+        reward, scale = recorded.reward.numpy(force=True) / self.reward_scale, self.reward_scale
+        support = Support.of(judge, self.goal, Timeline(rollouts, rollouts.learnable))
+        worst = worst_reward(reward, bool(recorded.terminated.any()))
         judged = [
-            judged_rewards(imagination, recorded, actor, generator(self.seed, "judge"))
-            for actor in actors.values()
+            judged_rewards(judge, support, a, self.goal, data, worst) for a in actors.values()
         ]
         given = data, recorded, self.settings.gamma, updates, generator(self.seed, "evaluation")
-        fitted = fitted_values([*actors.values()], *given)
+        fitted = fitted_values([*actors.values()], *given) / scale
         rows: list[dict[str, Any]] = []
-        for name, (in_judge, doubted), by_fqe in zip(actors, judged, fitted, strict=True):
-            gain = lower_bound(in_judge - judged[0].rewards)
-            gain -= doubted * max(gain - lower_bound((by_fqe - fitted[0])[None]), 0)
+        for name, (in_judge, unsure), by_fqe in zip(actors, judged, fitted, strict=True):
+            gain = _assured(in_judge - judged[0].rewards)
+            gain -= unsure * max(gain - _assured((by_fqe - fitted[0])[None]), 0)
             found = {"judged": in_judge.mean(), "fitted": by_fqe.mean(), "gain": gain}
-            rows.append(
-                {"name": name} | {k: float(v) / self.reward_scale for k, v in found.items()}
-            )
+            rows.append({"name": name} | {key: float(value) for key, value in found.items()})
         rows.sort(key=lambda row: -row["gain"])
-        is_clear = rows[0]["gain"] * self.reward_scale > CLEAR * recorded.reward.std().item()
+        is_clear = rows[0]["gain"] > CLEAR * reward.std()
         chosen = rows[0]["name"] if is_clear else CLONING
         return [row | {"is_chosen": row["name"] == chosen} for row in rows]
 
 
-def lower_bound(gains: np.ndarray) -> float:
-    """Of the mean of [members, starts]: less the members' spread, and two standard errors."""
-    doubt = gains.mean(axis=1).std() + 2 * gains.mean(axis=0).std() / np.sqrt(gains.shape[1])
-    return float(np.nan_to_num(gains.mean() - doubt, nan=-1e30))
+def _assured(gains: np.ndarray) -> float:
+    """The interval's lower end, as a number that can be stored. Cloning's own gain is 0."""
+    return max(interval(gains)[0], -1e30) if gains.any() else 0.0

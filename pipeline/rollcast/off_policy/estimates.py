@@ -10,18 +10,15 @@ from torch import Tensor
 from rollcast.actors.critic import BoundedCritic
 from rollcast.actors.network import NetworkActor
 from rollcast.data.transitions import Transitions, newest
+from rollcast.goals.goal import Goal
 from rollcast.learners.experience import Steps
-from rollcast.learners.imagination import Imagination
 from rollcast.learners.losses import critic_loss, td_target
-from rollcast.models.base import Draw, WorldModel
+from rollcast.models.base import WorldModel
 from rollcast.nets.optimizer import Adam, annealed
+from rollcast.off_policy.rollout import roll_out
+from rollcast.off_policy.support import Support
 
-MOST_STEPS, START_EVERY, MOST_STARTS, SAMPLED_ROWS = 300, 100, 256, 5000
-# The judge doubts a step if its members disagree twice as much as on 99% of the data, and by over
-# this share of a step's usual change.
-LEAST_DOUBT = 0.1
-# Contacts and other jolts cause brief doubts. A rollout is lost in lasting or huge ones.
-RECENT_STEPS, MOST_DOUBTED, HUGE = 20, 10, 10.0
+MAX_STEPS, START_EVERY, MAX_STARTS, ROWS_AT_ONCE = 300, 100, 256, 5000
 FQE_HIDDEN, FQE_BATCH, FQE_LEARNING_RATE, FQE_TARGET_RATE = [128, 128], 256, 1e-3, 0.1
 
 
@@ -30,45 +27,27 @@ def start_rows(data: Transitions) -> Tensor:
     opens = torch.cat([data.after.new_zeros(1), data.after[:-1]]) == 0
     rows = torch.arange(len(data), device=opens.device)
     starts = rows[(rows - (rows * opens).cummax(dim=0).values) % START_EVERY == 0]
-    return starts[:: 1 + (len(starts) - 1) // MOST_STARTS]
+    return starts[:: 1 + (len(starts) - 1) // MAX_STARTS]
 
 
 class Judged(NamedTuple):
     rewards: np.ndarray  # [members, starts]
-    doubted: float  # the share of those rollouts in which the judge doubted any step
+    unsure: float  # the share of those rollouts with any step that the data does not support
 
 
-@torch.no_grad()
 def judged_rewards(
-    imagination: Imagination, recorded: Steps, actor: NetworkActor, rng: torch.Generator
+    judge: WorldModel,
+    support: Support,
+    actor: NetworkActor,
+    goal: Goal,
+    data: Transitions,
+    worst: float,
 ) -> Judged:
-    """A rollout that is lost earns the worst from there on."""
-    judge, data = imagination.world.model, imagination.data
-    length = min(MOST_STEPS, int(data.after.max()) + 1)
-    steps, alive = imagination.take_over(actor, start_rows(data), length, rng)
-    sample = recorded.draw(SAMPLED_ROWS, rng)
-    most = max(2 * _doubts(judge, sample, rng).quantile(0.99).item(), LEAST_DOUBT)
-    doubts = torch.stack([_doubts(judge, steps.take(step), rng) for step in range(length)]) / most
-    doubts = doubts.nan_to_num(torch.inf).where(alive, 0.0)
-    worst = sample.reward.quantile(0.01)
-    worst = worst.clamp(max=0) if recorded.terminated.any() else worst
-    rewards = steps.reward.where(alive, 0.0).where(~is_lost(doubts), worst).mean(dim=0)
-    return Judged(rewards.numpy(force=True), (doubts > 1).any(dim=0).float().mean().item())
-
-
-def is_lost(doubts: Tensor) -> Tensor:
-    """[T, ...], from disagreements in units of the most that the judge accepts."""
-    so_far = (doubts > 1).cumsum(dim=0)
-    earlier = torch.cat([so_far.new_zeros(RECENT_STEPS, *so_far.shape[1:]), so_far])
-    is_lasting = so_far - earlier[: len(so_far)] >= MOST_DOUBTED
-    return (is_lasting | (doubts > HUGE)).cummax(dim=0).values
-
-
-def _doubts(judge: WorldModel, steps: Steps, rng: torch.Generator) -> Tensor:
-    outside = newest(steps.window, len(judge.spec.observed))[..., len(judge.spec.states) :]
-    draw = Draw(rng, uncertainty="disagreement")
-    doubts = judge.step(judge.start(steps.window), steps.action, outside, draw)[1].uncertainty
-    return torch.zeros_like(steps.reward) if doubts is None else doubts
+    """A rollout that leaves the data earns the `worst` from there on."""
+    length = min(MAX_STEPS, int(data.after.max()) + 1)
+    run = roll_out(judge, actor, goal, data, start_rows(data), length)
+    rewards = np.where(support.is_outside(run), worst, run.reward).mean(axis=0, dtype=float)
+    return Judged(rewards, float(support.is_exceeded(run).any(axis=0).mean()))
 
 
 def fitted_values(
@@ -105,5 +84,5 @@ def fitted_values(
 @torch.no_grad()
 def _actions(actor: NetworkActor, windows: Tensor) -> Tensor:
     observed = len(actor.spec.observed)
-    pieces = windows.split(SAMPLED_ROWS)
+    pieces = windows.split(ROWS_AT_ONCE)
     return torch.cat([actor(newest(w, observed), actor.carry_within(w))[0] for w in pieces])

@@ -5,26 +5,27 @@ action does from what the readings do, however well it forecasts. It takes rando
 changes of setpoint or manual moves.
 """
 
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
 from rollcast.data.faults import Screening
+from rollcast.data.spec import Spec
 from rollcast.data.splits import BLOCKS
-from rollcast.data.targets import aimed_targets
 from rollcast.data.timeline import Timeline
 from rollcast.maths.moments import mean_and_deviation
 from rollcast.models.base import WorldModel
-from rollcast.off_policy.information import LEAST_ORDER, effect_doubts, jolts
+from rollcast.off_policy.information import MIN_ORDER, outliers, relative_errors
 from rollcast.plant.identify.arx import ArxFamily
 from rollcast.plant.identify.model import StateSpaceModel
 from rollcast.plant.log import Record
 
-FEWEST_MOVES = 8
-MOST_ROWS = 4000
+MIN_MOVES = 8
+MAX_ROWS = 4000
 # Rows to look back, fewer for a wide table.
-FEWEST_ROWS_BACK, MOST_ROWS_BACK, MOST_INPUTS = 4, 24, 400
+MIN_ROWS_BACK, MAX_ROWS_BACK, MAX_INPUTS = 4, 24, 400
 BLOCK = 50
 # It follows from the present readings if they leave less than this share of its spread.
 UNEXPLAINED_SPREAD = 0.1
@@ -33,46 +34,94 @@ UNEXPLAINED_SURPRISE = 0.3
 # Readings logged with few digits explain less. Any help counts if the moves are this well known.
 SMALL_SURPRISE, SOME_HELP = 0.05, 0.9
 ROUNDING = 1e-4
-FEWEST_CHANGES = 4  # of a setpoint
-MOST_DOUBT = 0.2  # the standard error of a step response, as a share of it
+MIN_CHANGES = 4  # of a setpoint
+MAX_RELATIVE_ERROR = 0.2  # the standard error of a step response, as a share of it
+RESPONSE_STEPS = 300
+REMEDY = "`rollcast experiment` writes a plant test for it."
+SMALL_EFFECT = 0.25  # in the states' deviations, for a step of one deviation
 
 
-def doubts_on_actions(trained: Timeline, judge: WorldModel | None = None) -> dict[str, str]:
-    """For each action whose effect is in doubt, a sentence.
-
-    It is not in doubt if the log pins its effect down, or if it does not follow from the readings.
-    """
-    rollouts, spec = trained.rollouts, trained.rollouts.spec
+def unknown_effects(judge: WorldModel, trained: Timeline, targets: Sequence[int]) -> dict[str, str]:
+    """A sentence for each action whose effect the judge does not know. See `aimed_targets`."""
+    rollouts, names = trained.rollouts, trained.rollouts.spec.action_names
     moves = np.diff(rollouts.action[trained.rows], axis=0)[trained.before[1:] > 0] != 0
-    counts = dict(zip(spec.action_names, moves.sum(axis=0).tolist(), strict=True))
-    doubts = {
-        name: f"{name} moved only {count} time(s) in the training part."
-        for name, count in counts.items()
-        if count < FEWEST_MOVES
+    unknown = {
+        name: f"{name} moved only {count} time(s) in the training part. {REMEDY}"
+        for name, count in zip(names, moves.sum(axis=0), strict=True)
+        if count < (1 if judge.is_linear else MIN_MOVES)
     }
-    known = [*doubts, *(_identified(trained, judge) if judge else ())]
-    return doubts | {
-        name: f"{name} never varied on its own enough to show its effect: it follows from the "
-        "other columns, as under a controller. `rollcast experiment` writes a plant test for it."
-        for name in _controlled(trained, [name for name in counts if name not in known])
-    }
+    if judge.is_linear:
+        known = _agreed(judge, trained)
+        # Its members are refits of one model, so they agree along a direction that no row shows.
+        if isinstance(judge, StateSpaceModel):
+            known &= _pinned_down(_arx(judge, trained))
+        hidden, why = [name for name in names if name not in known], "the plausible plants differ"
+    else:
+        known = _identified(judge, trained, targets)
+        hidden = _controlled(trained, [name for name in names if name not in {*known, *unknown}])
+        why = "it follows from the other columns, as under a controller"
+    sentence = f"never varied on its own enough to show its effect: {why}. {REMEDY}"
+    own = dict(judge.review(rollouts).unknown_effects)
+    return {name: f"{name} {sentence}" for name in hidden} | unknown | own
 
 
-def _identified(trained: Timeline, judge: WorldModel) -> list[str]:
+def _agreed(judge: WorldModel, trained: Timeline) -> set[str]:
+    """The actions on whose step response the members agree.
+
+    A response counts until it moves a state by a standard deviation, as far as the log's moves do.
+    """
+    spec, rollouts = judge.spec, trained.rollouts
+    start, count = trained.sample(judge.history, 1)[:1], len(spec.actions)
+    windows, _, outside = trained.plan(start.repeat(1 + count), judge.history, 1)
+    recorded = rollouts.action[trained.rows]
+    held = np.tile(rollouts.action[trained.rows[start]], (1 + count, 1))
+    for index, action in enumerate(spec.actions):
+        others = [level for level in action.levels if level != held[0, index]]
+        held[1 + index, index] = others[-1] if others else held[0, index] + recorded[:, index].std()
+    steps = spec.encode(held)[None].repeat(RESPONSE_STEPS, axis=0)
+    runs = judge.member_runs(windows, steps, outside.repeat(RESPONSE_STEPS, axis=0))
+    deviation = mean_and_deviation(rollouts.observation[trained.rows, : len(spec.states)])[1]
+    with np.errstate(all="ignore"):
+        response, error = judge.estimate((runs[:, :, 1:] - runs[:, :, :1]) / deviation)
+        is_large = ~(np.abs(response).max(axis=-1, keepdims=True) < 1)
+        counts = is_large.cumsum(axis=0) - is_large == 0
+        effect, error = (
+            np.sqrt(np.square(part).mean(axis=0, where=counts)).max(axis=-1)
+            for part in (response, error)
+        )
+    is_known = error <= MAX_RELATIVE_ERROR * np.maximum(effect, SMALL_EFFECT)
+    return set(np.array(spec.action_names)[is_known])
+
+
+def _identified(judge: WorldModel, trained: Timeline, targets: Sequence[int]) -> set[str]:
+    """For networks, whose members may share a mistake: the actions moved from outside the loop."""
     rollouts = trained.rollouts
-    setpoints = [*rollouts.setpoints.values(), *rollouts.observation.T[aimed_targets(trained)]]
-    changes = sum(np.count_nonzero(np.diff(values[trained.rows])) for values in setpoints)
-    has_changes = changes >= FEWEST_CHANGES
-    # A network of windows can mistake a nonlinear controller for the plant, where ARX cannot.
-    if not (has_changes or isinstance(judge, StateSpaceModel)):
-        return []
-    clean = Screening(trained).cleaned()
-    if len(clean.positions(max(judge.history, LEAST_ORDER))) < 10 * BLOCKS:
-        return []
-    arx, spec = ArxFamily(Record(clean, max(judge.history, LEAST_ORDER))), judge.spec
-    is_known = (effect_doubts(arx) <= MOST_DOUBT) & (has_changes | (jolts(arx) >= FEWEST_MOVES))
+    setpoints = [*rollouts.setpoints.values(), *rollouts.observation.T[list(targets)]]
+    if sum(np.count_nonzero(np.diff(values[trained.rows])) for values in setpoints) >= MIN_CHANGES:
+        return _pinned_down(_arx(judge, trained))
+    # A network of windows can mistake a nonlinear controller for manual moves.
+    if not (isinstance(judge, StateSpaceModel) and (arx := _arx(judge, trained))):
+        return set()
+    return _pinned_down(arx) & _actions_where(outliers(arx) >= MIN_MOVES, judge.spec)
+
+
+def _arx(judge: WorldModel, trained: Timeline) -> ArxFamily | None:
+    clean, history = Screening(trained).cleaned(), max(judge.history, MIN_ORDER)
+    is_enough = len(clean.positions(history)) >= 10 * BLOCKS
+    return ArxFamily(Record(clean, history)) if is_enough else None
+
+
+def _pinned_down(arx: ArxFamily | None) -> set[str]:
+    if arx is None:
+        return set()
+    spec = arx.record.timeline.rollouts.spec
+    return _actions_where(relative_errors(arx) <= MAX_RELATIVE_ERROR, spec)
+
+
+def _actions_where(holds: np.ndarray, spec: Spec) -> set[str]:
+    """From a flag for each encoded action. One with levels has several, and is left out."""
     names = [action.name for action in spec.actions if not action.levels]
-    return [name for name in names if is_known[spec.input_columns[name].start - len(spec.observed)]]
+    return {name for name in names if holds[spec.input_columns[name].start - len(spec.observed)]}
 
 
 def _controlled(trained: Timeline, names: list[str]) -> list[str]:
@@ -83,14 +132,14 @@ def _controlled(trained: Timeline, names: list[str]) -> list[str]:
     spec = replace(rollouts.spec, actions=as_numbers)
     trained.rollouts = replace(rollouts, spec=spec)
     observed, width = len(spec.observed), len(spec.observed) + len(spec.actions)
-    most = np.clip(MOST_INPUTS // width, FEWEST_ROWS_BACK, MOST_ROWS_BACK)
+    most = np.clip(MAX_INPUTS // width, MIN_ROWS_BACK, MAX_ROWS_BACK)
     history = int(np.clip(min(np.median(trained.before), len(trained.rows) / 20), 2, most))
     positions = trained.positions(history)
     rows = np.hstack([trained.windows(positions, history), trained.actions(positions)])
     column = np.arange(rows.shape[1])
     is_present, is_state = column >= len(column) - width, column % width < len(spec.states)
     # Readings echo older actions, so a guess without them must see further back to be a fair rival.
-    is_recent = column >= len(column) - max(history // 2, FEWEST_ROWS_BACK) * width
+    is_recent = column >= len(column) - max(history // 2, MIN_ROWS_BACK) * width
     found = []
     for name in names:
         own = len(column) - width + observed + spec.action_names.index(name)
@@ -100,7 +149,7 @@ def _controlled(trained: Timeline, names: list[str]) -> list[str]:
             continue
         # Up to half of the sample are moves, however rare they are.
         kinds = (np.flatnonzero(moved), np.flatnonzero(~moved))
-        sample = np.sort(np.concatenate([k[:: 1 + 2 * len(k) // MOST_ROWS] for k in kinds]))
+        sample = np.sort(np.concatenate([k[:: 1 + 2 * len(k) // MAX_ROWS] for k in kinds]))
         mean, deviation = mean_and_deviation(rows[sample])
         table, moves, others = (rows[sample] - mean) / deviation, moved[sample], column != own
         now, recent, blind = (

@@ -6,16 +6,16 @@ from rollcast.plant.identify.arx import ArxFamily, arx_forecast, residual_square
 from rollcast.plant.log import Record
 
 DRAWS, RIDGE = 30, 1e-12
-LEAST_ORDER = 4  # which holds a PID's own law, so that its lack of information shows
+MIN_ORDER = 4  # which holds a PID's own law, so that its lack of information shows
 RESPONSE_STEPS = 20  # beyond the model's order, which covers the dead time
-JOLT = 9.0  # times the median size of an action's surprises
+OUTLIER = 9.0  # times the median size of an action's surprises
 
 
-def effect_doubts(arx: ArxFamily) -> np.ndarray:
+def relative_errors(arx: ArxFamily) -> np.ndarray:
     """For each encoded action, the standard error of its step response, over that response.
 
     It comes from the covariance of an ARX fit. Under feedback alone the columns are collinear, and
-    the doubt is huge, however well the model forecasts. Setpoint changes and manual moves lower it.
+    the error is huge, however well the model forecasts. Setpoint changes and manual moves lower it.
     """
     record, order, rng = arx.record, _order(arx), np.random.default_rng(0)
     first = arx.regression.width - 1 - order * record.columns
@@ -32,11 +32,11 @@ def effect_doubts(arx: ArxFamily) -> np.ndarray:
         misses = [
             np.linalg.norm(_step_responses(w, record, steps) - centre, axis=(0, 2)) for w in draws
         ]
-        doubts = np.nan_to_num(misses / np.linalg.norm(centre, axis=(0, 2)), nan=np.inf)
-    return np.median(doubts, axis=0)
+        errors = np.nan_to_num(misses / np.linalg.norm(centre, axis=(0, 2)), nan=np.inf)
+    return np.median(errors, axis=0)
 
 
-def jolts(arx: ArxFamily) -> np.ndarray:
+def outliers(arx: ArxFamily) -> np.ndarray:
     """For each encoded action, how often it leaves by far the linear law that it usually follows.
 
     A steady trickle of small surprises does not count. It may be the controller's answer to
@@ -47,12 +47,12 @@ def jolts(arx: ArxFamily) -> np.ndarray:
     known, actions = np.hsplit(rows, [-record.actions])
     known = np.column_stack([known, np.ones(len(known))])
     surprises = np.abs(actions - known @ np.linalg.lstsq(known, actions)[0])
-    is_jolt = surprises > JOLT * np.maximum(np.median(surprises, axis=0), 1e-3)
-    return (is_jolt[1:] & ~is_jolt[:-1]).sum(axis=0)
+    is_outlier = surprises > OUTLIER * np.maximum(np.median(surprises, axis=0), 1e-3)
+    return (is_outlier[1:] & ~is_outlier[:-1]).sum(axis=0)
 
 
 def _order(arx: ArxFamily) -> int:
-    return min(max(arx.best_order, LEAST_ORDER), arx.orders[-1])
+    return min(max(arx.best_order, MIN_ORDER), arx.orders[-1])
 
 
 def _step_responses(weights: np.ndarray, record: Record, steps: int) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Error, time beyond limits and actuator travel: as logged, and as the judge expects them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -13,7 +12,8 @@ from rollcast.data.rollouts import Rollouts
 from rollcast.data.timeline import Timeline
 from rollcast.models.base import WorldModel
 from rollcast.models.setpoints import with_setpoints
-from rollcast.off_policy.takeover import Takeover, interval, take_over
+from rollcast.off_policy.interval import interval
+from rollcast.off_policy.rollout import Counterfactual, Replay, Run
 from rollcast.plant.control.controller import Controller
 from rollcast.plant.control.design import Design
 from rollcast.plant.control.pid import FILTER, Pid
@@ -22,8 +22,7 @@ from rollcast.plant.control.tuning import tuned_pid
 from rollcast.plant.responses import Estimate
 from rollcast.seeds import derive
 
-MOST_ROWS = 6000
-MANUAL_ROWS, FEWEST_AUTOMATIC = 20, 300
+MANUAL_ROWS, MIN_AUTOMATIC = 20, 300
 AS_GOOD = 0.05  # of the PID's cost
 SECONDS_PER_HOUR = 3600
 
@@ -36,7 +35,7 @@ class Figure(NamedTuple):
     pid: Estimate | None = None
 
 
-class Loop(NamedTuple):
+class PidLoop(NamedTuple):
     """In the plant's units. Times are in seconds, or in rows if the log has no period."""
 
     state: str
@@ -51,20 +50,16 @@ class Loop(NamedTuple):
 class Performance:
     tracking: Tracking
     unlogged: list[str]  # setpoints that were drawn
-    policy: Takeover
-    pid: Takeover | None = None
-    loops: tuple[Loop, ...] = ()
+    policy: Counterfactual
+    pid: Counterfactual | None = None
+    loops: tuple[PidLoop, ...] = ()
 
     @cached_property
     def figures(self) -> list[Figure]:
-        found, track, takeover = [], self.tracking.settings.track, self.policy
-        logged = self._sums(takeover.logged_observation[:, None], takeover.logged_action[:, None])
-        runs = [
-            dict(self._sums(each.policy_observation, each.policy_action))
-            for each in filter(None, (takeover, self.pid))
-        ]
-        steps = np.isfinite(takeover.logged_action[..., 0]).sum(axis=0).mean()
-        for (kind, name), sums in logged:
+        found, track, logged = [], self.tracking.settings.track, self.policy.logged
+        runs = [self._sums(each.policy) for each in (self.policy, self.pid) if each]
+        steps = logged.is_running.sum(axis=0).mean()
+        for (kind, name), sums in self._sums(logged).items():
             estimates = [_estimate(run[kind, name] / steps, sums / steps) for run in runs]
             is_known = kind != "error" or track[name] not in self.unlogged
             found.append(Figure(kind, name, sums.mean() / steps if is_known else None, *estimates))
@@ -74,21 +69,20 @@ class Performance:
     def is_pid_as_good(self) -> bool:
         if self.pid is None:
             return False
-        gains = (self.policy.policy_reward - self.pid.policy_reward).sum(axis=0)
-        cost = abs(self.pid.policy_reward.sum(axis=0).mean())
-        return bool(gains.mean() <= AS_GOOD * cost)
+        policy, pid = self.policy.policy.returns.mean(), self.pid.policy.returns.mean()
+        return bool(policy - pid <= AS_GOOD * abs(pid))
 
-    def only_trades(self, gain: float) -> bool:
-        """Whether the errors go against a `gain` in the goal, which then is the travel's alone."""
-        settings, figures = self.tracking.settings, self.figures
-        is_breached = any(f.kind == "beyond" and (f.logged or f.policy.value) for f in figures)
-        if self.unlogged or settings.expression or is_breached:
-            return False
-        errors = (figure for figure in figures if figure.kind == "error")
+    @property
+    def error_gains(self) -> np.ndarray:
+        """[E, N]: the part of the policy's gain that lies in the tracking errors."""
         deviations = self.tracking.deviations
-        return (
-            gain * sum(((f.logged or 0) - f.policy.value) / deviations[f.name] for f in errors) < 0
-        )
+        return self._saved("error", {n: 1 / deviations[n] for n in self.tracking.settings.track})
+
+    @property
+    def gains_but_travel(self) -> np.ndarray:
+        """[E, N]: the part that lies in the errors, the limits and the user's own reward."""
+        costs = {name: cost / self._per_step for name, cost in self.tracking.move_costs.items()}
+        return self.policy.gains - self._saved("travel", costs)
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -96,25 +90,37 @@ class Performance:
         for kind, name, logged, *estimates in self.figures:
             own = found.setdefault(kind, {})[name] = {} if logged is None else {"logged": logged}
             for who, estimate in zip(("policy", "pid"), estimates, strict=True):
-                own |= zip((who, f"{who}_low", f"{who}_high"), estimate or (), strict=False)
+                values = zip((who, f"{who}_low", f"{who}_high"), estimate or (), strict=False)
+                own |= {key: value for key, value in values if np.isfinite(value)}
         loops = {loop.state: dict(list(loop._asdict().items())[1:]) for loop in self.loops}
         return {"control": found} | ({"pid": loops} if loops else {})
 
-    def _sums(self, observation: np.ndarray, action: np.ndarray) -> Iterator[Any]:
-        """From [T, E, N, .]: each figure's kind and name, with its sums [E, N] over the steps."""
+    @property
+    def _per_step(self) -> float:
+        """Travel is given for an hour, if the log has a period."""
+        period = self.tracking.spec.period_s
+        return SECONDS_PER_HOUR / period if period else 1
+
+    def _saved(self, kind: str, costs: dict[str, float]) -> np.ndarray:
+        logged, policy = self._sums(self.policy.logged), self._sums(self.policy.policy)
+        saved = (cost * (logged[kind, name] - policy[kind, name]) for name, cost in costs.items())
+        return sum(saved, np.zeros_like(self.policy.gains))
+
+    def _sums(self, run: Run) -> dict[tuple[str, str], np.ndarray]:
+        """By each figure's kind and name, its sums [E, N] over the steps."""
         settings, spec = self.tracking.settings, self.tracking.spec
-        counts = np.isfinite(action[..., 0])
-        states = dict(zip(spec.states, np.moveaxis(observation, -1, 0), strict=False))
-        for index, name in enumerate(settings.track):
-            errors = np.abs(states[name] - self.tracking.setpoints(observation)[..., index])
-            yield ("error", name), errors.sum(axis=0, where=counts, dtype=float)
+        total = partial(np.sum, axis=0, where=run.is_running, dtype=float)
+        states = dict(zip(spec.states, np.moveaxis(run.observation, -1, 0), strict=False))
+        setpoints = self.tracking.setpoints(run.observation) if settings.track else np.empty(0)
+        sums = {
+            ("error", name): total(np.abs(states[name] - setpoints[..., index]))
+            for index, name in enumerate(settings.track)
+        }
         for limit in settings.bounds:
-            is_beyond = limit.side * (states[limit.state] - limit.value) > 0
-            yield ("beyond", str(limit)), is_beyond.sum(axis=0, where=counts, dtype=float)
-        moves = np.abs(np.diff(action @ Limits(spec).decoder.numpy(), axis=0))
-        per_step = SECONDS_PER_HOUR / spec.period_s if spec.period_s else 1
-        for index, name in enumerate(spec.action_names):
-            yield ("travel", name), per_step * np.nansum(moves[..., index], axis=0, dtype=float)
+            sums["beyond", str(limit)] = total(limit.side * (states[limit.state] - limit.value) > 0)
+        moves = np.abs(np.diff(run.action @ Limits(spec).decoder.numpy(), axis=0))
+        travels = self._per_step * np.nansum(moves, axis=0, dtype=float)
+        return sums | {("travel", n): travels[..., i] for i, n in enumerate(spec.action_names)}
 
 
 def measure_performance(
@@ -123,42 +129,43 @@ def measure_performance(
     model: WorldModel,
     judge: WorldModel,
     policy: NetworkActor,
-    most_steps: int,
+    max_steps: int,
     seed: int,
 ) -> Performance:
     """Of the policy, and of the PID loops that `policy.kind: pid` would give."""
     rng = np.random.default_rng(derive(seed, "setpoints", 0))
     seen = tracking.view(rollouts, rng)
-    run = partial(take_over, with_setpoints(judge, seen.spec), goal=tracking.goal)
-    run = partial(run, test=compared_rows(seen), most_steps=most_steps, lead=judge.history)
-    found = Performance(tracking, tracking.unlogged(rollouts), run(policy))
+    compared = compared_rows(seen, judge.review(rollouts).first_row)
+    judge = with_setpoints(judge, seen.spec)
+    replay = Replay(judge, tracking.goal, compared, max_steps, lead=judge.history)
+    found = Performance(tracking, tracking.unlogged(rollouts), replay.under(policy))
     if isinstance(policy, Controller) and isinstance(policy.law, Pid):
         return replace(found, loops=loops_of(policy))
     if seen.spec.is_discrete or not tracking.settings.track:
         return found
     design = Design(tracking, rollouts, model, policy.spec, policy.config.get("max_change", ()))
     pid = tuned_pid(design, Timeline(seen, seen.learnable), 0, rng)
-    return replace(found, pid=run(pid), loops=loops_of(pid))
+    return replace(found, pid=replay.under(pid), loops=loops_of(pid))
 
 
-def compared_rows(seen: Rollouts) -> Timeline:
-    """The newest rows, but for manual mode, in which the logged controller had no say.
+def compared_rows(seen: Rollouts, first_row: int = 0) -> Timeline:
+    """All from `first_row` on, but for manual mode, in which the logged controller had no say.
 
     Training rows count too. They give only setpoints and disturbances, and a test part holds too
     few changes of setpoint to compare on.
     """
-    everything = Timeline(seen, np.ones(len(seen), bool))
+    everything = Timeline(seen, np.arange(len(seen)) >= first_row)
     moves = np.append(True, np.diff(seen.action[everything.rows], axis=0).any(axis=1))
     still = np.cumsum(moves) - 1
     low, high = np.transpose([(action.low, action.high) for action in seen.spec.actions])
     is_free = ((seen.action > low) & (seen.action < high)).any(axis=1)[everything.rows]
     is_automatic = ~((np.bincount(still)[still] >= MANUAL_ROWS) & is_free)
-    has_controller = is_automatic.sum() >= FEWEST_AUTOMATIC and moves[is_automatic].mean() > 0.5
+    has_controller = is_automatic.sum() >= MIN_AUTOMATIC and moves[is_automatic].mean() > 0.5
     rows = everything.rows[is_automatic] if has_controller else everything.rows
-    return Timeline(seen, np.isin(np.arange(len(seen)), rows[-MOST_ROWS:]))
+    return Timeline(seen, np.isin(np.arange(len(seen)), rows))
 
 
-def loops_of(controller: Controller) -> tuple[Loop, ...]:
+def loops_of(controller: Controller) -> tuple[PidLoop, ...]:
     law, spec = controller.law, controller.spec
     assert isinstance(law, Pid)
     deviation, period = law.problem.scales[1], spec.period_s or 1.0
@@ -166,7 +173,7 @@ def loops_of(controller: Controller) -> tuple[Loop, ...]:
     for state, action, gains in zip(law.measured, law.driven, law.config["gains"].T, strict=True):
         gain = gains[0] * deviation[action - len(spec.actions)] / deviation[state]
         times = period * gains[1], period * gains[2], period * gains[2] / FILTER
-        found.append(Loop(spec.states[state], spec.action_names[action], gain, *times))
+        found.append(PidLoop(spec.states[state], spec.action_names[action], gain, *times))
     return tuple(found)
 
 

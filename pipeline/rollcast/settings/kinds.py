@@ -116,7 +116,7 @@ POLICIES = {
         updates=20_000,
     ),
     "auto": Kind(
-        "rollcast.off_policy.choice:Choice",
+        "rollcast.off_policy.choice:AutoLearner",
         ("imitation", "iql", "rebrac", "dhmbpo"),
         (CHOOSES, CRITICS, MAX_CHANGE),
         UNCERTAINTY,

@@ -40,6 +40,12 @@ class Tracking:
         return replace(self.plant, outside=self.plant.outside + names) if names else self.plant
 
     @cached_property
+    def move_costs(self) -> dict[str, float]:
+        """Of a unit of each action's travel."""
+        names = self.plant.action_names if self.settings.track else ()
+        return {name: MOVE_COST / self.settings.speed / self.deviations[name] for name in names}
+
+    @cached_property
     def goal(self) -> Goal:
         """The user's own expression, less the absolute errors, the moves and any excess."""
         settings, deviations = self.settings, self.deviations
@@ -48,8 +54,7 @@ class Tracking:
             for state, setpoint in settings.track.items()
         ]
         costs += [
-            f"{MOVE_COST / settings.speed / deviations[name]} * abs({name!r} - prev({name!r}))"
-            for name in (self.plant.action_names if settings.track else ())
+            f"{cost} * abs({name!r} - prev({name!r}))" for name, cost in self.move_costs.items()
         ]
         costs += [
             f"{LIMIT_COST / deviations[state]} * max({side} * (next({state!r}) - {value}), 0)"

@@ -62,6 +62,7 @@ class StateSpaceModel(WorldModel):
             spec, history, **sizes, taps=list(map(list, taps)), has_nominal=has_nominal
         )
         self.members, self.order, self.has_nominal = members, order, has_nominal
+        self.is_linear = not units
         self.delays = [(column, delay) for column, delay in taps]
         self.columns, states = len(spec.observed) + spec.action_size, len(spec.states)
         width = order + len(taps) + 1

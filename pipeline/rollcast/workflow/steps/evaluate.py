@@ -26,8 +26,8 @@ from rollcast.evaluation.results import Evaluation
 from rollcast.evaluation.visits import measure_coverage
 from rollcast.goals.goal import Goal
 from rollcast.models.base import WorldModel
-from rollcast.off_policy.decision import judge_policy
 from rollcast.off_policy.performance import measure_performance
+from rollcast.off_policy.verdict import judge_policy
 from rollcast.plant.control.tracking import Tracking
 from rollcast.plant.diagnostics.baselines import fit_best_arx
 from rollcast.plant.diagnostics.identification import identify
@@ -105,8 +105,7 @@ def _score(
         if tracking and model and judge:
             given = tracking, rollouts, model, judge, policy
             found.performance = measure_performance(*given, steps, settings.seed)
-        evidence = trained, test, found.forecasts
-        verdict = judge_policy(judge, policy, goal, *evidence, steps, keys, found.performance)
+        verdict = judge_policy(judge, policy, goal, rollouts, steps, keys, found.performance)
         log.info("Verdict: %s. %s", verdict.word, " ".join(verdict.reasons))
         found.verdict = verdict
 

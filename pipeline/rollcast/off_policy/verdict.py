@@ -1,0 +1,221 @@
+"""The verdict: an interval for the policy's gain, and two gates that say whether to believe it.
+
+One gate asks whether the model is valid, and the other whether the data supports what the policy
+does. Every other sentence only explains.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from rollcast.actors.limits import Limits
+from rollcast.actors.network import NetworkActor
+from rollcast.data.rollouts import Rollouts
+from rollcast.data.splits import Split
+from rollcast.data.targets import aimed_targets
+from rollcast.data.timeline import Timeline
+from rollcast.goals.goal import Goal
+from rollcast.models.base import WorldModel
+from rollcast.off_policy.excitation import unknown_effects
+from rollcast.off_policy.interval import interval
+from rollcast.off_policy.performance import Performance
+from rollcast.off_policy.rollout import MIN_STEPS, Counterfactual, Replay
+from rollcast.off_policy.support import Support, worst_reward
+from rollcast.off_policy.validity import missing_dynamics, poor_forecasts
+
+Word = Literal["better", "worse", "cannot tell"]
+
+MIN_STRETCHES = 5
+# As shares of the logged cost. Setpoints to come differ from the logged ones, and that alone can
+# undo a slight gain.
+SLIGHT, AS_GOOD = 0.02, 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    word: Word
+    reasons: list[str]
+    counterfactual: Counterfactual | None = None
+    outside: float = 0.0  # the share of the policy's steps that leave the data
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        found: dict[str, Any] = {"verdict": self.word, "verdict_reasons": " ".join(self.reasons)}
+        if compared := self.counterfactual:
+            low, high = interval(compared.gains)
+            found["judged"] = {
+                "policy_return": compared.policy.returns.mean(),
+                "logged_return": compared.logged.returns.mean(),
+                **({"gain_low": low, "gain_high": high} if np.isfinite(low) else {}),
+                "outside_data": self.outside,
+            }
+        return found
+
+
+def judge_policy(
+    judge: WorldModel | None,
+    actor: NetworkActor,
+    goal: Goal,
+    rollouts: Rollouts,
+    max_steps: int,
+    cautions: Sequence[str],
+    performance: Performance | None = None,
+) -> Verdict:
+    """`cautions` are the keys of `policy` that could keep it nearer its data.
+
+    With a `performance`, the policy has been run beside the log already.
+    """
+    if not goal.has_reward:
+        return _undecided("There is no reward to judge by. Give one under `reward`.")
+    if judge is None:
+        return _undecided("There is no judge. It needs a model without images, and model.judge.")
+    review = judge.review(rollouts)
+    is_present = np.arange(len(rollouts)) >= review.first_row
+    test = Timeline(rollouts, is_present & (rollouts.split == Split.TEST))
+    if not len(test.rows):
+        return _undecided("The test part is too short. Record more, or raise data.test_share.")
+    if performance:
+        compared = performance.policy
+    else:
+        compared = Replay(judge, goal, test, max_steps).under(actor)
+    if not np.isfinite(compared.gains).all():
+        return _undecided("Under the policy, the reward stops being a finite number.")
+    case = _Case(judge, goal, rollouts, compared, performance)
+    refutations = [*review.invalid, *case.refutations(is_present, test)]
+    gaps = [*review.unsupported, *case.gaps_in_data(max_steps, cautions)]
+    if refutations or gaps:
+        reasons = [*refutations, *gaps, *case.figures()]
+        return Verdict("cannot tell", reasons, compared, case.outside_share)
+    passed = "The log does not refute the model, and it shows what each action does."
+    reasons = [*case.conclusion(), *case.figures(), passed]
+    return Verdict(case.word, reasons, compared, case.outside_share)
+
+
+class _Case:
+    """The evidence on one policy."""
+
+    def __init__(
+        self,
+        judge: WorldModel,
+        goal: Goal,
+        rollouts: Rollouts,
+        compared: Counterfactual,
+        performance: Performance | None,
+    ) -> None:
+        self.judge, self.rollouts = judge, rollouts
+        self.compared, self.performance = compared, performance
+        self.trained = Timeline(rollouts, rollouts.learnable)
+        self.targets = aimed_targets(self.trained)
+        self.low, self.high = interval(compared.gains)
+        self.size = abs(compared.logged.returns.mean())
+        counts = compared.policy.is_running | compared.logged.is_running
+        support = Support.of(judge, goal, self.trained)
+        self.is_outside = support.is_outside(compared.policy) & counts
+        self.outside_share = float(self.is_outside.sum() / counts.sum())
+
+    @cached_property
+    def word(self) -> Word:
+        """By the intervals alone. A gain in the actuators' travel decides nothing by itself."""
+        slight = SLIGHT * self.size if self.performance else 0
+        gains = self.performance.gains_but_travel if self.performance else self.compared.gains
+        low, high = interval(gains)
+        if self.low > slight and low > 0:
+            return "better"
+        return "worse" if self.high < -slight and high < 0 else "cannot tell"
+
+    def refutations(self, is_present: np.ndarray, test: Timeline) -> Iterator[str]:
+        """The first gate: is the model valid?"""
+        rollouts, is_compared = self.rollouts, np.zeros_like(is_present)
+        is_compared[self.compared.timeline.rows] = True
+        yield from poor_forecasts(self.judge, Timeline(rollouts, is_compared), test, self.targets)
+        yield from missing_dynamics(self.judge, Timeline(rollouts, is_present & rollouts.learnable))
+
+    def gaps_in_data(self, max_steps: int, cautions: Sequence[str]) -> Iterator[str]:
+        """The second gate: does the data support what the policy does?"""
+        logged, policy = self.compared.logged, self.compared.policy
+        for name in self.performance.unlogged if self.performance else ():
+            yield f"The log has no setpoint {name}, so there is no logged error to compare with."
+        steps, _, count = logged.reward.shape
+        if count < MIN_STRETCHES or steps < min(MIN_STEPS, max_steps):
+            yield (
+                "The log is too short or too broken up to compare them on. Record more, or "
+                "bridge small gaps with data.fill_rows."
+            )
+        unknown = unknown_effects(self.judge, self.trained, self.targets)
+        yield from (unknown[name] for name in self._changed_actions() if name in unknown)
+        # A policy exploits a model's errors, so one that loses in spite of them is simply worse.
+        if self.word == "better" and not self._gains_at_worst():
+            keys = " or ".join(f"policy.{key}" for key in cautions)
+            advice = f"Raise {keys}, or narrow its limits." if keys else "Narrow its limits."
+            yield f"The policy's gain rests on steps for which the model has no data. {advice}"
+        late = (policy.reward - logged.reward)[steps * 3 // 4 :].mean()
+        if self.word != "cannot tell" and late * self.low < 0:
+            yield (
+                "The difference turns round late in the stretches, so it may not last. Raise "
+                "evaluate.verdict_steps."
+            )
+
+    def conclusion(self) -> Iterator[str]:
+        """What the intervals mean, once both gates are passed."""
+        logger = "controller" if self.performance else "behaviour"
+        if self.word == "worse":
+            yield f"The logged {logger} does better than this policy, so keep it."
+        elif self.word == "better":
+            if self.performance and not interval(self.performance.error_gains)[0] > 0:
+                yield "The gain is in the limits or in your own reward, and not in the tracking."
+        elif self.high <= AS_GOOD * self.size:
+            how = "about" if self.low >= -AS_GOOD * self.size else "probably at least"
+            yield f"The logged {logger} is {how} as good as this policy, so you can keep it."
+        elif self.performance and self.low > SLIGHT * self.size:
+            yield (
+                "The policy moves the actuators less, but it does not clearly control better. To "
+                "trade travel for a smaller error, raise reward.speed."
+            )
+        else:
+            yield "The difference between policy and log is within its uncertainty."
+
+    def figures(self) -> Iterator[str]:
+        logged, policy = self.compared.logged, self.compared.policy
+        steps, members, count = policy.reward.shape
+        yield (
+            f"Over {count} stretches of up to {steps} steps, the policy's return is "
+            f"{policy.returns.mean():.4g} and the log's {logged.returns.mean():.4g}. "
+            f"The gain lies between {self.low:.4g} and {self.high:.4g}, and is positive on "
+            f"{(self.compared.gains.mean(axis=1) > 0).sum()} of {members} plausible plants."
+        )
+        yield f"The policy leaves the data in {self.outside_share:.0%} of its steps."
+        if names := self._beyond_the_log():
+            yield (
+                f"It takes {', '.join(names)} well beyond the logged range, where only the model "
+                "says how the plant behaves."
+            )
+
+    def _gains_at_worst(self) -> bool:
+        """Whether a gain is left if every step outside the data earns the worst."""
+        logged, policy = self.compared.logged, self.compared.policy
+        worst = worst_reward(logged.reward[logged.is_running], self.rollouts.terminated.any())
+        rewards = np.where(self.is_outside, worst, policy.reward)
+        return interval(rewards.sum(axis=0, dtype=float) - logged.returns)[0] > 0
+
+    def _changed_actions(self) -> list[str]:
+        """Those that the policy ever sets otherwise than the log did."""
+        logged, policy, spec = self.compared.logged, self.compared.policy, self.judge.spec
+        ours, theirs = (run.action @ Limits(spec).decoder.numpy() for run in (policy, logged))
+        differs = ~np.isclose(ours, theirs, atol=1e-5) & ~np.isnan(ours + theirs)
+        return np.array(spec.action_names)[differs.any(axis=(0, 1, 2))].tolist()
+
+    def _beyond_the_log(self) -> list[str]:
+        """States that spend a tenth of the time over a tenth of their logged range beyond it."""
+        states, policy = np.array(self.judge.spec.states), self.compared.policy
+        logged = self.rollouts.observation[:, : len(states)]
+        visited = policy.observation[policy.is_running][:, : len(states)]
+        low, high = np.quantile(visited, [0.1, 0.9], axis=0)
+        excess = np.maximum(logged.min(axis=0) - low, high - logged.max(axis=0))
+        return states[excess > 0.1 * np.ptp(logged, axis=0)].tolist()
+
+
+def _undecided(reason: str) -> Verdict:
+    return Verdict("cannot tell", [reason])
