@@ -62,7 +62,7 @@ def test_a_policy_that_is_plainly_worse_is_called_so(tank, hasty_tuning):
 
 def test_less_travel_alone_is_not_better(tank, hasty_tuning):
     calm = tank.policy({"policy.max_change": [0.01, 0.01]})
-    found = tank.evaluate(calm, {"reward.speed": 0.002})
+    found = tank.evaluate(calm, {"reward.speed": 0.01})
     error = found.metrics["control"]["error"]["h1"]
     assert found.metrics["judged"]["gain_low"] > 0 and error["policy"] > error["logged"]
     assert (

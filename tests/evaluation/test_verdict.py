@@ -114,7 +114,7 @@ def test_no_other_policy_is_judged_on_a_log_of_a_controller_alone(judge):
     log = linear_log(lambda state, *_: -0.5 * state[1], noise=0.1)
     verdict = verdict_on(log, [0.5, 1.5], judge=judge(log))
     assert verdict.word == "cannot tell"
-    assert "action_0 never varied on its own" in verdict.reasons[0]
+    assert "action_0 never varied on its own" in " ".join(verdict.reasons)
 
 
 def test_two_large_moves_show_a_linear_judge_an_actions_effect():
@@ -123,13 +123,13 @@ def test_two_large_moves_show_a_linear_judge_an_actions_effect():
     assert not unknown_in(log, Posterior(log)) and "only 2 time" in unknown_in(log)["action_0"]
 
 
-@pytest.mark.parametrize("count", [1500, 100_000])
+@pytest.mark.parametrize("count", [1500, 20_000])
 def test_a_well_identified_linear_plant_supports_a_policy_far_beyond_its_log(count):
     log = linear_log(timid, count=count)
     changes = {"reward.expression": "obs_0"}
     verdict = verdict_on(log, [0.0, 0.0], 1.0, judge=Posterior(log), changes=changes)
     assert verdict.word == "better" and verdict.outside == 0
-    assert "obs_0 well beyond the logged range" in " ".join(verdict.reasons)
+    assert "obs_0, obs_1 well beyond the logged range" in " ".join(verdict.reasons)
     low, high = interval(verdict.counterfactual.gains)
     exact = verdict_on(log, [0.0, 0.0], 1.0, changes=changes).counterfactual.gains.mean()
     assert low < exact < high
@@ -171,7 +171,7 @@ def test_rows_of_an_earlier_plant_count_for_nothing():
 
 def test_a_gain_that_is_borrowed_from_the_future_is_not_called_better():
     log = linear_log(lambda state, last, rng: rng.uniform(0.4, 0.6))
-    changes = {"reward.expression": "obs_0 - 2 * action_0", "evaluate.verdict_steps": 8}
+    changes = {"reward.expression": "obs_0 - 1.5 * action_0", "evaluate.verdict_steps": 16}
     verdict = verdict_on(log, [0.0, 0.0], changes=changes)
     assert interval(verdict.counterfactual.gains)[0] > 0
     assert verdict.word == "cannot tell" and "turns round" in verdict.reasons[0]

@@ -1,7 +1,7 @@
 """The one test of leaving the data. It asks what the judge knows, and not how far a step lies.
 
-Members that were fitted to the same data part where that data says little. For networks this is
-soon beyond the data. For a linear plant it is the further out the better the plant is identified.
+Networks that were fitted to the same data part where that data ends, though by less than they err.
+A linear judge's members part by just what is unknown, so the interval already allows for it.
 """
 
 from dataclasses import dataclass
@@ -33,20 +33,18 @@ class Support:
     @torch.no_grad()
     def of(cls, judge: WorldModel, goal: Goal, trained: Timeline) -> "Support":
         """As a rule, they may disagree twice as much as on 99% of the data."""
-        states, positions = len(judge.spec.states), trained.sample(judge.history, SAMPLED_ROWS)
+        has_network = any(isinstance(part, RewardNet) for part in judge.modules())
+        shares_reward = has_network and not goal.settings.is_given
+        if judge.is_linear and not shares_reward:
+            return cls(np.inf)
+        positions = trained.sample(judge.history, SAMPLED_ROWS)
         data = Transitions.at(trained, positions, judge.history, judge.device)
-        after, outside = data.next_observation.tensor_split([states], dim=-1)
+        outside = data.next_observation[:, len(judge.spec.states) :]
         draw = Draw(generator(0), uncertainty="disagreement")
-        predicted = judge.step(judge.start(data.window), data.action, outside, draw)[1]
-        spread = predicted.uncertainty
+        spread = judge.step(judge.start(data.window), data.action, outside, draw)[1].uncertainty
         usual = 0.0 if spread is None else spread.quantile(0.99).item()
-        is_learned = goal.settings.expression is None and not goal.settings.function
-        if is_learned and any(isinstance(part, RewardNet) for part in judge.modules()):
-            return cls(usual)  # the members share that network, so none shows where it fails
-        # A linear judge's spread is the whole of its ignorance, which may be as large as the noise.
-        change = (after - data.observation[:, :states]).std(dim=0, correction=0)
-        errors = ((predicted.observation[:, :states] - after) / change)[:, change > 0].norm(dim=-1)
-        return cls(max(NEGLIGIBLE, 2 * usual, errors.median().item() * judge.is_linear))
+        # If all share a reward network, even a slight disagreement is the sign of new ground.
+        return cls(max(2 * usual, 0 if shares_reward else NEGLIGIBLE))
 
     def is_exceeded(self, run: Run) -> np.ndarray:
         """[T, E, N]."""

@@ -81,11 +81,11 @@ def judge_policy(
         compared = performance.policy
     else:
         compared = Replay(judge, goal, test, max_steps).under(actor)
-    if not np.isfinite(compared.gains).all():
-        return _undecided("Under the policy, the reward stops being a finite number.")
     case = _Case(judge, goal, rollouts, compared, performance)
     refutations = [*review.invalid, *case.refutations(is_present, test)]
     gaps = [*review.unsupported, *case.gaps_in_data(max_steps, cautions)]
+    if not np.isfinite(compared.gains).all():
+        return _undecided(*refutations, *gaps, "Under the policy, the reward stops being finite.")
     if refutations or gaps:
         reasons = [*refutations, *gaps, *case.figures()]
         return Verdict("cannot tell", reasons, compared, case.outside_share)
@@ -151,8 +151,8 @@ class _Case:
             keys = " or ".join(f"policy.{key}" for key in cautions)
             advice = f"Raise {keys}, or narrow its limits." if keys else "Narrow its limits."
             yield f"The policy's gain rests on steps for which the model has no data. {advice}"
-        late = (policy.reward - logged.reward)[steps * 3 // 4 :].mean()
-        if self.word != "cannot tell" and late * self.low < 0:
+        late = (policy.reward - logged.reward)[steps * 3 // 4 :]
+        if self.word != "cannot tell" and late.mean() * self.low < 0:
             yield (
                 "The difference turns round late in the stretches, so it may not last. Raise "
                 "evaluate.verdict_steps."
@@ -186,7 +186,8 @@ class _Case:
             f"The gain lies between {self.low:.4g} and {self.high:.4g}, and is positive on "
             f"{(self.compared.gains.mean(axis=1) > 0).sum()} of {members} plausible plants."
         )
-        yield f"The policy leaves the data in {self.outside_share:.0%} of its steps."
+        if self.outside_share:
+            yield f"The policy leaves the data in {self.outside_share:.0%} of its steps."
         if names := self._beyond_the_log():
             yield (
                 f"It takes {', '.join(names)} well beyond the logged range, where only the model "
@@ -217,5 +218,5 @@ class _Case:
         return states[excess > 0.1 * np.ptp(logged, axis=0)].tolist()
 
 
-def _undecided(reason: str) -> Verdict:
-    return Verdict("cannot tell", [reason])
+def _undecided(*reasons: str) -> Verdict:
+    return Verdict("cannot tell", list(reasons))
