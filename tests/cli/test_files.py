@@ -31,7 +31,7 @@ def inspect(*arguments):
 @pytest.fixture
 def log(tmp_path, monkeypatch):
     # tests/cli/test_init.py runs git and DVC, which take seconds.
-    monkeypatch.setattr(scaffold, "_start_versioning", lambda folder: None)
+    monkeypatch.setattr(scaffold, "_start_versioning", lambda *_: None)
     (tmp_path / "log [1].csv").write_text(LOG)
     return tmp_path / "log [1].csv"
 

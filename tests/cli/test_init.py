@@ -1,3 +1,4 @@
+import errno
 import os
 import shutil
 import site
@@ -124,3 +125,42 @@ def test_a_set_gets_the_offline_recipe_unless_a_method_is_chosen(chosen, kind, t
     write_pendulum_file(path := tmp_path / "set.h5", seed=0)
     assert plan_project([path], None, {"data": {}} | chosen)[0].policy.kind == kind
     assert plan_project([path], "offline", {"data": {}})[0].env.id is None
+
+
+def test_init_shares_none_of_the_files_that_it_finds(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("custom/.env", "stages/notes.txt", "data/salaries.csv", "data/old/log.csv"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("private")
+    write_pendulum_file(tmp_path / "data/set 1.h5", seed=0)
+    init(".", "--from", "data/set 1.h5")
+    assert subprocess.run(["git", "grep", "-q", "private", "HEAD"]).returncode == 1
+    assert subprocess.run(["git", "cat-file", "-e", "HEAD:data/set 1.h5.dvc"]).returncode == 0
+    cached = list(files_in(tmp_path / ".dvc/cache").values())
+    assert cached == [(tmp_path / "data/set 1.h5").read_bytes()]
+
+
+@pytest.mark.parametrize("failing", ["shutil.copyfile", "rollcast.cli.scaffold._start_versioning"])
+def test_an_init_on_a_full_disk_leaves_the_folder_as_it_was(tmp_path, monkeypatch, failing):
+    def fill(source, target, *_):
+        if failing == "shutil.copyfile":
+            target.write_text("half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    write_pendulum_file(tmp_path / "set.h5", seed=0)
+    (tmp_path / ".gitignore").write_text("# mine")
+    before = files_in(tmp_path), sorted(tmp_path.iterdir())
+    monkeypatch.setattr(failing, fill)
+    with pytest.raises(OSError, match="No space"):
+        init(tmp_path, "--from", tmp_path / "set.h5")
+    assert (files_in(tmp_path), sorted(tmp_path.iterdir())) == before
+
+
+@pytest.mark.parametrize("command", [["run"], ["ui"], ["clean"], ["sweep", "s.yaml"]])
+def test_a_read_only_project_is_named(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    for name in ("dvc.yaml", "params.yaml"):
+        (tmp_path / name).touch()
+    monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)  # root may always write
+    with pytest.raises(rollcast.RollcastError, match="is read-only"):
+        CliRunner().invoke(app, command, catch_exceptions=False)

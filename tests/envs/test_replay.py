@@ -59,10 +59,13 @@ def test_an_export_refuses_lost_statistics_and_names_the_wrappers(
     warnings, changes, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("rollcast.exporters.onnx.export_policy", lambda _, path: path.touch())
+    monkeypatch.setattr("rollcast.exporters.onnx.export_policy", lambda _, path, __: path.touch())
+    (tmp_path / "dvc.yaml").write_text("{}")
     GaussianActor(rollcast.collect(tiny(TANK)).spec, history=1, hidden=[2]).save("out/policy")
     (tmp_path / "params.yaml").write_text(render(tiny(TANK | changes)))
-    with pytest.raises(rollcast.RollcastError, match=r"NormalizeObservation has scaled.*--force"):
+    with pytest.raises(
+        rollcast.RollcastError, match=r"(?s)NormalizeObservation has scaled.*--force"
+    ):
         export_to(tmp_path / "a.onnx", None, force=False)
     assert not (tmp_path / "a.onnx").exists()
     export_to(tmp_path / "a.onnx", None, force=True)

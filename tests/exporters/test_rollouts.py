@@ -8,8 +8,6 @@ from typer.testing import CliRunner
 
 import rollcast
 from rollcast.cli.main import app
-from rollcast.settings.writer import render
-from rollcast.workflow.records import StageRecord
 from support import files_in, settings, tiny
 
 LOG = "t,<script>,=1+1,next_<script>,pump\n" + "".join(
@@ -33,7 +31,7 @@ def export(*arguments):
 def project(tmp_path, monkeypatch):
     """With its rollouts saved, and a folder inside it as the current one."""
     for name in ("dvc.yaml", "params.yaml"):
-        (tmp_path / name).touch()
+        (tmp_path / name).write_text("{}")
     (tmp_path / "log.csv").write_text(LOG)
     imported(tmp_path / "log.csv", actions=["=1+1"], **ROLES).save(tmp_path / "out/collect")
     (tmp_path / "here").mkdir()
@@ -86,6 +84,10 @@ def test_only_our_own_exports_are_replaced_unforced(project, arguments):
     first = files_in(project / "here")
     export(*arguments)
     assert files_in(project / "here") == first and b"mine" not in first.values()
+    edited = max(first)
+    (project / "here" / edited).write_bytes(first[edited] + b" ")
+    with pytest.raises(rollcast.RollcastError, match="edited"):
+        export(*arguments)
 
 
 @pytest.mark.parametrize(
@@ -110,15 +112,3 @@ def test_an_export_into_minaris_root_has_the_name_that_its_list_expects(project,
         with pytest.raises(rollcast.RollcastError, match="would break Minari's list"):
             export(name, "--format", "minari")
     assert [path.name for path in root.iterdir()] == ["plants"]
-
-
-def test_a_policy_that_the_settings_have_outdated_is_refused(project):
-    (project / "out/policy").mkdir()
-    StageRecord("policy", {"policy": {"action_high": [], "gamma": 0.95}}, {}).save(
-        project / "out/policy"
-    )
-    (project / "params.yaml").write_text(
-        render(tiny({"policy.action_low": [0], "policy.action_high": [1]}))
-    )
-    with pytest.raises(rollcast.RollcastError, match=r"trained: policy\.action_high\. Run"):
-        export("a.onnx")

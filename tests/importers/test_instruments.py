@@ -228,7 +228,7 @@ FRAMES = {
 
 @pytest.mark.parametrize("kind", FRAMES)
 def test_a_frame_gives_rollouts_or_a_project(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr(scaffold, "_start_versioning", lambda folder: None)
+    monkeypatch.setattr(scaffold, "_start_versioning", lambda *_: None)
     monkeypatch.chdir(tmp_path)
     chosen = {"data.states": ["x"], "data.actions": ["u"]}
     rollcast.init_project(".", FRAMES[kind], chosen)

@@ -130,6 +130,7 @@ def test_editing_code_that_no_stage_lists_still_reruns_a_cell(tmp_path, monkeypa
     monkeypatch.chdir(Project(tmp_path / "project").path)
     Path("s.yaml").write_text("grid: {}\nseeds: [0]")
     cells, folders = read_sweep(Path("s.yaml")).cells, set()
+    Path("custom/policy.py").write_text("from custom import helper")
     for gain in (1, 2, 1):
         Path("custom/helper.py").write_text(f"GAIN = {gain}")
         folders.add(Cache(cells).folder(cells[0]))
@@ -169,8 +170,20 @@ def test_without_ray_it_says_how_to_install_it(monkeypatch):
 
 
 def test_a_reward_may_name_a_setpoint(cells_of):
-    reward = "{track: {obs_0: sp}, expression: -abs(obs_1 - sp)}"
-    Path("params.yaml").write_text(f"history: 2\npolicy: {{kind: mpc}}\nreward: {reward}")
-    check_cells(cells_of("grid: {}\nseeds: [0]"), gpus=0)
+    Path("data").mkdir()
+    rows = "".join(f"{t},{t % 7},{t % 3},{t // 20}\n" for t in range(100))
+    Path("data/log.csv").write_text(f"t,pv,op,sp\n{rows}")
+    Path("params.yaml").write_text(
+        "{history: 2, env: {id: null}, policy: {kind: mpc}, reward: {track: {pv: sp}},"
+        " data: {files: [data/log.csv], states: [pv], actions: [op], setpoints: [sp]}}"
+    )
+    check_cells(cells_of("grid: {reward.expression: [-op, -abs(op - sp)]}\nseeds: [0]"), gpus=0)
     with pytest.raises(RollcastError, match="'spp'"):
         check_cells(cells_of("grid: {reward.expression: [sp, spp]}\nseeds: [0]"), gpus=0)
+
+
+def test_a_password_names_no_cell_and_still_tells_tasks_apart(cells_of):
+    cells = cells_of("grid: {env.kwargs.password: [hunter2, swordfish]}\nseeds: [0]")
+    shown = repr([(cell.label, cell.task, cell.method, cell.choices) for cell in cells])
+    assert "hunter2" not in shown and "swordfish" not in shown
+    assert cells[0].task != cells[1].task and cells[0].label != cells[1].label

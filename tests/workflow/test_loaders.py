@@ -116,7 +116,9 @@ def test_export_finds_the_class_from_a_folder_inside_the_project(projects, tmp_p
     onnxruntime = pytest.importorskip("onnxruntime")
     rollcast.load_policy(projects[-0.5])
     monkeypatch.chdir(projects[0.5] / "out")
-    CliRunner().invoke(app, ["export", str(tmp_path / "own.onnx")], catch_exceptions=False)
+    CliRunner().invoke(
+        app, ["export", str(tmp_path / "own.onnx"), "--force"], catch_exceptions=False
+    )
     session = onnxruntime.InferenceSession(tmp_path / "own.onnx")
     assert session.run(None, {"observation": np.ones((1, 2), np.float32)})[0] == 0.5
 

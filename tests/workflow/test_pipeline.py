@@ -1,6 +1,8 @@
 """The real `dvc`, and real MLflow, on a copy of the checkout."""
 
+import contextlib
 import json
+import re
 import shutil
 import socket
 import sys
@@ -12,8 +14,10 @@ from mlflow import MlflowClient, pyfunc
 from PIL import Image
 
 import rollcast
+from rollcast.cli.export import export_to
 from rollcast.storage.files import digest
 from rollcast.storage.project import STAGES
+from rollcast.workflow.provenance import Provenance
 from support import Project, files_in
 
 pytestmark = pytest.mark.xdist_group("pipeline")
@@ -118,7 +122,9 @@ def test_a_result_is_one_row_that_leads_to_reused_stages_too(project):
         tag = f"rollcast.run.{stage}"
         assert client.get_run(second.data.tags[tag]).info.run_name == stage
         assert (first.data.tags[tag] == second.data.tags[tag]) == (stage != "evaluate")
-    assert "report.html" in [file.path for file in client.list_artifacts(second.info.run_id)]
+    for run in (first, second):  # the project is a copy, and keeps to its own folder
+        assert run.info.artifact_uri.startswith((project.path / "mlartifacts").as_uri())
+        assert "report.html" in [file.path for file in client.list_artifacts(run.info.run_id)]
 
 
 def test_a_result_has_the_pictures_a_video_and_the_policy_as_a_model(finished):
@@ -130,7 +136,7 @@ def test_a_result_has_the_pictures_a_video_and_the_policy_as_a_model(finished):
     (logged,) = client.get_run(run.info.run_id).outputs.model_outputs
     folder = finished.path / "mlartifacts/models" / logged.model_id / "artifacts"
     served = pyfunc.load_model(str(shutil.copytree(folder, finished.path.parent.with_name("copy"))))
-    rows = pd.DataFrame([[0.6, 0.8, 1.0], [1, 0, -2]], columns=["obs_0", "obs_1", "obs_2"])
+    rows = pd.DataFrame([[0.6, 0.8, 1], [1, 0, -2]], columns=["obs_0", "obs_1", "obs_2"])
     expected = rollcast.load_policy(finished.path).act(rows.to_numpy())[0]
     np.testing.assert_allclose(served.predict(rows.iloc[:, ::-1]), expected, atol=1e-6)
     assert served.metadata.get_output_schema().input_names() == ["action_0"]
@@ -142,7 +148,9 @@ def test_a_warm_run_tracks_a_learning_curve_and_runs_the_users_own_stage(project
     pipeline = project.path / "dvc.yaml"
     pipeline.write_text(pipeline.read_text().replace("stages:\n", own, 1))
     output = project.rollcast("run", ROLLCAST_TRACKING="on")
-    assert output.count("> python") == 2 and (project.path / "own.txt").read_text() == "own\n"
+    assert (
+        output.count("> python stages") == 2 and (project.path / "own.txt").read_text() == "own\n"
+    )
     client, (run, _) = runs_in(project, "rollcast")
     curve = client.get_metric_history(run.info.run_id, "eval/episodic_return")
     assert sorted(point.step for point in curve) == [200, 225, 250]
@@ -155,7 +163,7 @@ def test_a_warm_run_tracks_a_learning_curve_and_runs_the_users_own_stage(project
 def test_a_warm_run_stops_at_a_failed_stage_and_says_why(project):
     project.set({"env.id": "Pendulm-v1"})
     output = project.rollcast("run", succeeds=False)
-    assert "Did you mean 'Pendulum-v1'" in output and output.count("> python") == 1
+    assert "Did you mean 'Pendulum-v1'" in output and output.count("> python stages") == 1
 
 
 def test_training_outlives_an_unreachable_mlflow_and_run_sends_the_rest(project):
@@ -218,10 +226,41 @@ def test_a_bare_date_is_refused_before_dvc_crashes_on_it(project):
 
 def test_a_lost_chunk_stops_the_next_stage(project):
     (project.path / "out/collect/rollouts.zarr/action/c/0/0").unlink()
-    assert "array 'action' has a lost" in project.stage("neighbors", succeeds=False)
+    output = project.stage("neighbors", succeeds=False)
+    assert "array 'action' has a lost" in output
+    assert re.findall("`(.*?)`", output) == ["rollcast run"]  # which deletes nothing of the user's
+    project.repro(warm=True)
+    assert len(rollcast.open_rollouts(project.path)) == 200
 
 
-def test_code_outside_custom_gets_a_warning(project):
-    (project.path / "mine.py").write_text("from custom.env import Drift\n")
-    project.set({"env.id": "mine:Drift"})
-    assert "mine.py is no dependency of the collect stage" in project.stage("collect")
+@pytest.mark.parametrize(("helper", "warm"), [("helper", False), ("custom.helper", True)])
+def test_an_edit_to_an_imported_module_reruns_its_stage_once(project, helper, warm):
+    file = project.path / f"{helper.replace('.', '/')}.py"
+    file.write_text("GAIN = 1")
+    with (project.path / "stages/neighbors.py").open("a") as script:
+        script.write(f"\n\ndef later():\n    import {helper}\n")
+    assert project.repro(warm) == ["neighbors"] and project.repro(warm) == []
+    file.write_text("GAIN = 22")
+    with contextlib.chdir(project.path):
+        assert Provenance("policy").changes == [file.relative_to(project.path).as_posix()]
+    assert project.repro(warm) == ["neighbors"]
+
+
+@pytest.mark.parametrize("edited", ["data/README.md", "custom/policy.py", "stages/model.py"])
+def test_an_export_is_refused_once_data_or_code_has_changed(project, monkeypatch, edited):
+    monkeypatch.chdir(project.path)
+    current = Provenance("policy")
+    assert (current.changes, current.verdict) == ([], "scored in the simulator")
+    with (project.path / edited).open("a") as file:
+        file.write("# edited\n")
+    with pytest.raises(rollcast.RollcastError, match=f"changed.*: {edited.partition('/')[0]}"):
+        export_to(project.path / "policy.onnx", None, force=False)
+    assert bool(Provenance("rollouts").changes) == edited.startswith("data")
+
+
+def test_an_environments_error_keeps_its_password_from_the_log_and_from_mlflow(project):
+    project.set({"env.kwargs": {"password": "hunter2"}})
+    output = project.stage("collect", succeeds=False, ROLLCAST_TRACKING="on")
+    assert "'password': '***'" in output
+    failed = runs_in(project, "rollcast stages")[1][0]
+    assert failed.info.status == "FAILED" and "hunter2" not in str(failed.data)

@@ -110,8 +110,10 @@ def test_long_stages_resume_too(project, straight, stage, function, nth, resumed
 def test_ctrl_c_checkpoints_and_one_mlflow_run_goes_on(project, straight):
     tracked = {"ROLLCAST_TRACKING": "on"}
     output = sabotage(project, "online", "learners.mbpo:Mbpo.update", 6, "SIGINT", **tracked)
-    assert "Run `dvc repro` to go on" in output
-    newest = rollcast.load_policy(project.path).act([1001.0])[0]
+    assert "Run `rollcast run` to go on" in output
+    with pytest.raises(rollcast.RollcastError, match="online has not finished"):
+        rollcast.load_policy(project.path)
+    newest = rollcast.load_policy(checkpoints(project)[-1]).act([1001.0])[0]
     assert newest != rollcast.load_policy(project.path / "out/policy").act([1001.0])[0]
     assert "checkpoint at round 2" in project.stage("online", **tracked)
     assert_same(project, straight)

@@ -1,21 +1,42 @@
-"""What `rollcast export` writes, and what it may replace."""
+"""What `rollcast export` writes, what it refuses, and what it may replace."""
 
 import logging
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
 import rollcast
 from rollcast.errors import RollcastError, suggest
-from rollcast.storage.project import STAGES
-from rollcast.workflow.records import changed_settings
+from rollcast.storage.files import digest
+from rollcast.storage.project import PRIVATE
+from rollcast.workflow.provenance import NOT_JUDGED, Provenance
 
 log = logging.getLogger(__name__)
 
 FORMATS = ("onnx", "c", "parquet", "minari")
+REFUSED_VERDICTS = ("worse", "cannot tell")
+EXPORTED = PRIVATE / "exported"  # an empty file for each export, named by its hash
 
 
 def export_to(path: Path, form: str | None, force: bool, is_model: bool = False) -> str:
     """Export from the project in the current folder. Returns what was written, in words."""
+    form = _checked_format(path, form, is_model)
+    what = "model" if is_model else "policy" if form in ("onnx", "c") else "rollouts"
+    source, written = Provenance(what), path / "data" if form == "minari" else path
+    # All at once, so that --force overrides nothing that the user has not been told of.
+    objections = [*_objections(source), *_objections_to_replacing(written)]
+    if objections and not force:
+        raise RollcastError("\n".join([*objections, "Add --force to export all the same."]))
+    words = _write(source, form, path)
+    for objection in objections:
+        log.warning("Forced, although %s", objection.partition(". ")[0])
+    with suppress(OSError):  # a read-only project still exports
+        EXPORTED.mkdir(parents=True, exist_ok=True)
+        (EXPORTED / digest(written)).touch()
+    return words
+
+
+def _checked_format(path: Path, form: str | None, is_model: bool) -> str:
     if form is None and path.suffix.lower() not in (".onnx", ".c", ".parquet"):
         raise RollcastError(
             f"{path.name} does not tell the format. End it in .onnx or .c for the policy, or in "
@@ -29,74 +50,83 @@ def export_to(path: Path, form: str | None, force: bool, is_model: bool = False)
     if path.exists() and path.is_dir() != (form == "minari"):
         is_now, needs = ("folder", "file") if path.is_dir() else ("file", "folder")
         raise RollcastError(f"{path} is a {is_now}, and {form} needs a {needs}. Name another.")
-    if form in ("onnx", "c"):
+    if (path / "params.yaml").exists():
+        raise RollcastError(f"{path} is a project, whose data/ would be lost. Name another.")
+    return form
+
+
+def _write(source: Provenance, form: str, path: Path) -> str:
+    if source.what == "policy":
         from rollcast.exporters.c import export_c
         from rollcast.exporters.onnx import export_policy
+
+        policy = rollcast.load_policy(".")
+        (export_c if form == "c" else export_policy)(policy, path, source.stamp(policy.spec))
+        _name_wrappers()
+        return "the policy"
+    rollouts = rollcast.open_rollouts(".")
+    if source.what == "model":
         from rollcast.exporters.onnx_model import export_model
 
-        what = "model" if is_model else "policy"
-        if not force:
-            _require_current(what)
-        # Either file names its producer within its first bytes.
-        _require_room(path, force or not path.exists() or b"rollcast" in path.read_bytes()[:64])
-        if is_model:
-            export_model(rollcast.load_model("."), rollcast.open_rollouts("."), path)
-        else:
-            policy = rollcast.load_policy(".")
-            _check_wrappers(force)
-            (export_c if form == "c" else export_policy)(policy, path)
-        return f"the {what}"
-    from rollcast.exporters.minari import export_minari, is_our_minari
-    from rollcast.exporters.parquet import export_parquet, is_our_parquet
+        model = rollcast.load_model(".")
+        export_model(model, rollouts, path, source.stamp(model.spec))
+        return "the model"
+    from rollcast.exporters.minari import export_minari
+    from rollcast.exporters.parquet import export_parquet
 
-    if form == "parquet":
-        _require_room(path, force or not path.exists() or is_our_parquet(path))
-    else:
-        if (path / "params.yaml").exists():
-            raise RollcastError(f"{path} is a project, whose data/ would be lost. Name another.")
-        _require_room(path, force or not any(path.glob("*")) or is_our_minari(path))
-    rollouts = rollcast.open_rollouts(".")
     if rollouts.spec.images:
         raise RollcastError("no export keeps these rollouts' images. Read the Zarr store.")
-    (export_parquet if form == "parquet" else export_minari)(rollouts, path)
+    export = export_parquet if form == "parquet" else export_minari
+    export(rollouts, path, source.stamp(rollouts.spec))
     return f"{len(rollouts):,} transitions"
 
 
-def _require_current(what: str) -> None:
-    stages = STAGES[: STAGES.index("model") + 1] if what == "model" else STAGES[:-1]
-    if changed := changed_settings(Path(), stages):
-        raise RollcastError(
-            f"params.yaml has changed since the {what} was trained: {', '.join(changed[:5])}. "
-            f"Run `rollcast run` first, or add --force to export the older {what}."
+def _objections(source: Provenance) -> Iterator[str]:
+    if changes := source.changes:
+        named = ", ".join(changes[:5]) + (", and more" if changes[5:] else "")
+        yield f"these have changed since the {source.what} came about: {named}. Run `rollcast run`."
+    if source.what != "policy":
+        return
+    if source.verdict == NOT_JUDGED:
+        yield "this policy has not been evaluated. Run `rollcast run` to its end."
+    if source.verdict in REFUSED_VERDICTS:
+        yield f"the verdict is `{source.verdict}`. {source.scores.get('verdict_reasons', '')}"
+    if "NormalizeObservation" in _normalisers():
+        yield (
+            "the policy reads observations that NormalizeObservation has scaled, by statistics "
+            "that were never saved. Remove that wrapper and run again."
         )
 
 
-def _check_wrappers(force: bool) -> None:
-    """They stay outside the file, which expects what comes out of them."""
+def _objections_to_replacing(path: Path) -> Iterator[str]:
+    is_free = not path.exists() or (path.is_dir() and not any(path.iterdir()))
+    if not (is_free or (EXPORTED / digest(path)).exists()):
+        yield (
+            f"{path} was not exported from this project, or has been edited since. What it holds "
+            "would be lost, so name another."
+        )
+
+
+def _normalisers() -> list[str]:
     from rollcast.envs.factory import make_env, running_normalisers
 
-    names: list[str] = []
-    normalisers: list[str] = []
-    with suppress(RollcastError):  # the simulator need not be installed where one exports
-        settings = rollcast.load_settings().env
-        names = normalisers = [wrapper.name for wrapper in settings.wrapper_list()]
-        with closing(make_env(settings)) as env:
-            normalisers = running_normalisers(env)  # a factory may add some of its own
-    if "NormalizeObservation" in normalisers and not force:
-        raise RollcastError(
-            "the policy reads observations that NormalizeObservation has scaled, by statistics "
-            "that were never saved. Remove that wrapper and run again, or add --force."
-        )
-    if names:
+    # The simulator need not be installed where one exports.
+    with suppress(RollcastError), closing(make_env(rollcast.load_settings().env)) as env:
+        return running_normalisers(env)  # a factory may add some of its own
+    return _wrappers()
+
+
+def _wrappers() -> list[str]:
+    with suppress(RollcastError):
+        return [wrapper.name for wrapper in rollcast.load_settings().env.wrapper_list()]
+    return []
+
+
+def _name_wrappers() -> None:
+    """They stay outside the file, which expects what comes out of them."""
+    if names := _wrappers():
         log.warning(
             "The file holds none of env.wrappers (%s). Apply those that change observations or "
             "actions yourself, with any state that they keep.",
             ", ".join(names),
-        )
-
-
-def _require_room(path: Path, has_room: bool) -> None:
-    if not has_room:
-        raise RollcastError(
-            f"{path} exists and is no export of rollcast's. Name another, or add --force."
         )

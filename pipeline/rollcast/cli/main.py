@@ -126,7 +126,7 @@ def run(
     from rollcast.workflow.tracking.link import one_mirror
     from rollcast.workflow.warm import reproduce
 
-    tools.enter_project()
+    tools.enter_project(writes=True)
     settings = rollcast.load_settings()
     require_readable_by_dvc(read_yaml(Path("params.yaml")))
     if repin and is_pinned(Path()):
@@ -171,7 +171,10 @@ def export(
         str | None, typer.Option("--format", help="onnx, c, parquet or minari; else by suffix.")
     ] = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Replace what is there, and allow an outdated policy.")
+        bool,
+        typer.Option(
+            "--force", help="Allow an outdated or badly judged result, and replace any file."
+        ),
     ] = False,
     is_model: Annotated[
         bool, typer.Option("--model", help="Write the model as ONNX, and not the policy.")
@@ -251,7 +254,7 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")
     """Send MLflow whatever it lacks, and serve its pages on this machine."""
     from rollcast.cli.ui import serve
 
-    tools.enter_project()
+    tools.enter_project(writes=True)
     raise typer.Exit(serve(port))
 
 
@@ -261,5 +264,5 @@ def clean() -> None:
     from rollcast.storage.project import RESUME
     from rollcast.workflow.resume import trim
 
-    tools.enter_project()
+    tools.enter_project(writes=True)
     print(f"Freed {trim(RESUME, max_bytes=0) / 1e6:.1f} MB.")

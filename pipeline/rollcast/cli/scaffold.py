@@ -1,18 +1,26 @@
 """Makes a project that runs."""
 
 import filecmp
+import logging
+import os
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 
 from rollcast.errors import RollcastError
-from rollcast.recipes import write_sample_logs
+from rollcast.recipes import SAMPLE_LOGS, write_sample_logs
 from rollcast.settings.params import Settings
 from rollcast.settings.writer import render
+from rollcast.storage.files import publishing_file
 from rollcast.workflow.pin import PIN_FILE, TEMPLATE, pipeline_files, write_pin
 from rollcast.workflow.tools import DVC, run_quietly
+from rollcast.workflow.watch import existing
 
+log = logging.getLogger(__name__)
+
+PIPELINE = ("dvc.yaml", "params.yaml", PIN_FILE)
 OUTPUTS = ("/.rollcast/", "/out/", "/mlflow.db*", "/mlartifacts/", "/dvc_plots/")
 IGNORED = {".gitignore": ("__pycache__/", *OUTPUTS), ".dvcignore": ("__pycache__",)}
 DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
@@ -29,16 +37,59 @@ def create_project(folder: Path, settings: Settings, data: Mapping[str, Path]) -
     _require_room(folder, scripts | copies)
     if not shutil.which("git"):
         raise RollcastError("git is not installed, and DVC needs it. Install it and try again.")
-    for name, source in copies.items():
-        if not (folder / name).exists():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, folder / name)
-    write_sample_logs(folder, settings.data.files)
-    (folder / "params.yaml").write_text(render(settings), encoding="utf-8")
-    write_pin(folder)
-    for name, lines in IGNORED.items():
-        _add_lines(folder / name, lines)
-    _start_versioning(folder, [name for name in data if not name.startswith("data/")])
+    has_others = any(path.relative_to(folder).as_posix() not in copies for path in _data_in(folder))
+    written = [name for name in (*copies, *scripts) if not (folder / name).exists()]
+    samples = [name for name in settings.data.files if name in SAMPLE_LOGS]
+    with _undone_on_failure(folder, [*written, *samples, *PIPELINE, *IGNORED, ".git", ".dvc"]):
+        for name in copies.keys() & written:
+            with publishing_file(folder / name) as draft:
+                shutil.copyfile(copies[name], draft)
+        write_sample_logs(folder, settings.data.files)
+        (folder / "params.yaml").write_text(render(settings), encoding="utf-8")
+        write_pin(folder)
+        for name, lines in IGNORED.items():
+            _add_lines(folder / name, lines)
+        shared = _named_data(folder, settings, data) if has_others else ["data"]
+        ignores = [Path(name).with_name(".gitignore").as_posix() for name in shared]
+        pointers = [*ignores, *(f"{name}.dvc" for name in shared)]
+        with _undone_on_failure(folder, pointers):
+            code = [name for name in written if not (name in data and name.startswith("data/"))]
+            _start_versioning(folder, [*code, *pointers], shared)
+    if shared != ["data"]:
+        log.info("data/ holds other files too. DVC shares none of those until you `dvc add` it.")
+
+
+@contextmanager
+def _undone_on_failure(folder: Path, names: Sequence[str]) -> Iterator[None]:
+    """Remove whichever of `names` are new, with their new folders, so that a retry is as clean."""
+    new = [folder / name for name in names if not os.path.lexists(folder / name)]
+    new_folders = {parent for path in new for parent in path.parents if not parent.exists()}
+    sizes = {folder / n: (folder / n).stat().st_size for n in IGNORED if (folder / n).exists()}
+    try:
+        yield
+    except BaseException:
+        for path in new:
+            with suppress(OSError):  # it was never made
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        for path in sorted(new_folders, reverse=True):
+            with suppress(OSError):  # or something else has been put there
+                path.rmdir()
+        for path, size in sizes.items():
+            os.truncate(path, size)
+        raise
+
+
+def _data_in(folder: Path) -> Iterator[Path]:
+    return (path for path in folder.glob("data/**/*") if path.is_symlink() or not path.is_dir())
+
+
+def _named_data(folder: Path, settings: Settings, copied: Iterable[str]) -> list[str]:
+    """The files and folders of data/ that the project uses, none of them inside another."""
+    patterns = [*settings.data.files, *settings.data.test_files, *copied]
+    with chdir(folder):
+        found = set(existing([*patterns, settings.collect.policy, settings.bonus.encoder]))
+    tops = (p for p in found if p.is_relative_to("data") and found.isdisjoint(p.parents))
+    return sorted(path.as_posix() for path in tops)
 
 
 def _require_room(folder: Path, copies: Mapping[str, Path]) -> None:
@@ -47,7 +98,7 @@ def _require_room(folder: Path, copies: Mapping[str, Path]) -> None:
             raise RollcastError(f"{path} is a file, where init needs a folder. Choose another DIR.")
     clashes = [
         name
-        for name in ("dvc.yaml", "params.yaml", PIN_FILE, "data.dvc", *copies)
+        for name in (*PIPELINE, "data.dvc", *copies)
         if ((folder / name).exists() or (folder / name).is_symlink())
         and not (name in copies and filecmp.cmp(folder / name, copies[name], shallow=False))
     ]
@@ -66,21 +117,28 @@ def _add_lines(path: Path, lines: Sequence[str]) -> None:
         file.writelines(f"{line}\n" for line in missing)
 
 
-def _start_versioning(folder: Path, code: Sequence[str]) -> None:
-    is_new_repository = not (folder / ".git").exists()
+def _start_versioning(folder: Path, written: Sequence[str], shared: Sequence[str]) -> None:
+    """Of the files that the user already had, git gets none, and DVC only the `shared`."""
+    is_new_repository, ours = not (folder / ".git").exists(), [*PIPELINE, *IGNORED, *written]
     if is_new_repository:
         run_quietly("git", "init", "--quiet", folder=folder)
     if not (folder / ".dvc").exists():
-        run_quietly(*DVC, "init", "--quiet", folder=folder)
+        run_quietly(*DVC, "init", folder=folder)
         (folder / ".dvc" / "config").write_text(DVC_CONFIG)
+        ours.append(".dvc/config")
     in_git = subprocess.run(["git", "ls-files", "data"], cwd=folder, capture_output=True).stdout
-    if not in_git:  # else the user keeps their data in git, and DVC would refuse it
-        run_quietly(*DVC, "add", "--quiet", "data", folder=folder)
-    if is_new_repository:
-        # `dvc exp` needs a commit. Files that the user already had stay out of it.
-        ours = ["dvc.yaml", "params.yaml", "data.dvc", "stages", "custom", ".dvc", PIN_FILE]
-        run_quietly("git", "add", "--", *ours, *code, *IGNORED, folder=folder)
+    # DVC refuses data that the user keeps in git, and a .dvc file that they have git ignore.
+    cached = [name for name in shared if not (in_git or _is_ignored(folder, f"{name}.dvc"))]
+    if cached:
+        run_quietly(*DVC, "add", "--", *cached, folder=folder)
+    if is_new_repository:  # `dvc exp` needs a commit
+        ours = [name for name in ours if (folder / name).exists() and not _is_ignored(folder, name)]
+        run_quietly("git", "--literal-pathspecs", "add", "--", *ours, folder=folder)
         known = subprocess.run(["git", "var", "GIT_AUTHOR_IDENT"], cwd=folder, capture_output=True)
         nobody = ["-c", "user.name=rollcast init", "-c", "user.email="]
         commit = ["commit", "--quiet", "--message", "Start a rollcast project"]
         run_quietly("git", *(nobody if known.returncode else []), *commit, folder=folder)
+
+
+def _is_ignored(folder: Path, name: str) -> bool:
+    return not subprocess.run(["git", "check-ignore", "--quiet", "--", name], cwd=folder).returncode

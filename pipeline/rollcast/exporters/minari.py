@@ -1,8 +1,10 @@
 """Rollouts as a Minari data set in HDF5, written without Minari."""
 
+import io
 import json
 import os
 import re
+from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ import numpy as np
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
 from rollcast.errors import RollcastError
+from rollcast.exporters.parquet import STAMP_KEY
 from rollcast.importers.formats import MINARI_FILE, MINARI_METADATA, SPEC_KEY
 from rollcast.storage.files import publishing, write_json
 
@@ -20,15 +23,16 @@ MINARI_VERSION = "0.5.0"
 DATASET_ID = re.compile(r"([\w-][\w/-]*[\w-]/)?[\w-]+-v\d+")
 
 
-def export_minari(rollouts: Rollouts, folder: Path) -> None:
+def export_minari(rollouts: Rollouts, folder: Path, stamp: Mapping[str, object] = {}) -> None:
     """Write `<folder>/data`, and leave whatever else the folder holds."""
     dataset_id = _dataset_id(folder)
     spec, action_space = rollouts.spec, _action_space(rollouts.spec)
     episodes = _episodes(rollouts)
     is_whole = action_space["type"] == "Discrete"
     actions = rollouts.action[:, 0].astype(np.int64) if is_whole else rollouts.action
+    content = io.BytesIO()  # HDF5 does not recover from a full disk
     with publishing(folder / "data") as draft:
-        with h5py.File(draft / MINARI_FILE, "w", track_order=True) as file:
+        with h5py.File(content, "w", track_order=True) as file:
             for number, rows in enumerate(episodes):
                 group = file.create_group(f"episode_{number}")
                 group.attrs.update({"id": number, "total_steps": len(rows)})
@@ -39,6 +43,7 @@ def export_minari(rollouts: Rollouts, folder: Path) -> None:
                 group["terminations"] = rollouts.terminated[rows]
                 group["truncations"] = (rows == rows[-1]) & ~rollouts.terminated[rows]
                 group.create_group("infos")
+        (draft / MINARI_FILE).write_bytes(content.getbuffer())
         unbounded = [np.inf] * len(spec.observed)
         metadata = {
             "dataset_id": dataset_id,
@@ -50,18 +55,9 @@ def export_minari(rollouts: Rollouts, folder: Path) -> None:
             "observation_space": json.dumps(_box([-end for end in unbounded], unbounded)),
             "action_space": json.dumps(action_space),
             SPEC_KEY: json.dumps(spec.to_dict()),
+            STAMP_KEY: json.dumps(stamp),
         }
         write_json(draft / MINARI_METADATA, metadata)
-
-
-def is_our_minari(folder: Path) -> bool:
-    """Whether `<folder>/data` is an earlier export, and nothing besides."""
-    try:
-        names = {path.name for path in (folder / "data").iterdir()}
-        metadata = json.loads((folder / "data" / MINARI_METADATA).read_bytes())
-        return names == {MINARI_FILE, MINARI_METADATA} and SPEC_KEY in metadata
-    except (OSError, ValueError, TypeError):
-        return False
 
 
 def _dataset_id(folder: Path) -> str:

@@ -96,7 +96,7 @@ def read_arrays(
     inner = published(published(path) / f"{name}.zarr")
     path = inner if inner.exists() else published(path)
     if not path.exists():
-        raise RollcastError(f"{path} does not exist. Check the path, or run `dvc repro` first.")
+        raise RollcastError(f"{path} does not exist. Check the path, or run `rollcast run` first.")
     place = "its description"
     try:
         group = zarr.open_group(path, mode="r")

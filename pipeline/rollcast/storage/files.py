@@ -127,6 +127,6 @@ def read_manifest(folder: Path, name: str) -> dict[str, Any]:
 
 def damaged(path: Path, cause: str) -> RollcastError:
     return RollcastError(
-        f"{path} is damaged or incomplete: {cause}. Restore it with `dvc checkout --force`, "
-        "or make it again with `dvc repro --force`."
+        f"{path} is damaged or incomplete: {cause}. If it lies in a project's out/, `rollcast run` "
+        "restores it or makes it again. Otherwise, copy it again from its source."
     )

@@ -14,6 +14,7 @@ EPISODE_FILE = "plots/actions.csv"  # of the first evaluation episode, if it can
 JUDGE_FOLDER = "judge"
 PRIVATE = Path(".rollcast")
 RESUME = PRIVATE / "resume"
+WATCHED = PRIVATE / "watched"
 
 
 def real_root() -> Path:
@@ -21,31 +22,42 @@ def real_root() -> Path:
     return Path(os.environ.get("DVC_ROOT") or Path.cwd())
 
 
+def require_writable(project: Path) -> None:
+    """Checked first, since DVC, MLflow and the file locks each fail in their own words."""
+    for path in (project / name for name in ("", ".dvc", "dvc.lock", OUT, PRIVATE)):
+        if path.exists() and not os.access(path, os.W_OK):
+            raise RollcastError(
+                f"{path.absolute()} is read-only, and this command writes there. Change its "
+                "permissions, or work in a copy of the project."
+            )
+
+
 def find_newest(path: Path, name: str, first_stage: str) -> Path:
-    """The folder that holds the file `name`: `path` itself, or the newest in a project there."""
+    """The folder that holds the file `name`: `path` itself, or the last stage's in a project."""
     first, online = (published(path / OUT / stage) for stage in (first_stage, "online"))
-    folders = [published(path), online, first]
-    if not online.exists():
-        # DVC removes a stage's outputs while it runs, so a checkpoint may be the newest.
-        since = first.stat().st_mtime if first.exists() else 0.0
-        folders[2:2] = _checkpoints(path, newer_than=since)
-    for folder in folders:
+    for folder in (published(path), online, first):
         if published(folder / name).exists():
             return folder
     for note in (path / NOTE_FILE, first / NOTE_FILE):
         if note.exists():
             raise RollcastError(f"{path} holds no {name}. {note.read_text('utf-8').strip()}")
+    if (path / "params.yaml").exists():
+        raise unfinished(path, name, first_stage)
     raise RollcastError(
         f"{path} holds no {name}. Name a project's folder or its {OUT / first_stage}, "
-        "and run `dvc repro` there first."
+        "and run `rollcast run` there first."
     )
 
 
-def _checkpoints(project: Path, newer_than: float) -> list[Path]:
-    """Whole checkpoints of every key, newest first."""
+def unfinished(project: Path, name: str, stage: str) -> RollcastError:
+    """DVC removes a stage's output when the stage starts, so only checkpoints may be left."""
     written = {}
-    for folder in (project / RESUME).glob("*/[0-9]*"):
+    for file in (project / RESUME).glob(f"{stage}-*/[0-9]*/{name}"):
         with suppress(FileNotFoundError):  # a running stage removes its older ones
-            written[folder] = folder.stat().st_mtime
-    newer = [folder for folder in written if written[folder] > newer_than]
-    return sorted(newer, key=written.__getitem__, reverse=True)
+            written[file.parent] = file.stat().st_mtime
+    newest = max(written, key=written.__getitem__, default=None)
+    hint = f" To load the half-trained one instead, name the folder {newest}." if newest else ""
+    return RollcastError(
+        f"{project.absolute()} holds no {name}, since its stage {stage} has not finished. Run "
+        f"`rollcast run` there.{hint}"
+    )

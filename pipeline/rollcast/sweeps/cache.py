@@ -11,11 +11,12 @@ from pathlib import Path
 from rollcast.settings.reader import read_yaml
 from rollcast.settings.writer import render
 from rollcast.storage.files import digest, fingerprint, publishing, write_json
-from rollcast.storage.project import OUT, STAGES
+from rollcast.storage.project import OUT, STAGES, WATCHED
 from rollcast.sweeps.grid import Cell
 from rollcast.sweeps.worker import pack, unpack
 from rollcast.workflow.pin import PIN_FILE, check_pin
 from rollcast.workflow.records import settings_read_by
+from rollcast.workflow.watch import Sources
 
 SWEEP = OUT / "sweep"
 CELLS = SWEEP / "cells"
@@ -29,12 +30,14 @@ class Cache:
         self.declared = read_yaml(Path("dvc.yaml"))["stages"]
         self.library = check_pin(Path())
         needs = {s: [Path(path) for path in self.declared[s]["deps"]] for s in STAGES}
-        self.sources = {s: [p for p in needs[s] if not p.is_relative_to(OUT)] for s in STAGES}
+        outputs = OUT, WATCHED
+        self.sources = {
+            stage: [path for path in needs[stage] if not any(map(path.is_relative_to, outputs))]
+            for stage in STAGES
+        }
         paths = {path for sources in self.sources.values() for path in sources}
         self.hashes = {path: digest(path) for path in paths}
-        # No stage lists these, but they travel, so any stage may import them.
-        loose = {*Path().glob("*.py"), *Path("custom").rglob("*.py")} - paths
-        self.loose_code = [(path.as_posix(), digest(path)) for path in sorted(loose)]
+        self.project_files = Sources()
         self.keys = {cell: self._keys(cell) for cell in cells}
         self.outputs: dict[str, tuple[Path, str]] = {}  # by key: where one is, and its hash
         wanted = {key for keys in self.keys.values() for key in keys.values()}
@@ -56,7 +59,7 @@ class Cache:
     def project(self) -> bytes:
         """What a worker needs of the project, apart from `params.yaml`."""
         tops = {Path(path.parts[0]) for path in self.hashes}
-        for pattern in ("dvc.yaml", ".dvcignore", PIN_FILE, "*.py"):
+        for pattern in ("dvc.yaml", "custom", ".dvcignore", PIN_FILE, "*.py"):
             tops.update(Path().glob(pattern))
         return pack(Path(), sorted(tops))
 
@@ -93,7 +96,9 @@ class Cache:
             earlier = [key for s, key in keys.items() if f"{OUT}/{s}" in declared["deps"]]
             own = settings_read_by(declared, cell.settings)
             files = [self.hashes[path] for path in self.sources[stage]]
-            code = [declared["cmd"], self.library.get(stage), self.loose_code]
+            imported = self.project_files.unlisted(stage, cell.settings)
+            self.hashes |= {Path(path): value for path, value in imported.items()}
+            code = [declared["cmd"], self.library.get(stage), imported]
             keys[stage] = fingerprint([own, files, code, earlier])
         return keys
 

@@ -4,8 +4,9 @@ import itertools
 import json
 import math
 from collections import defaultdict
-from dataclasses import dataclass, replace
-from operator import attrgetter
+from dataclasses import asdict, dataclass, replace
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from rollcast.recipes.overrides import override
 from rollcast.settings.params import Settings
 from rollcast.settings.reader import check_settings, parse_yaml, read_yaml
 from rollcast.settings.trees import Tree, flatten, nest
+from rollcast.workflow.redaction import redacted
 
 KEYS = ("grid", "seeds", "metric")
 MAX_CELLS = 10_000
@@ -87,12 +89,22 @@ def _axis(key: str, values: Any) -> Axis:
     if is_named:
         options = {_text(name): flatten(group) for name, group in values.items()}
     else:
-        options = {_text(value): flatten({key: value}) for value in values}
+        options = dict(zip(_names(key, values), (flatten({key: v}) for v in values), strict=True))
     if len(options) < len(values):
         raise RollcastError(f"grid.{key} holds a value twice. Remove one.")
     if key == "seed" or any("seed" in option for option in options.values()):
         raise RollcastError(f"grid.{key} sets the seed. List it under `seeds` instead.")
     return options
+
+
+def _names(key: str, values: list[Any]) -> list[str]:
+    """The values as text. One that holds a password is told from the others by its number."""
+    texts = [_text(value) for value in values]
+    shown = (_text(redacted(value, key)) for value in values)
+    return [
+        text if name == text else f"{name} #{texts.index(text) + 1}"
+        for text, name in zip(texts, shown, strict=True)
+    ]
 
 
 def _cells(axes: dict[str, Axis], seeds: list[int]) -> list[Cell]:
@@ -126,13 +138,15 @@ def _settings(project: Tree, axes: dict[str, Axis], choices: dict[str, str]) -> 
 
 def _task_names(combinations: list[dict[str, str]], checked: list[Settings]) -> list[str]:
     """The environment or the files, and whatever tells two tasks of that name apart."""
-    names, facts = [], []
+    pairs = zip(combinations, checked, strict=True)
+    names = [c.get("task") or s.env.id or " ".join(s.data.files) for c, s in pairs]
+    trees = [{"env": asdict(own.env), "data": asdict(own.data)} for own in checked]
+    columns = [_names(k, [reduce(getitem, k.split("."), t) for t in trees]) for k in TASK_KEYS]
+    facts = [dict(zip(TASK_KEYS, row, strict=True)) for row in zip(*columns, strict=True)]
     seen: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for choices, settings in zip(combinations, checked, strict=True):
-        names.append(choices.get("task") or settings.env.id or " ".join(settings.data.files))
-        facts.append({key: _text(attrgetter(key)(settings)) for key in TASK_KEYS})
-        for key, text in facts[-1].items():
-            seen[names[-1], key].add(text)
+    for name, own in zip(names, facts, strict=True):
+        for key, text in own.items():
+            seen[name, key].add(text)
     apart = (
         _listed({key: text for key, text in own.items() if len(seen[name, key]) > 1})
         for name, own in zip(names, facts, strict=True)

@@ -4,7 +4,7 @@ import logging
 import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -15,7 +15,7 @@ from rollcast.plugins import resolve
 from rollcast.recipes import write_sample_logs
 from rollcast.settings.params import Settings
 from rollcast.storage.files import fingerprint
-from rollcast.storage.project import PRIVATE
+from rollcast.storage.project import PRIVATE, require_writable
 from rollcast.sweeps.cache import SWEEP, Cache
 from rollcast.sweeps.cluster import ray_cluster
 from rollcast.sweeps.comparison import CellRun, Comparison
@@ -24,6 +24,7 @@ from rollcast.sweeps.report import render_report, write_runs
 from rollcast.sweeps.scheduler import Resources, Scheduler
 from rollcast.workflow.checks import check_spec
 from rollcast.workflow.records import code_references
+from rollcast.workflow.redaction import find_secrets, redact
 from rollcast.workflow.steps.collect import collect
 from rollcast.workflow.tracking.link import send_sweep
 
@@ -32,6 +33,7 @@ log = logging.getLogger(__name__)
 
 def run_sweep(path: Path, address: str | None, resources: Resources) -> Comparison:
     """In the project in the current folder."""
+    require_writable(Path())
     sweep = read_sweep(path)
     check_cells(sweep.cells, resources.gpus)
     PRIVATE.mkdir(exist_ok=True)
@@ -62,7 +64,8 @@ def check_cells(cells: Iterable[Cell], gpus: float) -> None:
             if settings.compute.device == "cuda" and not gpus:
                 raise RollcastError("compute.device is 'cuda', and it gets no GPU. Add --gpus 1.")
         except RollcastError as error:
-            raise RollcastError(f"the cell {cell.label} cannot run: {error}") from None
+            cause = redact(str(error), find_secrets(asdict(settings)))
+            raise RollcastError(f"the cell {cell.label} cannot run: {cause}") from None
 
 
 def _check_references(settings: Settings) -> None:
@@ -73,9 +76,6 @@ def _check_references(settings: Settings) -> None:
         if name in folders and not Path(name).is_dir():
             raise RollcastError(f"there is no folder {name}. Check the path.")
     for key, code in code_references(settings):
-        package = code.partition(":")[0].partition(".")[0]
-        if package not in ("custom", "rollcast") and any(Path(package).glob("*.py")):
-            raise RollcastError(f"{code} would not travel to the workers. Move it into custom/.")
         if not key.startswith("env."):  # which are tried when the environment is made
             resolve(code, key)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rollcast.recipes import write_sample_logs
-from rollcast.settings.reader import load_settings
+from rollcast.settings.reader import load_settings, read_yaml
 from rollcast.storage.project import OUT
 from rollcast.workflow.tools import DVC, environment
 
@@ -59,8 +59,9 @@ def run_stages(
         write_sample_logs(folder, load_settings(folder / "params.yaml").data.files)
         (folder / ".dvc").mkdir()
         (folder / ".dvc" / "config").write_text(DVC_CONFIG)
+        targets = ["watch"] * ("watch" in read_yaml(folder / "dvc.yaml")["stages"]) + stages
         done = subprocess.run(
-            [*DVC, "repro", "--single-item", "--no-commit", "--no-run-cache", *stages],
+            [*DVC, "repro", "--single-item", "--no-commit", "--no-run-cache", *targets],
             cwd=folder,
             env=_variables(folder, gpu),
             stdout=subprocess.PIPE,

@@ -1,16 +1,24 @@
 """How a command ends when the fault is not the program's."""
 
+import ctypes
 import errno
+import math
 import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rollcast.errors import RollcastError
 
 CPU_ALLOCATOR = "DefaultCPUAllocator"  # torch has no exception of its own for its failures
+PR_SET_PDEATHSIG = 1  # as prctl.h numbers it
+# A terminal's Ctrl-C reaches a stage twice, since `rollcast run` passes on what it gets itself.
+ECHO_SECONDS = 0.5
+
+_last_interrupt = -math.inf
 
 
 @contextmanager
@@ -38,11 +46,29 @@ def _message(error: Exception) -> str:
         return str(error)
     place = f"{error.filename}: " if error.filename else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return (
-            f"{place}the disk is full ({error.strerror}). Free some space and run again. "
-            "The last whole checkpoint is kept."
-        )
+        return f"{place}the disk is full ({error.strerror}). Free some space and run it again."
     return f"{place}{error.strerror or error}. Check the path and its permissions."
+
+
+@contextmanager
+def on_interrupt(respond: Callable[[], None]) -> Iterator[None]:
+    """Call `respond` once for each Ctrl-C."""
+
+    def handle(*_: object) -> None:
+        global _last_interrupt
+        if time.monotonic() - _last_interrupt > ECHO_SECONDS:
+            _last_interrupt = time.monotonic()
+            respond()
+
+    previous = signal.signal(signal.SIGINT, handle)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def stop_now() -> None:
+    raise KeyboardInterrupt
 
 
 @contextmanager
@@ -50,14 +76,19 @@ def deferred_interrupt() -> Iterator[threading.Event]:
     """The first Ctrl-C only sets the event, so that work can reach a checkpoint."""
     wanted = threading.Event()
 
-    def on_interrupt(*_: object) -> None:
+    def respond() -> None:
         if wanted.is_set():
-            raise KeyboardInterrupt
+            stop_now()
         wanted.set()
         os.write(2, b"\nStopping at the next checkpoint. Press Ctrl-C again to stop now.\n")
 
-    previous = signal.signal(signal.SIGINT, on_interrupt)
-    try:
+    with on_interrupt(respond):
         yield wanted
-    finally:
-        signal.signal(signal.SIGINT, previous)
+
+
+def end_with_parent(parent: int) -> None:
+    """Have Linux end this process as soon as `parent` ends, in whatever way."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:  # it has ended already
+        os._exit(1)

@@ -9,7 +9,8 @@ from rollcast.data.rollouts import open_rollouts
 from rollcast.errors import RollcastError
 from rollcast.models import base
 from rollcast.plugins import project_code
-from rollcast.storage.project import OUT, STAGES, find_newest
+from rollcast.storage.files import published
+from rollcast.storage.project import OUT, RESUME, STAGES, find_newest, unfinished
 
 if TYPE_CHECKING:
     from rollcast.exporters.model_env import ModelEnv
@@ -42,9 +43,27 @@ def load_env(project: str | Path, *, steps: int = 200, sample: bool = True) -> "
         return ModelEnv(load_model(project), open_rollouts(project), reward, steps, sample)
 
 
+def finished_folder(path: Path, name: str, first_stage: str) -> Path:
+    """As `find_newest`, but the first pass never stands in for online rounds that were cut off."""
+    folder = find_newest(path, name, first_stage)
+    if folder != path and not published(path / OUT / "online").exists() and goes_online(path):
+        raise unfinished(path, name, "online")
+    return folder
+
+
+def goes_online(project: Path) -> bool:
+    try:
+        from rollcast.settings.reader import read_yaml
+
+        online = read_yaml(project / "params.yaml")["online"]
+        return bool(online.get("rounds") or online.get("env_steps"))
+    except (ImportError, RollcastError, KeyError, AttributeError):  # the settings cannot tell
+        return any((project / RESUME).glob("online-*"))
+
+
 def _checked_folder(path: Path, name: str) -> Path:
     """Where the model or policy is, with a warning if other settings made it."""
-    folder = find_newest(path, f"{name}.json", name)
+    folder = finished_folder(path, f"{name}.json", name)
     project, last, whole = path, "online", folder.resolve()
     if folder == path and whole.parent.name == OUT.name and whole.name in STAGES:
         project, last = whole.parents[1], whole.name

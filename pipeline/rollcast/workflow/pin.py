@@ -11,8 +11,9 @@ from rollcast.settings.reader import read_yaml
 from rollcast.settings.trees import Tree
 from rollcast.storage.files import digest, fingerprint, publishing_file, write_json
 from rollcast.storage.migrations import FIRST_RELEASE_FILES
-from rollcast.storage.project import PRIVATE
+from rollcast.storage.project import PRIVATE, STAGES
 from rollcast.version import __version__
+from rollcast.workflow.watch import set_always_changed
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,7 @@ def write_pin(project: Path) -> None:
     for name, text in pipeline_files().items():
         path = project / name
         present = path.read_text("utf-8", "replace") if path.exists() else text
+        present = set_always_changed(present, False)  # which is rollcast's edit, not the user's
         if present == text or fingerprint(present) == written.get(name):
             written[name] = fingerprint(text)
         else:
@@ -57,7 +59,8 @@ def write_pin(project: Path) -> None:
             log.warning("%s was edited, so it is left alone. Compare it with %s.", name, path)
         with publishing_file(path) as draft:
             draft.write_text(text, encoding="utf-8")
-    write_json(project / PIN_FILE, _installed() | {"files": written})
+    with publishing_file(project / PIN_FILE) as draft:
+        write_json(draft, _installed() | {"files": written})
 
 
 def pipeline_files() -> dict[str, str]:
@@ -72,9 +75,9 @@ def pipeline_files() -> dict[str, str]:
 def _installed() -> Tree:
     # Without the part after a +, so that a team may mix torch's CPU and CUDA builds.
     versions = {n: metadata.version(n).partition("+")[0] for n in ("torch", "numpy", "gymnasium")}
-    stages = {}
-    for stage, declared in read_yaml(TEMPLATE / "dvc.yaml")["stages"].items():
-        code = [path.removeprefix(LIBRARY) for path in declared["deps"] if LIBRARY in path]
+    declared, stages = read_yaml(TEMPLATE / "dvc.yaml")["stages"], {}
+    for stage in STAGES:
+        code = [path.removeprefix(LIBRARY) for path in declared[stage]["deps"] if LIBRARY in path]
         used = versions if "envs" in code else versions | {"gymnasium": ""}
         stages[stage] = fingerprint([used, {name: digest(PACKAGE / name) for name in code}])
     source = {"version": __version__, "source_sha256": digest(PACKAGE, ("template",))}

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import reduce
@@ -15,8 +15,9 @@ from rollcast.settings.params import Settings
 from rollcast.settings.reader import check_settings, read_yaml
 from rollcast.settings.trees import Tree, flatten, merge, nest
 from rollcast.storage.files import digest, fingerprint, read_manifest, write_manifest
-from rollcast.storage.project import OUT
+from rollcast.storage.project import OUT, PRIVATE
 from rollcast.workflow.pin import PIN_FILE, check_pin
+from rollcast.workflow.watch import Sources, list_of
 
 log = logging.getLogger(__name__)
 
@@ -82,17 +83,23 @@ class Declaration:
     def read(cls, stage: str, settings: Settings) -> "Declaration":
         declared = read_yaml(Path("dvc.yaml")).get("stages", {}).get(stage)
         if not declared:
-            raise RollcastError(f"dvc.yaml has no stage {stage!r}. Restore the file from git.")
+            raise RollcastError(f"dvc.yaml has no stage {stage!r}. Copy it from another project's.")
         library = check_pin(Path()).get(stage, "")
-        for path in declared["deps"]:
+        deps = [path for path in declared["deps"] if Path(path) != list_of(stage)]
+        for path in deps:
             if not Path(path).exists():
-                raise RollcastError(f"{path} is missing, and {stage} needs it. Run `dvc repro`.")
-        hashes = {path: digest(Path(path)) for path in declared["deps"]} | {PIN_FILE: library}
+                raise RollcastError(f"{path} is missing, and {stage} needs it. Run `rollcast run`.")
+        hashes = {path: digest(Path(path)) for path in deps} | {PIN_FILE: library}
         inputs = {k: v for k, v in hashes.items() if Path(k).parts[0] in (OUT.name, "data")}
-        own = settings_read_by(declared, settings)
-        declaration = cls(StageRecord(stage, nest(own), inputs), hashes)
-        declaration._warn_of_untracked(own, settings)
-        return declaration
+        unlisted = Sources().unlisted(stage, settings)
+        if unlisted and deps == declared["deps"]:
+            log.warning(
+                "Edits to %s go unnoticed, since your dvc.yaml lacks %s among the deps of %s. Take "
+                "it and the stage `watch` from %s.",
+                *(", ".join(unlisted), list_of(stage), stage, PRIVATE / "new" / "dvc.yaml"),
+            )
+        own = nest(settings_read_by(declared, settings))
+        return cls(StageRecord(stage, own, inputs), hashes | unlisted)
 
     def resume_key(self) -> str:
         settings = dict(self.record.settings)
@@ -102,23 +109,3 @@ class Declaration:
             limits = {"rounds": None} if is_steered else {"rounds": None, "env_steps": None}
             settings["online"] = settings["online"] | limits
         return f"{self.record.stage}-{fingerprint([settings, self.hashes])}"
-
-    def _warn_of_untracked(self, read: Collection[str], settings: Settings) -> None:
-        """Name the user's files that this stage reads although DVC does not watch them."""
-        named = (code for key, code in code_references(settings) if key.split(".")[0] in read)
-        modules = [name.partition(":")[0] for name in named]
-        paths = [f"{m.replace('.', '/')}.py" for m in modules if m.split(".")[0] != "rollcast"]
-        if self.record.stage == "collect":
-            paths += settings.data.files or {settings.collect.policy} - {"random"}
-        # What lies in data/ reaches every stage, through the record of `collect`.
-        encoder = settings.bonus.encoder if "bonus" in read else "policy"
-        if encoder not in ("policy", "model") and not Path(encoder).is_relative_to("data"):
-            paths.append(encoder)
-        for path in dict.fromkeys(paths):
-            if not any(Path(path).is_relative_to(tracked) for tracked in self.hashes):
-                log.warning(
-                    "%s is no dependency of the %s stage, so edits there go unnoticed. Keep data "
-                    "under data/ and code in custom/, or add it to dvc.yaml.",
-                    path,
-                    self.record.stage,
-                )

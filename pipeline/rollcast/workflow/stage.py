@@ -1,10 +1,11 @@
 """What a DVC stage wraps around a step: checks, progress, tracking, resume and publishing."""
 
-import gc
 import logging
+import os
 import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from dataclasses import asdict
 from itertools import dropwhile
 from pathlib import Path
 from typing import TypeVar
@@ -15,11 +16,20 @@ from rollcast.settings.memory import check_memory
 from rollcast.settings.params import Settings
 from rollcast.settings.reader import load_settings, read_yaml, require_readable_by_dvc
 from rollcast.storage.files import digest, publishing
-from rollcast.storage.project import JUDGE_FOLDER, NOTE_FILE, OUT, RESUME, STAGES, real_root
+from rollcast.storage.project import (
+    JUDGE_FOLDER,
+    NOTE_FILE,
+    OUT,
+    RESUME,
+    STAGES,
+    real_root,
+    require_writable,
+)
 from rollcast.storage.tables import Curves
 from rollcast.workflow.display import Display, print_log
-from rollcast.workflow.exits import deferred_interrupt, plain_errors
+from rollcast.workflow.exits import deferred_interrupt, end_with_parent, plain_errors
 from rollcast.workflow.records import Declaration
+from rollcast.workflow.redaction import redacting
 from rollcast.workflow.resume import Checkpoints
 from rollcast.workflow.tracking.link import StageTracker
 
@@ -43,7 +53,10 @@ class Stage(Watcher):
 
     def run(self, work: Callable[["Stage"], None]) -> None:
         print_log()
-        with plain_errors("Stopped. Run `dvc repro` to go on from the last checkpoint."):
+        if "DVC_STAGE" in os.environ:
+            end_with_parent(os.getppid())
+        with plain_errors("Stopped. Run `rollcast run` to go on from the last checkpoint."):
+            require_writable(Path())
             self.settings = load_settings()
             require_readable_by_dvc(read_yaml(Path("params.yaml")))
             # Only what is still to come, since a larger machine may have run the earlier stages.
@@ -53,7 +66,7 @@ class Stage(Watcher):
             record = self._declaration.record
             is_idle = bool(reason_to_idle(self.name, self.settings))
             tracker = StageTracker(record, self._resume_folder.name, is_idle)
-            with tracker as self._tracker, self._resumed:
+            with tracker as self._tracker, self._resumed, redacting(asdict(self.settings)):
                 with self._display.bars, publishing(OUT / self.name) as self.out:
                     self._attempt(work)
                     self._curves.save(self.out)
@@ -61,7 +74,6 @@ class Stage(Watcher):
                 if self._spent:
                     self._spent.discard()
                 self._tracker.finish(digest(OUT / self.name))
-        gc.freeze()  # or else Python walks through all of torch once more before it ends
 
     def folder(self, stage: str) -> Path | None:
         """Where the newest work of an earlier stage is. None if it had nothing to do."""

@@ -5,9 +5,11 @@ import signal
 import subprocess
 import sys
 import sysconfig
+from collections.abc import Callable
 from pathlib import Path
 
 from rollcast.errors import RollcastError
+from rollcast.storage.project import require_writable
 from rollcast.workflow.tracking.target import mlflow_environment
 
 DVC = (sys.executable, "-P", "-m", "dvc")
@@ -28,23 +30,30 @@ def run_quietly(*command: str, folder: Path) -> None:
         raise RollcastError(f"{name} failed in {folder}: {(done.stderr or done.stdout).strip()}")
 
 
-def run_openly(*command: str, extra: dict[str, str] | None = None) -> int:
-    """Ctrl-C reaches the child through the terminal, and it decides when to end."""
-    with subprocess.Popen(command, env=environment() | (extra or {})) as process:
+def run_openly(*command: str, extra: dict[str, str], edit: Callable[[str], str]) -> int:
+    """Print each line through `edit`. Ctrl-C reaches the child, which decides when to end."""
+    variables = environment() | extra
+    with subprocess.Popen(
+        command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+    ) as process:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, lambda *_: process.terminate())
         try:
+            for line in process.stdout or ():
+                print(edit(line), end="", flush=True)
             return process.wait()
         finally:
             signal.signal(signal.SIGINT, signal.default_int_handler)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-def enter_project() -> None:
+def enter_project(writes: bool = False) -> None:
     """Change to the project's folder, from wherever inside it the command was typed."""
     for folder in (Path.cwd(), *Path.cwd().parents):
         if (folder / "dvc.yaml").exists() and (folder / "params.yaml").exists():
             os.chdir(folder)
+            if writes:
+                require_writable(folder)
             return
     raise RollcastError(
         f"{Path.cwd()} is not in a project: it has no dvc.yaml and params.yaml. Change into one, "

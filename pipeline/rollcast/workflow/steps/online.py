@@ -1,5 +1,6 @@
 """The online step: collect, neighbors, model and policy again, round after round."""
 
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from rollcast.models.fit import ModelFit
 from rollcast.progress import QUIET, Metrics, Progress, Watcher
 from rollcast.settings.evaluate import EvaluateSettings
 from rollcast.settings.kinds import LATENT
+from rollcast.settings.online import OnlineSettings
 from rollcast.settings.params import Settings
 from rollcast.storage.state import State, Stateful
 from rollcast.storage.tensors import read_state
@@ -31,6 +33,8 @@ from rollcast.workflow.steps.model import fit_model, new_trainer
 from rollcast.workflow.steps.neighbors import find_neighbors
 from rollcast.workflow.steps.policy import fit_policy, new_learner
 from rollcast.workflow.streams import Reseeded, reproducible
+
+log = logging.getLogger(__name__)
 
 # Below `evaluate.first_seed`, so that stopping at a target never selects on the final episodes.
 FIRST_ROUND_SEED = 10_000
@@ -54,6 +58,7 @@ def learn_online(
         learner.load_state_dict(read_state(Path(policy_folder), "learner"))
     with reproducible(settings, "online"), open_collector(settings) as collector:
         loop = OnlineLoop(settings, rollouts, collector, trainer, learner)
+        _name_the_lower_budget(settings.online, rollouts.env_steps)
         work = Reseeded(loop, settings.seed, "online")
         watcher.follow(work.reports(loop.run()), work, limit=loop.max_rounds)
         # After the last checkpoint, so that a longer run goes on from the last policy.
@@ -61,6 +66,17 @@ def learn_online(
             metrics = {"online/delivered_round": float(earlier.round)}
             watcher.report(Progress("earlier policy", 1, 1, metrics, loop.buffer.env_steps))
     return loop
+
+
+def _name_the_lower_budget(online: OnlineSettings, first_steps: int) -> None:
+    """`params.yaml` does not tell which of two budgets the user has edited."""
+    if online.rounds and online.env_steps:
+        steps = first_steps + online.max_rounds(first_steps) * online.steps_per_round
+        log.warning(
+            "online.rounds and online.env_steps are both set, so the run ends at the lower, after "
+            "%s steps. Set rounds to 0, or env_steps to null, to follow the other.",
+            f"{steps:,}",
+        )
 
 
 @dataclass(eq=False, repr=False)

@@ -16,11 +16,11 @@ from typing import Any, ClassVar
 
 from rollcast.storage.project import OUT
 from rollcast.workflow.records import StageRecord
+from rollcast.workflow.redaction import find_secrets, redact, redacted
 from rollcast.workflow.tracking.target import (
     SENDING,
     is_tracking,
     mlflow_environment,
-    printable,
     tracking_uri,
 )
 
@@ -80,11 +80,14 @@ class Mirror:
             self.complaints.seek(0)
             lines = self.complaints.read().decode(errors="replace").strip().splitlines()
         if self.process.returncode:
+            cause = lines[-1][:200] if lines else "no answer"
+            if find_secrets(tracking_uri()):  # a library may quote any piece of it, in any encoding
+                cause = cause.partition(":")[0]
             log.warning(
                 "MLflow at %s could not be reached or written (%s). Nothing is lost: "
                 "%s later sends what is missing from out/.",
-                printable(tracking_uri()),
-                printable(lines[-1])[:200] if lines else "no answer",
+                redacted(tracking_uri()),
+                cause,
                 remedy,
             )
 
@@ -97,12 +100,13 @@ class StageTracker(AbstractContextManager["StageTracker"]):
         self.points: list[tuple[str, int, float]] = []
         self.mirror = Mirror.shared or (Mirror() if is_tracking() and not is_idle else None)
         self._send("start", record=asdict(record), resume_key=resume_key, at=time.time())
+        self.secrets = find_secrets(record.settings)
         self.is_last_stage = record.stage == "evaluate"
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._flush()
         if isinstance(error, Exception):
-            self._send("fail", message=str(error))
+            self._send("fail", message=redact(str(error), self.secrets))
         if not self.mirror or self.mirror is Mirror.shared:
             return
         if error or self.is_last_stage or "DVC_STAGE" not in os.environ:

@@ -12,16 +12,19 @@ import numpy as np
 from mlflow import pyfunc
 from mlflow.entities import LoggedModelOutput
 from mlflow.models import Model, ModelSignature
-from mlflow.types import ColSpec, Schema, TensorSpec
+from mlflow.types import ColSpec, Schema
+from mlflow.types.schema import AnyType
 
 from rollcast.data.spec import Spec
+from rollcast.settings.trees import Tree
 from rollcast.storage.files import read_manifest
 from rollcast.storage.project import OUT
 from rollcast.version import __version__
 from rollcast.workflow.tracking.store import Store, TrackedRun
+from rollcast.workflow.watch import Sources
 
 
-def log_policy(store: Store, run: TrackedRun) -> None:
+def log_policy(store: Store, run: TrackedRun, settings: Tree) -> None:
     """The project's newest, if it has one."""
     saved = [folder for folder in (OUT / "online", OUT / "policy") if any(folder.glob("policy.*"))]
     if not saved:
@@ -34,13 +37,13 @@ def log_policy(store: Store, run: TrackedRun) -> None:
     pyfunc.add_to_model(model, loader_module=__name__, data="data", code="code")
     with TemporaryDirectory() as drafts:
         folder = Path(drafts)
-        for place, files in (
-            ("data", saved[0].glob("policy.*")),
-            ("code/custom", Path("custom").glob("*.py")),
-        ):
-            (folder / place).mkdir(parents=True)
-            for file in files:
-                shutil.copyfile(file, folder / place / file.name)
+        places = {file: Path("data", file.name) for file in saved[0].glob("policy.*")}
+        places |= {file: "code" / file for file in _own_code(settings)}
+        for place in ("data", "code"):
+            (folder / place).mkdir()
+        for file, place in places.items():
+            (folder / place).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, folder / place)
         (folder / "requirements.txt").write_text(f"rollcast=={__version__}\n")
         model.save(str(folder / "MLmodel"))
         client.log_model_artifacts(logged.model_id, drafts)
@@ -48,13 +51,17 @@ def log_policy(store: Store, run: TrackedRun) -> None:
     client.log_outputs(run.id, [LoggedModelOutput(logged.model_id, step=0)])
 
 
-def _signature(spec: Spec) -> ModelSignature:
-    def columns(names: tuple[str, ...]) -> Schema:
-        return Schema([ColSpec("double", name) for name in names])
+def _own_code(settings: Tree) -> list[Path]:
+    """What loading the policy may import. The environment's code, with its logins, is not."""
+    if not Path("dvc.yaml").exists():  # a sweep's cell
+        return []
+    return [file for file in Sources().code("policy", settings) if file.parts[0] != "stages"]
 
-    rows = Schema([TensorSpec(np.dtype(np.float32), (-1, len(spec.observed) + spec.pixels))])
-    inputs = rows if spec.images else columns(spec.observed)
-    return ModelSignature(inputs, columns(spec.action_names))
+
+def _signature(spec: Spec) -> ModelSignature:
+    """MLflow refuses an int64 for a double, and any tensor but of the one type that is named."""
+    inputs = None if spec.images else Schema([ColSpec(AnyType(), name) for name in spec.observed])
+    return ModelSignature(inputs, Schema([ColSpec("double", name) for name in spec.action_names]))
 
 
 class Served:

@@ -45,7 +45,7 @@ def result_run(
         run = store.create(store.results, name, settings, {**tags, **more_tags})
         run.add([(k, 0, v) for k, v in scores.items() if isinstance(v, int | float)])
         run.add(_learning_curves(scores))
-        log_policy(store, run)
+        log_policy(store, run, settings)
         _unpack_report(Path(drafts))
         add_video(Path(drafts))
         store.client.log_artifacts(run.id, drafts)

@@ -18,10 +18,13 @@ from mlflow.exceptions import MlflowException
 from sqlalchemy.engine import make_url
 
 from rollcast.settings.trees import flatten
+from rollcast.storage.files import fingerprint
 from rollcast.storage.project import PRIVATE, real_root
 from rollcast.version import __version__
 from rollcast.workflow.records import StageRecord
-from rollcast.workflow.tracking.target import ARTIFACTS, chosen_uri, tracking_uri
+from rollcast.workflow.redaction import redacted
+from rollcast.workflow.tracking.moves import follow_move
+from rollcast.workflow.tracking.target import ARTIFACTS, DATABASE, chosen_uri, tracking_uri
 
 OUTPUT_TAG = "rollcast.output"
 RESUME_TAG = "rollcast.resume_key"
@@ -69,6 +72,8 @@ class Store:
             name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "rollcast"
             self.results = self._experiment(name, artifacts)
             self.stages = self._experiment(f"{name} stages", artifacts)
+            if artifacts:
+                follow_move(Path(DATABASE), artifacts)
 
     def begin_stage(
         self, record: StageRecord, resume_key: str | None, at: float | None = None
@@ -125,14 +130,19 @@ class Store:
 def _params(settings: Mapping[str, Any]) -> dict[str, str]:
     return {
         _key(key): (value if isinstance(value, str) else json.dumps(value))[:6000]
-        for key, value in flatten(settings).items()
+        for key, value in flatten(redacted(settings)).items()
     }
 
 
 def _key(name: str) -> str:
-    """MLflow takes few characters in a name, and nothing that looks like a way out of a folder."""
+    """MLflow takes few characters in a name, and nothing that looks like a way out of a folder.
+
+    A name that must change gets a hash, which keeps it apart from others that differ only there.
+    """
     key = re.sub(r"[^\w\-. /]", "_", name)[:240]
-    return key if Path(key).as_posix() == key and ".." not in key else re.sub("[./]", "_", key)
+    if Path(key).as_posix() != key or ".." in key or key.startswith("/") or key == ".":
+        key = re.sub("[./]", "_", key)
+    return name if key == name else f"{key} {fingerprint(name)[:6]}"
 
 
 def _git_tags() -> dict[str, str]:

@@ -1,7 +1,6 @@
 """Which MLflow store a project uses. Importing this does not import MLflow."""
 
 import os
-import re
 
 from rollcast.storage.project import PRIVATE
 
@@ -31,11 +30,6 @@ def chosen_uri() -> str | None:
 def tracking_uri() -> str:
     """Relative to the project, since SQLAlchemy's versions read a % or ? in a path differently."""
     return chosen_uri() or f"sqlite:///{DATABASE}"
-
-
-def printable(text: str) -> str:
-    """Without the passwords that addresses in it may hold."""
-    return re.sub(r"(://[^/:@\s]*):[^/\s]*@", r"\1:***@", text)
 
 
 def mlflow_environment() -> dict[str, str]:

@@ -16,6 +16,7 @@ from rollcast.errors import describe, install_advice
 from rollcast.storage.files import digest, fingerprint, publishing_file
 from rollcast.storage.project import EPISODE_FILE, OUT, PRIVATE
 from rollcast.workflow.records import StageRecord
+from rollcast.workflow.redaction import find_secrets, redact
 
 EPISODE = OUT / "evaluate" / EPISODE_FILE
 MAX_FRAMES, MAX_SIDE, MAX_SECONDS = 100, 256, 60
@@ -41,7 +42,7 @@ def filming() -> Iterator[Callable[[Path], None]]:
             complaint = f"Drawing it took over {MAX_SECONDS} s."
             with suppress(subprocess.TimeoutExpired):
                 complaint = process.communicate(timeout=MAX_SECONDS)[1]
-            _add(video, folder, complaint)
+            _add(video, folder, redact(complaint, find_secrets(settings)))
 
         try:
             yield finish
