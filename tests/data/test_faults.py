@@ -59,4 +59,5 @@ def test_saturation_gives_the_sensors_range_and_keeps_its_rows():
 )
 def test_a_sound_signal_has_no_faults(values):
     signal = Signal(np.float32(values))
-    assert not len(signal.spikes()) and not len(signal.frozen()) and not len(signal.saturated())
+    assert not found(np.column_stack([values, np.zeros(len(values))]))
+    assert not len(signal.frozen()) and not len(signal.saturated())

@@ -98,7 +98,14 @@ def test_no_row_uses_a_later_reading(read, state_times, action_times, is_state_o
     x = ramp([0, *sorted(state_times), 400] if is_state_on_change else range(0, 401, 10))
     u = ramp([0, *sorted(action_times)])
     on_change = ["u", "x"] if is_state_on_change else ["u"]
-    rollouts = read(long(x=x, u=u), **ROLES, on_change=on_change, period_s=10)
+    rollouts = read(
+        long(x=x, u=u),
+        **ROLES,
+        on_change=on_change,
+        period_s=10,
+        max_gap=400,
+        unscreened=["x", "u"],
+    )
     for values, signal in ((rollouts.observation, x), (rollouts.action, u)):
         latest = [max(t for t in signal if t <= tick) for tick in range(0, 400, 10)]
         assert values[:, 0].tolist() == latest
@@ -160,13 +167,13 @@ def test_dated_files_take_what_they_lack_from_any_other(read):
     assert actions(read(files, **ROLES)) == expected
 
 
-def test_files_that_give_one_signal_at_once_are_pointed_out(read, notes):
+def test_files_that_give_one_signal_at_once_are_refused(read, notes):
     files = {"x.csv": hours("x", 1), "pump.csv": hours("u", 1)}
     files["pump_2.csv"] = [line.replace(":00,", ":30,") for line in hours("u", 1)]
     read(files, states=["x"], actions=["pump.csv:u"])
-    assert "is joined from pump.csv," in notes.text and "overlap" not in notes.text
-    read(files, states=["x"], actions=["pump:u"])
-    assert "merged from pump.csv, pump_2.csv, which overlap in time" in notes.text
+    assert "is joined from pump.csv," in notes.text
+    with pytest.raises(rollcast.RollcastError, match=r"pump_2\.csv each have.*FILE:COLUMN"):
+        read(files, states=["x"], actions=["pump:u"])
 
 
 @pytest.mark.parametrize(

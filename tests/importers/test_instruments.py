@@ -34,14 +34,13 @@ def energyplus(first_day, days):
 
 @pytest.mark.parametrize("data", [{}, {"time_format": "%m/%d %H:%M:%S"}])
 @pytest.mark.parametrize("day", ["2023-01-01", "2023-02-27", "2024-02-27", "2023-12-30"])
-def test_energyplus_has_no_year_and_ends_its_days_at_24(read, notes, day, data):
+def test_energyplus_has_no_year_and_ends_its_days_at_24(read, day, data):
     lines = energyplus(datetime.fromisoformat(day), days=4)
     roles = {"states": ["ZONE:Air [C](Hourly)"], "actions": ["ZONE:Heating Rate [W](Hourly)"]}
-    rollouts = read(lines, **roles, **data, acts_on="own_row")
+    rollouts = read(lines, **roles, **data)
     assert (pairs(rollouts), rollouts.spec.period_s) == ([[i, i + 1] for i in range(95)], 3600)
-    assert "data.acts_on" not in notes.text
-    read(lines, **roles)
-    assert "Set data.acts_on to own_row" in notes.text
+    assert rollouts.spec.acts_on == "own_row"
+    assert pairs(read(lines, **roles, acts_on="next_row"))[0] == [0, 0]
 
 
 def test_design_days_before_the_year_stay_apart_and_in_order(read):
@@ -118,15 +117,6 @@ def test_an_instruments_log_is_read(read, lines, data, period):
 def test_milliseconds_that_the_separator_splits_off_shift_no_column(read):
     with pytest.raises(rollcast.RollcastError, match="may be its time's milliseconds"):
         read(log("t;x;u", lambda i: f"10:00:00;{i}00", ";"), **ROLES)
-
-
-def test_a_spike_is_named_by_its_line_and_kept(read, notes):
-    values = [round(30 + np.sin(i / 9) + 20 * (i > 300), 3) for i in range(400)]
-    read(["x", *map(str, values)], states=["x"])
-    assert "spike" not in notes.text
-    values[150] = 850
-    assert read(["x", *map(str, values)], states=["x"]).observation[150, 0] == 850
-    assert "'x' has 1 spike, first 850 on line 152" in notes.text
 
 
 @pytest.mark.parametrize(

@@ -286,18 +286,9 @@ def test_a_log_saved_again_gives_the_same_store(load, tmp_path):
     assert files_in(tmp_path / "clean") == files_in(tmp_path / "again")
 
 
-@pytest.mark.parametrize("name", ["Größe (°C)", "温度", "€/kWh"])
-@pytest.mark.parametrize(
-    "rest",
-    [
-        b"note\n1,caf\xe9\n2,ok\n",
-        b"caf\xe9\n1,ok\n2,ok\n",
-        b"note\n1," + b"a" * 9000 + b"\n2,\x81\n",
-    ],
-    ids=["in a cell", "in another name", "far down"],
-)
-def test_a_stray_byte_leaves_a_utf_8_header_whole(load, name, rest):
-    assert steps(load(f"{name},".encode() + rest, states=[name])) == [(1, 2)]
+def test_a_stray_byte_far_down_spoils_only_its_own_cell(load):
+    text = "Größe,note\n".encode() + b"1,ok\n" * 20_000 + b"2,caf\xe9\n"
+    assert steps(load(text, states=["Größe"]))[-1] == (1, 2)
 
 
 @pytest.mark.parametrize("rows", [2, 2000])
@@ -354,7 +345,8 @@ def test_whatever_a_csv_writer_writes_comes_back(
     writer = csv.writer(text := io.StringIO(), delimiter=mark, quoting=quoting)
     point = "," if decimal == "comma" else "."
     writer.writerows([(name, "°C"), *([repr(v).replace(".", point) for v in row] for row in rows)])
-    rollouts = load(text.getvalue().encode(encoding), states=[name, "°C"], decimal=decimal)
+    roles = {"states": [name, "°C"], "unscreened": [name, "°C"]}
+    rollouts = load(text.getvalue().encode(encoding), **roles, decimal=decimal)
     assert list(map(tuple, rollouts.observation.tolist())) == rows[:-1]
 
 

@@ -274,8 +274,8 @@ def test_tags_are_never_interleaved_in_silence(read, notes):
     turns = ["t,node_id,x,u", *(f"{t},{t % 2},{t},0" for t in range(6))]
     assert read(turns, states=["x"], actions=["u"], episode="node_id").source["episodes"] == 2
     assert "take turns" not in notes.text
-    read(turns, states=["x"], actions=["u"])
-    assert "rows take turns by 'node_id'" in notes.text
+    with pytest.raises(rollcast.RollcastError, match="rows take turns by 'node_id'"):
+        read(turns, states=["x"], actions=["u"])
 
 
 @pytest.mark.parametrize(
@@ -325,6 +325,7 @@ def test_any_wide_table_written_long_and_shuffled_gives_the_same_rollouts(
     read, names, rows, episodes, has_reward, is_dated, random
 ):
     roles = {"states": names[:1], "actions": names[1:2], "outside": names[2:]}
+    roles |= {"unscreened": names}
     names = [*names, "reward"] if has_reward else names
     rows = [(1, [0.5] * 5), (1, [1.5] * 5), *rows]
     seconds = np.cumsum([step for step, _ in rows]).tolist()

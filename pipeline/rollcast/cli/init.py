@@ -56,7 +56,8 @@ def with_ranges(chosen: Tree) -> Tree:
     names, low, high = map(list, zip(*ranges, strict=True))
     others = [None for name in data.get("discrete", ()) if name not in names]
     policy = {"action_low": low + others, "action_high": high + others}
-    return merge(chosen, {"data": {"actions": names}, "policy": policy})
+    named = {"actions": names, "continuous": [name for name, end, _ in ranges if end is not None]}
+    return merge(chosen, {"data": named, "policy": policy})
 
 
 def plan_project(

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import rollcast
-from rollcast.data.faults import Screening
-from rollcast.data.rollouts import Rollouts
+from rollcast.data.faults import SHORTEST_FROZEN, Screening
+from rollcast.data.rollouts import Removal, Rollouts
 from rollcast.data.spec import Spec
 from rollcast.data.splits import Split
 from rollcast.data.timeline import Timeline
@@ -63,6 +63,7 @@ def score_log(model: WorldModel, known: Rollouts, log: Imported) -> Facts:
         | log.place(int(first), f.first)
         for f, first in zip(faults, firsts, strict=True)
     ]
+    bad += [_removed(removal, spec) for removal in rollouts.removed or ()]
     changes += [fault for fault in bad if fault["kind"] == "frozen"]
     errors = {
         state: {
@@ -94,8 +95,15 @@ def in_words(facts: Facts) -> Iterator[str]:
         )
         steps = " and ".join(map(str, HORIZONS))
         yield f"{state!r}: the RMSE at {steps} steps is {now}, and was {before}."
-    for fault in [f for f in facts["bad_readings"] if f["kind"] == "spike"][:MOST_PRINTED]:
-        yield f"{fault['column']!r}: a spike of {fault['value']:g} on {_where(fault)} is left out."
+    left_out = [f for f in facts["bad_readings"] if f["kind"] in ("spike", "dead code")]
+    for f in left_out[:MOST_PRINTED]:
+        yield f"{f['column']!r}: a {f['kind']} of {f['value']:g} on {_where(f)} is left out."
+
+
+def _removed(removal: Removal, spec: Spec) -> Facts:
+    facts = {k: v for k, v in removal._asdict().items() if k != "file" and v is not None}
+    is_frozen = removal.column in spec.states and removal.rows >= SHORTEST_FROZEN
+    return facts | {"kind": "frozen"} if is_frozen else facts
 
 
 def _where(place: Facts) -> str:
@@ -116,6 +124,8 @@ def _reference(model: WorldModel, known: Rollouts) -> Timeline:
 
 def _read(path: Path, data: DataSettings, spec: Spec) -> Imported:
     alone = replace(data, files=(str(path),), test_files=(), test_columns={}, setpoints=())
+    kept = tuple(name for name in data.unscreened if name in alone.signals)
+    alone = replace(alone, unscreened=kept)
     if path.is_dir() and (count := len(read_files(alone))) > 1:
         raise RollcastError(f"{path} holds {count} logs. Score them one at a time.")
     if set(data.discrete) <= set(data.levels):

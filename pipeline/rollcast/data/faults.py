@@ -7,13 +7,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from rollcast.data.outliers import JUMP, MAX_SPIKE_ROWS, find_outliers
 from rollcast.data.splits import Split
+from rollcast.data.stretches import bridged, runs_of
 from rollcast.data.timeline import Timeline
 
-SPIKE = 10  # times as far from its neighbours as nine in ten of a column's changes go
-WIDEST_SPIKE = 3
-NEIGHBOURS = 7  # on either side
-MOST_SPIKES = 0.02  # of the rows. Any more are the signal's own shape.
 SHORTEST_FROZEN, SHORTEST_SATURATED = 15, 5
 FEWEST_VALUES = 20  # A column with fewer moves in steps, and rests at its ends by design.
 
@@ -41,17 +39,6 @@ class Signal:
         self.smallest = float(sizes.min(initial=np.inf))
         self.usual = float(np.quantile(sizes, 0.9)) if len(sizes) else np.inf
 
-    def spikes(self) -> np.ndarray:
-        """The rows of up to `WIDEST_SPIKE` readings in a row that stand far from all around."""
-        limit, count = SPIKE * self.usual, len(self.values)
-        jumps = np.flatnonzero(self.changes > limit)
-        rows = np.unique((jumps[:, None] + np.arange(WIDEST_SPIKE)).clip(max=count - 1))
-        places = np.abs(rows[:, None] + np.arange(-NEIGHBOURS, NEIGHBOURS + 1))
-        around = self.values[np.minimum(places, 2 * count - 2 - places).clip(min=0)]
-        low, middle, high = np.quantile(around, [0.25, 0.5, 0.75], axis=1)
-        rows = rows[np.abs(self.values[rows] - middle) > np.maximum(limit, 5 * (high - low))]
-        return rows if len(rows) <= max(MOST_SPIKES * count, WIDEST_SPIKE) else rows[:0]
-
     def saturated(self) -> np.ndarray:
         """[N, 2]: the first and last rows of runs into which the signal climbs at either end."""
         values, counts = np.unique(self.values, return_counts=True)
@@ -64,7 +51,7 @@ class Signal:
             if counts[e] >= 5 * counts[near].mean()
         ]
         runs = self._abrupt(SHORTEST_SATURATED)
-        is_reached = self.changes[runs[:, 0] - 1] < SPIKE * self.usual
+        is_reached = self.changes[runs[:, 0] - 1] < JUMP * self.usual
         return runs[np.isin(self.values[runs[:, 0]], ends) & is_reached]
 
     def frozen(self) -> np.ndarray:
@@ -89,7 +76,7 @@ class Signal:
 
 
 class Screening:
-    """The faults in the rows of a timeline."""
+    """The faults in a timeline. `Rollouts.removed` lists what the import took out."""
 
     def __init__(self, timeline: Timeline) -> None:
         self.timeline, rollouts, rows = timeline, timeline.rollouts, timeline.rows
@@ -99,10 +86,8 @@ class Screening:
         self.position = np.insert(np.arange(len(rows)), ends + 1, ends)  # of each reading
         self.is_last = np.insert(np.zeros(len(rows), bool), ends + 1, True)
         self.spikes = np.zeros(self.readings.shape, bool)
-        for column, values in enumerate(self.readings.T):
-            self.spikes[rows := Signal(values).spikes(), column] = True
-            sound = np.flatnonzero(~self.spikes[:, column])
-            self.readings[rows, column] = np.interp(rows, sound, values[sound]) if len(rows) else 0
+        if rollouts.removed is None and len(rows):  # or else the import has dealt with them
+            self._bridge_spikes()
         self.signals = [Signal(values) for values in self.readings.T[: len(rollouts.spec.states)]]
 
     def faults(self) -> list[Fault]:
@@ -146,6 +131,18 @@ class Screening:
                 ranges[int(value == signal.values.max()), column] = value
         return ranges
 
+    def _bridge_spikes(self) -> None:
+        rollouts, spec = self.timeline.rollouts, self.timeline.rollouts.spec
+        roles = ["state"] * len(spec.states) + ["outside"] * len(spec.outside)
+        actions = rollouts.action[self.timeline.rows[self.position]]
+        values, actors = np.hstack([self.readings, actions]), ["action"] * len(spec.actions)
+        for _, column, first, last in find_outliers(values, roles + actors, self.is_last):
+            if column < len(roles) and last - first < MAX_SPIKE_ROWS:
+                self.spikes[first : last + 1, column] = True
+        self.readings[self.spikes] = np.nan
+        for column in np.flatnonzero(self.spikes.any(axis=0)):
+            self.readings[:, column] = bridged(self.readings[:, column])
+
     def _spikes(self) -> Iterator[Fault]:
         rollouts, rows = self.timeline.rollouts, self.timeline.rows[self.position]
         for column in np.flatnonzero(self.spikes.any(axis=0)):
@@ -154,8 +151,7 @@ class Screening:
                 rollouts.next_observation[rows, column],
                 rollouts.observation[rows, column],
             )
-            edges = np.flatnonzero(np.diff(self.spikes[:, column], prepend=False, append=False))
-            runs = edges.reshape(-1, 2) - [0, 1]
+            runs = runs_of(self.spikes[:, column])
             yield from self._named("spike", rollouts.spec.observed[column], raw, runs)
 
     def _named(

@@ -3,7 +3,7 @@
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,18 @@ DTYPES: dict[str, type] = {
 IMAGES = ("image", "next_image")
 
 
+class Removal(NamedTuple):
+    """Successive readings of a log that the import did not believe."""
+
+    kind: str  # "spike" or "dead code"
+    column: str
+    value: float  # the first of them
+    rows: int
+    file: str
+    line: int
+    seconds: float | None  # after the file's first row
+
+
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Rollouts:
     """One row per transition, oldest first. Episodes of several copies may interleave."""
@@ -55,6 +67,8 @@ class Rollouts:
     source: Mapping[str, Any] = field(default_factory=dict)
     # A log's setpoints, each [N]. They stand apart from the spec, so that no model sees them.
     setpoints: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # What the import took out of a log. None if the rows have not been screened.
+    removed: tuple[Removal, ...] | None = None
 
     @classmethod
     def of(cls, spec: Spec, arrays: Mapping[str, Any], **rest: Any) -> "Rollouts":
@@ -146,6 +160,8 @@ class Rollouts:
         if self.setpoints:
             attributes["setpoints"] = list(self.setpoints)
             arrays["setpoint"] = np.column_stack(list(self.setpoints.values()))
+        if self.removed is not None:
+            attributes["removed"] = [removal._asdict() for removal in self.removed]
         write_arrays(Path(folder), "rollouts", arrays, attributes)
 
 
@@ -181,7 +197,9 @@ def open_rollouts(path: str | Path) -> Rollouts:
     names = attributes.get("setpoints", ())
     setpoints = {name: arrays["setpoint"][:, index] for index, name in enumerate(names)}
     counts = {"dropped": attributes["dropped"], "source": attributes["source"]}
-    return Rollouts.of(spec, arrays, **counts, setpoints=setpoints)
+    if (removed := attributes.get("removed")) is not None:
+        removed = tuple(Removal(**each) for each in removed)
+    return Rollouts.of(spec, arrays, **counts, setpoints=setpoints, removed=removed)
 
 
 def require_finite(values: np.ndarray, place: str) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from rollcast.data.rollouts import IMAGES, Rollouts, require_finite
 from rollcast.data.spec import Action, Part, Spec
 from rollcast.errors import RollcastError
-from rollcast.importers.notes import JOIN_ADVICE, counted, problem
+from rollcast.importers.notes import JOIN_ADVICE, counted, guessed, problem
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -42,6 +42,7 @@ class Imported:
     # For each row that a log has kept: its line, and its seconds after the first row.
     lines: np.ndarray | None = None
     seconds: np.ndarray | None = None
+    extra_lines: np.ndarray | None = None  # of rows that are no time step of their own
 
     def place(self, transition: int, ahead: int = 0) -> dict[str, Any]:
         """Where in the file the row is that stands `ahead` of the one that starts `transition`."""
@@ -139,12 +140,23 @@ def join(parts: Sequence[Rollouts], paths: Sequence[Path]) -> Rollouts:
         for same in zip(*(part.spec.actions for part in parts), strict=True)
     )
     setpoints = {name: np.concatenate([part.setpoints[name] for part in parts]) for name in logged}
-    return Rollouts.of(replace(first, actions=actions), arrays, source=source, setpoints=setpoints)
+    rest: dict[str, Any] = {"source": source, "setpoints": setpoints}
+    if all(part.removed is not None for part in parts):
+        rest["removed"] = tuple(removal for part in parts for removal in part.removed or ())
+    return Rollouts.of(replace(first, actions=actions), arrays, **rest)
 
 
 def recorded_action(name: str, values: np.ndarray, is_discrete: bool) -> Action:
     levels = tuple(np.unique(values).tolist()) if is_discrete else ()
     return Action(name, float(values.min()), float(values.max()), levels)
+
+
+def guess_done(path: Path, done: np.ndarray) -> str:
+    lengths = np.diff(np.flatnonzero(done), prepend=-1)
+    means = "truncated" if len(lengths) > 1 and np.ptp(lengths) == 0 else "terminated"
+    why = "all episodes are equally long, so " if means == "truncated" else ""
+    guessed(path, f"{why}done means {means}", "done_means")
+    return means
 
 
 def image_in(values: np.ndarray, path: tuple[str | int, ...] = ()) -> Part | None:

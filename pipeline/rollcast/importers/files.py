@@ -24,7 +24,7 @@ from rollcast.settings.data import DataSettings
 
 # With this many episodes, the test part begins with a whole one, if one begins nearby.
 MANY_EPISODES = 10
-MOST_TRIED = 1000
+MAX_TRIED = 1000
 
 
 def import_files(data: DataSettings, collect: CollectSettings) -> Rollouts:
@@ -157,7 +157,7 @@ def _repeated(earlier: Rollouts, later: Rollouts) -> int:
     old, new = (np.hstack([r.observation, r.action, r.next_observation]) for r in (earlier, later))
     if old.shape[1] != new.shape[1]:
         return 0
-    for first in np.flatnonzero((old == new[0]).all(axis=1))[:MOST_TRIED]:
+    for first in np.flatnonzero((old == new[0]).all(axis=1))[:MAX_TRIED]:
         count = min(len(old) - first, len(new))
         if np.array_equal(old[first : first + count], new[:count]):
             return int(count)
@@ -172,4 +172,5 @@ def _after(rollouts: Rollouts, count: int) -> Rollouts:
     if rollouts.spec.has_reward:
         source["mean_return"] = float(arrays["reward"].sum(dtype=float)) / max(len(numbers), 1)
     setpoints = {name: values[count:] for name, values in rollouts.setpoints.items()}
-    return Rollouts.of(rollouts.spec, arrays, source=source, setpoints=setpoints)
+    rest = {"source": source, "setpoints": setpoints, "removed": rollouts.removed}
+    return Rollouts.of(rollouts.spec, arrays, **rest)

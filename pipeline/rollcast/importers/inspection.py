@@ -1,18 +1,23 @@
 """How a file or a store is read: its counts, its columns, the guesses and the problems."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
+from rollcast.data.outliers import DEAD_CODES
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.splits import Split
 from rollcast.importers.datasets.reader import is_set
+from rollcast.importers.episodes import Imported
 from rollcast.importers.files import find_files, read_files, split_parts
+from rollcast.importers.logs.quality import Flags
 from rollcast.importers.logs.reader import import_logs, open_table
-from rollcast.importers.logs.roles import find_roles
+from rollcast.importers.logs.roles import Roles, find_roles
 from rollcast.importers.logs.sources import as_wide
 from rollcast.importers.notes import counted, problem, taking_notes
 from rollcast.importers.tables.cells import to_numbers
@@ -21,7 +26,6 @@ from rollcast.settings.collect import CollectSettings
 from rollcast.settings.data import DataSettings
 
 Facts = dict[str, Any]
-DEAD_SENSOR_CODES = (-999, -999.9, -9999, -99999, -32768, 9999, 32767, 65535, 9.9e37, -9.9e37)
 
 
 @dataclass
@@ -60,11 +64,12 @@ class Tally:
             problem(path, f"{self.name!r} lacks {counted(self.missing, 'reading')}.")
         if self.low == self.high and self.role in ("state", "action", "discrete"):
             problem(path, f"{self.name!r} never changes, so nothing can be learned of it.")
-        for code in DEAD_SENSOR_CODES if self.role not in ("time", "episode") else ():
-            # A counter that ends at 9999 has its mean halfway; a dead sensor stands far out.
-            other = self.low if code == self.high else self.high
-            if code in (self.low, self.high) and abs(code - self.mean) > 2 * abs(other - self.mean):
-                problem(path, f"{code} in {self.name!r} may mark a dead sensor (data.missing).")
+        if not self.role and self.numbers > self.texts:
+            for code in (end for end in (self.low, self.high) if end in DEAD_CODES):
+                # A counter that ends at 9999 has its mean halfway; a dead sensor stands far out.
+                other = self.low if code == self.high else self.high
+                if 999 <= abs(code) < 1e6 and abs(code - self.mean) > 2 * abs(other - self.mean):
+                    problem(path, f"{code:g} in {self.name!r} may mark a dead sensor.")
 
     def facts(self) -> dict[str, Any]:
         figures = {"min": self.low, "max": self.high, "mean": self.mean}
@@ -78,11 +83,13 @@ def inspect_files(data: DataSettings) -> Facts:
         paths = find_files(data.files, "files")
         tables = [open_table(path, data) for path in paths if not is_set(path, data)]
         if data.states or not tables:
-            facts = inspect_rollouts(split_parts(read_files(data), data, CollectSettings()))
+            parts = read_files(data)
+            facts = inspect_rollouts(split_parts(parts, data, CollectSettings()))
         else:
-            facts = _count_without_states(tables, data)
+            parts = import_logs(tables, (), replace(data, test_columns={}))
+            facts = _count_without_states([part.rollouts for part in parts])
         if tables:
-            facts["columns"] = _table_columns(*as_wide(tables, data))
+            facts["columns"] = _table_columns(*as_wide(tables, data), parts)
     return facts | {"guesses": notes.guesses, "problems": notes.problems}
 
 
@@ -104,8 +111,7 @@ def inspect_rollouts(rollouts: Rollouts) -> Facts:
     }
 
 
-def _count_without_states(tables: list[Table], data: DataSettings) -> Facts:
-    parts = [part.rollouts for part in import_logs(tables, (), replace(data, test_columns={}))]
+def _count_without_states(parts: list[Rollouts]) -> Facts:
     summaries = [part.summary() for part in parts]
     facts = {name: sum(summary[name] or 0 for summary in summaries) for name in summaries[0]}
     total = sum((summary["mean_return"] or 0) * summary["episodes"] for summary in summaries)
@@ -113,15 +119,16 @@ def _count_without_states(tables: list[Table], data: DataSettings) -> Facts:
     return facts | {"mean_return": mean_return, "period_s": parts[0].spec.period_s}
 
 
-def _table_columns(tables: list[Table], data: DataSettings) -> list[Facts]:
+def _table_columns(tables: list[Table], data: DataSettings, parts: list[Imported]) -> list[Facts]:
     tallies: dict[str, Tally] = {}
+    discrete = {action.name for action in parts[0].rollouts.spec.actions if action.levels}
     for table in tables:
         found = find_roles(table, data, {})
         roles = {found.time: "time", found.date: "date", found.episode: "episode"}
-        roles |= {i: "discrete" if n in data.discrete else role for n, role, i in found.columns}
-        named = {index: name for index, name in enumerate(table.names) if name}
-        for frame in table.chunks(named, set(filter(table.is_plain, named))):
-            for index, name in named.items():
+        roles |= {i: "discrete" if n in discrete else role for n, role, i in found.columns}
+        part = next((part for part in parts if part.path == table.path), None)
+        for frame in _believed(table, found, part, data):
+            for index, name in ((i, name) for i, name in enumerate(table.names) if name):
                 tally = tallies.setdefault(name, Tally(name, roles.get(index)))
                 cells = frame[key(index)]
                 numbers, texts = to_numbers(cells, table.decimal, data.missing_codes(name))
@@ -132,3 +139,19 @@ def _table_columns(tables: list[Table], data: DataSettings) -> list[Facts]:
     for tally in tallies.values():
         tally.note_problems(tables[0].path if len(tables) == 1 else tables[0].path.parent)
     return [tally.facts() for tally in tallies.values()]
+
+
+def _believed(
+    table: Table, roles: Roles, part: Imported | None, data: DataSettings
+) -> Iterator[pl.DataFrame]:
+    """The table's chunks, without the rows and the readings that the import leaves out."""
+    flags, named = Flags.of_wide(table, data), [i for i, name in enumerate(table.names) if name]
+    lost: dict[str, list[int]] = {column.name: [] for column in roles.columns}
+    for removal in (part and part.rollouts.removed) or ():
+        lost[removal.column] += range(removal.line, removal.line + removal.rows)
+    extra = part.extra_lines.tolist() if part and part.extra_lines is not None else []
+    for frame in table.chunks(named, set(filter(table.is_plain, named)) - flags.codes.keys()):
+        for name, _, index in roles.columns:
+            is_bad = flags.mark(frame, flags.of_column(index)) | frame[LINE].is_in(lost[name])
+            frame = frame.with_columns(pl.when(~is_bad).then(key(index)))
+        yield frame.filter(~frame[LINE].is_in(extra))

@@ -6,7 +6,7 @@ from rollcast.settings.fields import require_bounds, section, setting
 ROLE_KEYS = ("time", "date", "episode", "reward", "terminated", "truncated")
 TEXT_KEYS = (*ROLE_KEYS, "next_prefix", "time_format", "separator", "encoding", "sheet", "value")
 ROLE_LISTS = ("states", "actions", "discrete", "outside", "setpoints")
-LIST_KEYS = (*ROLE_LISTS, "names", "missing", "tag", "on_change")
+LIST_KEYS = (*ROLE_LISTS, "names", "missing", "tag", "on_change", "unscreened", "continuous")
 MAPPING_KEYS = ("test_columns", "levels", "missing_in")
 
 
@@ -22,6 +22,7 @@ class DataSettings:
     states: tuple[str, ...] = setting((), "columns that the model predicts")
     actions: tuple[str, ...] = setting((), "columns that a policy chooses")
     discrete: tuple[str, ...] = setting((), "actions that take a few levels, such as on and off")
+    continuous: tuple[str, ...] = setting((), "actions logged as 0 and 1 that may lie between")
     outside: tuple[str, ...] = setting((), "inputs that are neither predicted nor chosen")
     setpoints: tuple[str, ...] = setting((), "logged setpoints, which the model never sees")
     reward: str | None = setting(None, "the column of recorded rewards; as time")
@@ -43,12 +44,12 @@ class DataSettings:
 
     action_low: tuple[float, ...] = setting((), "action limits; empty takes the recorded range")
     action_high: tuple[float, ...] = setting((), "the upper ends of those limits")
-    acts_on: Literal["next_row", "own_row"] = setting(
-        "next_row", "the row whose state first shows the effect of a row's action"
+    acts_on: Literal["next_row", "own_row"] | None = setting(
+        None, "the row whose state first shows the effect of a row's action; null guesses"
     )
     levels: dict[str, tuple[str, ...]] = setting({}, "for a column, its words for 0, 1, 2, ...")
     done_means: Literal["terminated", "truncated"] | None = setting(
-        None, "what a set's `dones` stand for; null guesses"
+        None, "what a flag called `done` stands for; null guesses"
     )
 
     period_s: float | None = setting(None, "seconds between rows; null measures them", gt=0)
@@ -56,6 +57,7 @@ class DataSettings:
     max_gap: float = setting(1.5, "a step of more periods than this splits the episode", ge=1)
     missing: tuple[str, ...] = setting((), "codes of a dead sensor, such as -999 or Bad")
     missing_in: dict[str, tuple[str, ...]] = setting({}, "for a column, such codes of its own")
+    unscreened: tuple[str, ...] = setting((), "columns whose spikes and dead codes are real")
     fill_rows: int = setting(0, "hold the last reading over up to this many rows", ge=0, le=10_000)
     repeated_times: Literal["refuse", "first", "last", "split"] = setting(
         "refuse", "which of the rows with one time counts; split starts an episode there"

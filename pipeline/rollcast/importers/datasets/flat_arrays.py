@@ -9,7 +9,14 @@ import numpy as np
 from rollcast.data.spec import Spec, numbered
 from rollcast.errors import RollcastError
 from rollcast.importers.datasets.boundaries import find_ends
-from rollcast.importers.episodes import Recording, as_rows, image_in, read_array, recorded_action
+from rollcast.importers.episodes import (
+    Recording,
+    as_rows,
+    guess_done,
+    image_in,
+    read_array,
+    recorded_action,
+)
 from rollcast.importers.notes import guessed, problem
 from rollcast.settings.data import DataSettings
 
@@ -61,7 +68,7 @@ def read_flat_arrays(arrays: Mapping[str, Any], path: Path, data: DataSettings) 
         terminated &= ends | truncated  # d3rlpy 1 flags the row before the last one too
     ends |= terminated | truncated | done
     if "done" in rows and "terminated" not in rows:
-        means = data.done_means or ("terminated" if "ends" in rows else _guess_done(path, done))
+        means = data.done_means or ("terminated" if "ends" in rows else guess_done(path, done))
         terminated = done & ~truncated & (means == "terminated")
     observation, following = rows["observation"], rows.get("next_observation")
     if following is None and len(observation) == count + ends.sum():  # each with its final one
@@ -71,7 +78,7 @@ def read_flat_arrays(arrays: Mapping[str, Any], path: Path, data: DataSettings) 
         raise _misfit(path, keys["observation"], shapes["observation"], count)
     action, reward = rows["action"], rows.get("reward", np.zeros((count, 1)))[:, 0]
     is_shifted, starts = data.acts_on == "own_row", np.append(True, ends[:-1])
-    if not (is_shifted or following is not None or action[starts].any() or reward[starts].any()):
+    if not (data.acts_on or following is not None or action[starts].any() or reward[starts].any()):
         # ExORL and Dreamer begin each episode with a row that no action led to.
         signs = "discount" in arrays or "is_first" in arrays, bool(action[~starts].any(1).all())
         if is_shifted := all(signs):
@@ -115,14 +122,6 @@ def _unstack(raw: dict[str, np.ndarray]) -> int | None:
     for role, array in raw.items():
         raw[role] = array.reshape(-1, *array.shape[2:])
     return int(shape[1])
-
-
-def _guess_done(path: Path, done: np.ndarray) -> str:
-    lengths = np.diff(np.flatnonzero(done), prepend=-1)
-    means = "truncated" if len(lengths) > 1 and np.ptp(lengths) == 0 else "terminated"
-    why = "all episodes are equally long, so " if means == "truncated" else ""
-    guessed(path, f"{why}done means {means}", "done_means")
-    return means
 
 
 def _misfit(path: Path, name: str, shape: tuple[int, ...], count: int) -> RollcastError:

@@ -1,5 +1,7 @@
 """A time column as seconds."""
 
+import re
+
 import numpy as np
 import polars as pl
 
@@ -12,6 +14,9 @@ from rollcast.importers.tables.table import LINE, Clock, Table, key
 from rollcast.settings.data import DataSettings
 
 WRAP = 2**32  # where a microcontroller's counter starts again
+DAY_ZEROS = (25_569, 719_529, 2_440_587.5)  # 1970 in a spreadsheet, in MATLAB and as a Julian date
+FILETIME = (1.2e17, 1.5e17)  # Windows and TwinCAT count tenths of microseconds from 1601
+SECONDS_1601_TO_1970 = 11_644_473_600
 PACKED_DATE = r"^(199|20[0-9])[0-9]([0-9]{2}){2,5}$"
 
 
@@ -77,34 +82,85 @@ def _from_numbers(
         values = values + WRAP * np.cumsum(np.append(0, wraps))
     start = float(np.nanmin(values))
     unit: str | None = data.time_unit
+    if unit is None and FILETIME[0] < start < FILETIME[1]:
+        return ((values - start) / 1e7).round(5), start / 1e7 - SECONDS_1601_TO_1970, True
     if unit is None:
         written = table.units[time] if time < len(table.units) else ""
-        unit = unit_in(written) or unit_in(table.names[time]) or _unit_by_size(table, time, values)
+        unit = unit_in(written) or unit_in(table.names[time])
+        unit = unit or _unit_by_size(table, time, values, data)
         guessed(table.path, f"{table.names[time]!r} counts in {unit}", "time_unit")
     seconds = (values - start) * SECONDS[unit]
-    if unit == "d" and 20_000 < start < 80_000:  # a spreadsheet's days, which are rounded
-        is_coarse = np.nanmax(seconds) > 10 * len(seconds)  # five decimals are nearly a second
-        return seconds.round(0 if is_coarse else 2), (start - 25_569) * SECONDS["d"], True
+    if unit == "d" and (day := _day_since_1970(start)) is not None:
+        return _without_rounding(seconds), day * SECONDS["d"], True
     if start * SECONDS[unit] > 3e8:  # since 1970, where a float has no finer digits
         return seconds.round(6), start * SECONDS[unit], True
     return seconds, start * SECONDS[unit], False
 
 
-def _unit_by_size(table: Table, time: int, values: np.ndarray) -> str:
-    start = np.nanmin(values)
+def _day_since_1970(number: float) -> float | None:
+    """If the number is a date between 1980 and 2070, as some program counts days."""
+    return next((number - zero for zero in DAY_ZEROS if 3_652 < number - zero < 36_525), None)
+
+
+def _usual_steps(values: np.ndarray) -> np.ndarray:
+    """Their mean is the period, since their rounding cancels in it."""
+    steps = np.diff(np.unique(values[~np.isnan(values)][:1000]))
+    usual = np.quantile(steps, 0.5, method="lower") if len(steps) else 0
+    return steps[np.abs(steps - usual) <= usual / 2]
+
+
+def _round_period(steps: np.ndarray) -> float | None:
+    """The whole seconds, minutes or hours that steps of rounded days stand for."""
+    doubt = np.ptp(steps) * min(2 / len(steps), 0.5) + 1e-4 * steps.mean() if len(steps) else 0
+    for whole in (3600, 60, 1) if len(steps) else ():
+        period = max(round(steps.mean() / whole), 1) * whole
+        if abs(steps.mean() - period) <= max(doubt, 0.01):
+            return period
+    return None
+
+
+def _without_rounding(seconds: np.ndarray) -> np.ndarray:
+    """A spreadsheet shows days with few decimals, of which the third is over a minute."""
+    steps = _usual_steps(seconds)
+    if period := _round_period(steps):
+        ticks = (seconds / period).round() * period
+        if np.nanmax(np.abs(ticks - seconds)) <= 1.01 * np.ptp(steps):
+            return ticks
+    return seconds.round(0 if np.nanmax(seconds) > 10 * len(seconds) else 2)
+
+
+def _unit_by_size(table: Table, time: int, values: np.ndarray, data: DataSettings) -> str:
+    start, steps = float(np.nanmin(values)), _usual_steps(values)
     for unit in ("ms", "us", "ns"):
         if 3e8 < start * SECONDS[unit] < 4e9:  # since 1970
             return unit
-    steps = np.diff(np.unique(values[~np.isnan(values)][:1000]))
-    if 25_000 < start < 80_000 and len(steps):
-        step = float(np.quantile(steps, 0.5, method="lower"))
-        # The mean of the usual steps, in which their rounding cancels.
-        in_days = steps[np.abs(steps - step) <= step / 2].mean() * SECONDS["d"]
-        if abs(step - round(step, 3)) > 1e-7 and abs(in_days - round(in_days)) < 0.1 < in_days:
-            return "d"
+    if len(steps) and _day_since_1970(start) and _counts_days(table, time, start, steps, data):
+        return "d"
     step = round(float(np.median(steps)), -2) if len(steps) else 0
     if table.names[time].lower().startswith("timestamp") and step >= 1000:
         # PX4 counts microseconds since boot. So many seconds would be an odd part of a day.
         is_odd = 86400 % step and step % 86400 and not 1e9 < start < 2.2e9
         return "us" if is_odd or "timestamp_sample" in table.names else "s"
     return "s"
+
+
+def _counts_days(
+    table: Table, time: int, start: float, steps: np.ndarray, data: DataSettings
+) -> bool:
+    """45413.25 is a morning in May 2024, and also the seconds from midnight to about 12:37."""
+    step, name = float(steps.mean()), table.names[time]
+    if data.period_s:
+        return abs(np.log(step * SECONDS["d"] / data.period_s)) < abs(np.log(step / data.period_s))
+    if re.search(r"(?i)dat(e|um)", name) and step <= 31:
+        return True
+    if not (period := _round_period(steps * SECONDS["d"])) or step > 7:
+        return False
+    is_tidy = abs(step - float(f"{step:.3g}")) < 1e-6 * step and np.ptp(steps) < 1e-6
+    if not is_tidy:  # as seconds, the step would be an odd one
+        return SECONDS["d"] % period == 0 and (period > 1 or step < 1e-4) and step < 0.9
+    if period % 1800 == 0 and (SECONDS["d"] % period == 0 or step == 7):
+        raise RollcastError(
+            f"{table.path}: {name!r} starts at {start:.10g} and rises by {step:g}, so it may count "
+            "days, as spreadsheets do, or seconds. Set data.time_unit to d or s."
+        )
+    return False

@@ -1,6 +1,7 @@
 """Joins signals on one grid of times, so that no row uses a reading from after its own time."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -15,7 +16,10 @@ ROUND_PERIODS = [digit / 10**power for power in range(6, -1, -1) for digit in (1
 ROUND_PERIODS += [10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600]
 MAX_CELLS = 10**8
 JITTER = 0.21  # of a period: one of five seconds may be written as four or six
-TIME = pl.col("time")
+# How many of a signal's long steps a silence must last to be an outage, and no quiet spell.
+SILENCE_OF_ALL, SILENCE_OF_ONE = 8, 50
+MIN_STEPS = 10
+TIME, START, END = pl.col("time"), pl.col("start"), pl.col("end")
 STEP = TIME.diff().over("run")
 
 
@@ -26,11 +30,13 @@ def join_signals(signals: Mapping[str, Signal], states: Sequence[str], data: Dat
     first = signals[states[0]]
     is_scanned = all(clock.equals(clocks[states[0]]) for clock in clocks.values())
     periods = {name: _period(name, signal, is_scanned, data) for name, signal in signals.items()}
+    outages = _outages(first.table.path, clocks, periods, data)
+    signals = {n: _interrupted(s, outages, n in states, data) for n, s in signals.items()}
     if paced := {name: period for name in states if (period := periods[name])}:
         leader = next(name for name in paced if paced[name] > 0.9 * max(paced.values()))
         ticks, step = clocks[leader], paced[leader]
     else:
-        ticks, step = _even_ticks(first.table.path, clocks, states, data)
+        ticks, step = _even_ticks(first.table.path, clocks, states, outages, data)
     named = {n: _sampled(n, s, periods[n], ticks, step, data) for n, s in signals.items()}
     if any(ticks["run"].unique()):
         named[data.episode or "episode"] = ticks["run"].cast(pl.String)
@@ -88,15 +94,63 @@ def _rests_in_gaps(signal: Signal, longest: float) -> bool:
     return bool(signal.rows.select((is_digit.mean() > 0.25) & (in_gaps.mean() > 0.9)).item())
 
 
+def _long_step(clock: pl.DataFrame, data: DataSettings) -> float:
+    """One that a signal seldom exceeds. A signal with few readings shows no such thing."""
+    steps = clock.select(STEP.drop_nulls()).to_series().to_numpy()
+    if len(steps) < MIN_STEPS:
+        return np.inf
+    return data.max_gap * float(np.quantile(steps, 0.95, method="lower"))
+
+
+def _outages(
+    path: Path,
+    clocks: Mapping[str, pl.DataFrame],
+    periods: Mapping[str, float | None],
+    data: DataSettings,
+) -> pl.DataFrame:
+    """The run, start and end of each silence of all signals that is too long for a quiet plant."""
+    if all(periods.values()):  # no reading is held for longer than its period
+        return pl.DataFrame(schema={"run": pl.Categorical, "start": pl.Float64, "end": pl.Float64})
+    longest = SILENCE_OF_ALL * min(_long_step(clock, data) for clock in clocks.values())
+    every = pl.concat(clocks.values()).sort("run", "time")
+    found = every.select("run", start=TIME - STEP, end=TIME).filter(longest < END - START)
+    if len(found):
+        silence = found.select((END - START).max()).item()
+        problem(
+            path,
+            f"nothing is held across {counted(len(found), 'outage')} of up to {silence:,.0f} s, in "
+            "which no signal was recorded (data.max_gap).",
+        )
+    return found
+
+
+def _interrupted(
+    signal: Signal, outages: pl.DataFrame, is_state: bool, data: DataSettings
+) -> Signal:
+    """Its value is unknown after an outage in which it is likely to have changed."""
+    usual = signal.rows.select(STEP.median()).item() or np.inf
+    missed = outages.filter(usual < END - START)["start"]
+    longest = SILENCE_OF_ONE * _long_step(signal.rows, data) if is_state else np.inf
+    return signal._replace(outages=(*signal.outages, *missed), max_hold=longest)
+
+
 def _even_ticks(
-    path: object, clocks: Mapping[str, pl.DataFrame], states: Sequence[str], data: DataSettings
+    path: Path,
+    clocks: Mapping[str, pl.DataFrame],
+    states: Sequence[str],
+    outages: pl.DataFrame,
+    data: DataSettings,
 ) -> tuple[pl.DataFrame, float]:
     """Whole multiples of a round period, about as frequent as the changes of the busiest state."""
     if (step := data.resample_s or data.period_s) is None:
         usual = min(clocks[name].select(STEP.median()).item() or np.inf for name in states)
         step = next((each for each in ROUND_PERIODS if each >= 0.99 * usual), ROUND_PERIODS[-1])
     first, last = (TIME.min() / step - 1e-4).ceil(), (TIME.max() / step + 1e-4).floor()
-    spans = pl.concat(clocks.values()).group_by("run").agg(first=first, end=last + 1).sort("run")
+    every = pl.concat(clocks.values())
+    every = every.with_columns(
+        stretch=np.searchsorted(outages["end"].sort(), every["time"], "right")
+    )
+    spans = every.group_by("run", "stretch").agg(first=first, end=last + 1).sort("run", "stretch")
     if not 0 < (count := (spans["end"] - spans["first"]).sum()) <= MAX_CELLS / len(clocks):
         raise RollcastError(
             f"{path}: a period of {step:g} s gives {count:,.0f} rows, where 1 to "
@@ -117,16 +171,21 @@ def _sampled(
 ) -> pl.Series:
     """The latest reading at each tick, even a bad one, unless the next is overdue by then."""
     outages = np.array([*sorted(signal.outages), np.inf])
-    until = pl.lit(outages[np.searchsorted(outages, signal.rows["time"])])
+    rounding = 4 * np.spacing(np.abs(ticks["time"].to_numpy()).max())
+    stopped = outages[np.searchsorted(outages, signal.rows["time"])] + rounding
+    silence = STEP.shift(-1).fill_null(ticks["time"].max() - TIME)
+    is_silent = (silence > signal.max_hold) & (pl.lit(stopped) > TIME + signal.max_hold)
+    until = pl.when(is_silent).then(TIME + step).otherwise(pl.lit(stopped))
     if period:
         is_followed = STEP.shift(-1) <= period * data.max_gap
         until = pl.when(is_followed).then(np.inf).otherwise(TIME + period - min(period, step) / 10)
-    rounding = 4 * np.spacing(np.abs(ticks["time"].to_numpy()).max())
     rows = signal.rows.select("run", "cell", until=until, read=TIME, time=TIME - rounding)
     by = "run" if any(rows["run"].unique()) else None  # the weather serves every run
     joined = ticks.join_asof(rows, on="time", by=by, check_sortedness=False)
     joined = joined.select(pl.when(pl.col("until") > TIME).then("cell"), age=TIME - pl.col("read"))
     ages = joined.filter(pl.col("cell").is_not_null(), pl.col("age") > step / 10)["age"].to_numpy()
+    if not period and signal.rows.select(is_silent.any()).item():
+        problem(signal.table.path, f"{name!r} is not held while it falls silent (data.max_gap).")
     if len(ages):
         pace = f"is read every {period:.4g} s" if period else "is recorded on change"
         held = f"held in {counted(len(ages), 'row')}, for up to {ages.max():.4g} s"

@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import polars as pl
 
 from rollcast.errors import RollcastError
 from rollcast.importers.logs.roles import Column, Roles
+from rollcast.importers.logs.series import Series
 from rollcast.importers.notes import guessed
-from rollcast.importers.tables.cells import MISSING, to_numbers
+from rollcast.importers.tables.cells import MISSING, SWITCHES, to_numbers
 from rollcast.importers.tables.table import LINE, Table, key
 from rollcast.settings.data import DataSettings
 
 MAX_LEVELS = 256
+MIN_SWITCHINGS = 4  # between 0 and 1. Fewer are a step test.
+SWITCH = f"(?i){'|'.join(SWITCHES)}"
 Levels = Mapping[str, Sequence[str]]  # for a column of words, those for 0, 1, 2, ...
 
 
@@ -33,6 +37,24 @@ def find_levels(logs: Sequence[tuple[Table, Roles]], data: DataSettings) -> Leve
             listed = ", ".join(f"{word!r} is {number}" for number, word in enumerate(levels[name]))
             guessed(path, f"in {name!r}, {listed}", "levels")
     return levels
+
+
+def find_switches(logs: Sequence[Series], data: DataSettings) -> tuple[str, ...]:
+    """The actions that are only ever on or off."""
+    found = []
+    for name in (name for name in data.actions if name not in data.discrete + data.continuous):
+        is_worded, switchings, is_binary = False, 0, True
+        for log in logs:
+            position = [column[:2] for column in log.roles.columns].index((name, "action"))
+            values = log.values[:, position]
+            values = values[~np.isnan(values)]
+            is_binary &= bool(np.isin(values, (0, 1)).all())
+            switchings += np.count_nonzero(np.diff(values))
+            is_worded |= bool(log.table.share(log.roles.columns[position].source, SWITCH))
+        if is_binary and (is_worded or switchings >= MIN_SWITCHINGS):
+            guessed(logs[0].table.path, f"{name!r} is either on or off", "continuous")
+            found.append(name)
+    return tuple(found)
 
 
 def number_words(

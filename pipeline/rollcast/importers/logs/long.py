@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from rollcast.errors import RollcastError
-from rollcast.importers.logs.quality import FLAG_NAME
+from rollcast.importers.logs.quality import is_named_as_flag
 from rollcast.importers.logs.roles import Roles
 from rollcast.importers.notes import guessed, problem
 from rollcast.importers.tables.cells import STAMP, SWITCHES, is_text, to_texts
@@ -25,8 +25,8 @@ OWNER_NAME = re.compile(
 )
 VALUE_NAME = re.compile(r".*value.*|(tag)?val|state|reading|result|(mess)?wert|valeur|valore?")
 NOTE_NAME = re.compile(r"(annotation|comment|note|remark|message)s?")
-MOST_TRIED = 20
-FEW = 10  # distinct cells in a column of codes
+MAX_TRIED = 20
+MAX_LABELS = 10  # distinct cells in a column of codes
 
 
 class LongLayout(NamedTuple):
@@ -48,7 +48,8 @@ def find_long_layout(table: Table, clock: Roles, data: DataSettings) -> LongLayo
         return None
     values = [table.find(data.value, "value")] if data.value else _named(table, free, VALUE_NAME)
     values = _named(table, values, re.compile("value"))[:1] or values
-    flags = _named(table, free, FLAG_NAME) + [i for n in data.missing_in for i in table.matches(n)]
+    flags = [index for index in free if is_named_as_flag(table.names[index])]
+    flags += [index for name in data.missing_in for index in table.matches(name)]
     flags += [index for index in free if table.share(index, "(?i)good.*|ok") > 0.5]
     flags = [index for index in free if index in flags and index not in values]
     notes = _named(table, free, NOTE_NAME)
@@ -79,7 +80,7 @@ def find_long_layout(table: Table, clock: Roles, data: DataSettings) -> LongLayo
         if not getattr(data, setting):
             names = " and ".join(repr(table.names[index]) for index in found)
             guessed(table.path, f"each row is one reading, with its {setting} in {names}", setting)
-    labels = [i for i in free if i in worded or table.sample[key(i)].n_unique() <= FEW]
+    labels = [i for i in free if i in worded or table.sample[key(i)].n_unique() <= MAX_LABELS]
     flags, labels = ([i for i in each if i not in values + tags] for each in (flags, labels))
     return LongLayout(tags, values, flags, notes, [] if data.tag else labels)
 
@@ -133,16 +134,16 @@ def _rule_out_tags(table: Table, named: list[int], worded: list[int], name: str)
 def _note_turns(table: Table, columns: list[int]) -> None:
     """Several devices may write whole rows into one table."""
     owners = _named(table, columns, OWNER_NAME)
-    for index in (
-        i for i in columns[:MOST_TRIED] if i in owners or _share_of_words(table, i) > 0.5
-    ):
+    for index in (i for i in columns[:MAX_TRIED] if i in owners or _share_of_words(table, i) > 0.5):
         cells = table.sample[key(index)].cast(pl.String)
         if 2 * cells.n_unique() <= len(cells) < 2 * (cells != cells.shift()).sum():
-            problem(
-                table.path,
+            doubt = (
                 f"rows take turns by {table.names[index]!r}. If it tells devices apart, name it in "
-                "data.episode. If not, set data.tag to [].",
+                "data.episode. If not, set data.tag to []."
             )
+            if index in owners:
+                raise RollcastError(f"{table.path}: {doubt}")
+            problem(table.path, doubt)
 
 
 def _distinct(frame: pl.DataFrame, index: int) -> list[str]:

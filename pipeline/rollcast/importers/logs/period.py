@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from rollcast.data.stretches import runs_of
 from rollcast.errors import RollcastError
 from rollcast.importers.logs.series import Series
 from rollcast.importers.notes import counted, guessed, problem
@@ -35,13 +36,37 @@ def find_period(series: Series, data: DataSettings) -> float | None:
             f"{path}: rows are {usual:g} s apart, but data.period_s is {period:g}. Correct it or "
             'data.time_unit, use data.resample_s instead, or set data.time to "" to ignore them.'
         )
-    if (short := int((steps < period / 2).sum())) and not data.resample_s:
-        problem(
-            path,
-            f"{counted(short, 'step')} of less than half the period count as whole ones. "
-            "data.resample_s makes them even.",
-        )
     return period
+
+
+def without_extra_rows(series: Series, data: DataSettings) -> Series:
+    """Rows between the ticks, such as those of an alarm or an event, start no step of their own."""
+    seconds, period = series.seconds, series.period
+    if seconds is None or period is None or data.resample_s or series.roles.has("next"):
+        return series
+    is_open = series.continues & ~series.flagged()[:-1] & ~series.flagged()[1:]
+    bursts = runs_of(is_open & (np.diff(seconds) <= period / 2 * (1 + 1e-6)))
+    if not len(bursts):
+        return series
+    kept, previous = np.ones(len(seconds), bool), 0
+    for first, last in bursts.tolist():
+        times = seconds[first : last + 2]
+        previous = first - 1 if first and kept[first - 1] else previous
+        follows = first and is_open[first - 1] and times[0] - seconds[previous] < 1.5 * period
+        ticks = (times - (seconds[previous] if follows else times[0] - period)) / period
+        # Of the rows around each tick, the nearest stays.
+        slots, misses = np.ceil(ticks - 0.5), np.abs(ticks - np.ceil(ticks - 0.5))
+        order = np.lexsort((misses, slots))
+        nearest = order[(np.diff(slots[order], prepend=0) > 0) & (misses[order] < 0.5)]
+        kept[first : last + 2] = False
+        kept[first + nearest] = True
+        previous = first + int(nearest.max(initial=previous - first))
+    problem(
+        series.table.path,
+        f"left out {counted(int((~kept).sum()), 'row')} between the ticks of its period, first on "
+        f"{series.where(kept.argmin())} (data.period_s, data.resample_s).",
+    )
+    return series[kept]
 
 
 def resample(series: Series, step: float, data: DataSettings) -> Series:

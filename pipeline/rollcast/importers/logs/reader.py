@@ -1,9 +1,11 @@
 """Tables as rollouts."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import cycle
+from itertools import cycle, islice
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -13,21 +15,24 @@ from rollcast.data.spec import Spec
 from rollcast.errors import RollcastError
 from rollcast.importers.episodes import Imported, Recording, recorded_action, to_rollouts
 from rollcast.importers.formats import format_of
-from rollcast.importers.logs.levels import find_levels, require_few_levels
-from rollcast.importers.logs.period import find_period
+from rollcast.importers.logs.endings import end_before_starts, terminations
+from rollcast.importers.logs.levels import Levels, find_levels, find_switches, require_few_levels
+from rollcast.importers.logs.period import find_period, without_extra_rows
 from rollcast.importers.logs.readings import read_readings
-from rollcast.importers.logs.roles import find_roles
+from rollcast.importers.logs.roles import Roles, find_roles
+from rollcast.importers.logs.screening import without_outliers
 from rollcast.importers.logs.segments import cut_episodes
 from rollcast.importers.logs.series import Series, in_order
 from rollcast.importers.logs.sources import as_wide
-from rollcast.importers.notes import JOIN_ADVICE, problem
+from rollcast.importers.notes import JOIN_ADVICE, guessed, problem
 from rollcast.importers.tables.matlab import open_matlab
 from rollcast.importers.tables.parquet import open_parquet
-from rollcast.importers.tables.table import Table
+from rollcast.importers.tables.table import LINE, Table
 from rollcast.importers.tables.text import open_text
 from rollcast.importers.tables.workbook import open_workbook
 from rollcast.settings.data import DataSettings
 
+ENERGYPLUS = re.compile(r"(?i)\] ?\((Hourly|TimeStep|Each Call|Daily|Monthly)\)")
 OPENERS = {
     "text": open_text,
     "parquet": open_parquet,
@@ -41,23 +46,46 @@ def open_table(path: Path, data: DataSettings) -> Table:
 
 
 def import_logs(tables: list[Table], tests: Sequence[Path], data: DataSettings) -> list[Imported]:
+    data = replace(data, acts_on=data.acts_on or _guess_acts_on(tables))
     tables, data = as_wide(tables, data)
     swaps = ({}, data.test_columns) if data.test_columns else ({},)
     logs = [(table, find_roles(table, data, instead)) for table in tables for instead in swaps]
-    levels, parts, periods = find_levels(logs, data), [], list[float]()
-    for (table, roles), instead in zip(logs, cycle(swaps)):
-        values, labels = read_readings(table, roles, levels, data)
-        series = in_order(table, roles, values, labels, data)
-        series = replace(series, period=find_period(series, data))
+    levels = find_levels(logs, data)
+    every = [_read(table, roles, levels, data) for table, roles in logs]
+    data = replace(data, discrete=data.discrete + find_switches(every, data))
+    parts, periods = [], [series.period for series in every if series.period]
+    for instead in islice(cycle(swaps), len(logs)):
+        series = every.pop(0)  # so that each is freed once it is cut
         kept, ends = cut_episodes(series, data)
-        rollouts = _to_rollouts(kept, ends, data)
-        rollouts = replace(rollouts, source={**rollouts.source, "rows": len(values)})
-        is_test, places = bool(instead) or table.path in tests, (kept.line, kept.seconds)
-        parts.append(Imported(table.path, rollouts, is_test, True, series.span, *places))
-        periods += filter(None, [series.period])
+        rollouts, path = _to_rollouts(kept, ends, data), series.table.path
+        source = {**rollouts.source, "rows": len(series.line) + len(series.extra_lines)}
+        rollouts = replace(rollouts, source=source, removed=series.removed)
+        is_test, places = (
+            bool(instead) or path in tests,
+            (kept.line, kept.seconds, series.extra_lines),
+        )
+        parts.append(Imported(path, rollouts, is_test, True, series.span, *places))
     if data.resample_s and periods and max(periods) > 1.1 * min(periods):
         problem(tables[0].path, f"the files differ in period. {JOIN_ADVICE}")
     return parts
+
+
+def _guess_acts_on(tables: list[Table]) -> Literal["next_row", "own_row"]:
+    for table in (table for table in tables if any(map(ENERGYPLUS.search, table.names))):
+        what = "EnergyPlus reports what acted up to each time, so actions act on own_row"
+        guessed(table.path, what, "acts_on")
+        return "own_row"
+    return "next_row"
+
+
+def _read(table: Table, roles: Roles, levels: Levels, data: DataSettings) -> Series:
+    values, labels = read_readings(table, roles, levels, data)
+    end_before_starts(values, roles)
+    series = in_order(table, roles, values, labels, data)
+    series = without_extra_rows(replace(series, period=find_period(series, data)), data)
+    lines = labels[LINE].to_numpy()
+    extra = lines[:0] if len(lines) == len(series.line) else np.setdiff1d(lines, series.line)
+    return without_outliers(replace(series, extra_lines=extra), data)
 
 
 def _to_rollouts(series: Series, ends: np.ndarray, data: DataSettings) -> Rollouts:
@@ -67,13 +95,13 @@ def _to_rollouts(series: Series, ends: np.ndarray, data: DataSettings) -> Rollou
         actions.append(recorded_action(name, column, name in data.discrete))
         require_few_levels(path, name, len(actions[-1].levels))
     spec = Spec(states=data.states, outside=data.outside, actions=tuple(actions))
-    spec = replace(spec, acts_on=data.acts_on)
+    spec = replace(spec, acts_on=data.acts_on or spec.acts_on)
     recording = Recording(
         spec=replace(spec, has_reward=roles.has("reward"), period_s=series.period),
         observation=values[:, roles.span("state", "outside")],
         action=values[:, roles.span("action")],
         reward=np.nan_to_num(values[:, roles.span("reward")]).sum(axis=1),
-        terminated=series.flagged("terminated"),
+        terminated=terminations(series, data),
         ends=ends,
         next_observation=values[:, roles.span("next")] if roles.has("next") else None,
         flags_mark_arrival=data.acts_on == "own_row",

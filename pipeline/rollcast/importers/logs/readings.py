@@ -5,16 +5,16 @@ import polars as pl
 
 from rollcast.errors import RollcastError
 from rollcast.importers.logs.levels import Levels, number_words
-from rollcast.importers.logs.quality import flag_of, flagged_bad, wide_flags
+from rollcast.importers.logs.quality import Flags
 from rollcast.importers.logs.roles import Column, Roles
 from rollcast.importers.notes import problem
 from rollcast.importers.tables.cells import NUMBER, SWITCHES, to_numbers, to_texts
 from rollcast.importers.tables.table import LINE, Table, as_matrix, key
 from rollcast.settings.data import DataSettings
 
-LARGEST_READING = 1e30  # instruments write 9.9e37 for an overload
+MAX_READING = 1e30  # instruments write 9.9e37 for an overload
 # A column should have this many float32 values between its least and its greatest reading.
-FEWEST_STEPS = 1000
+MIN_STEPS = 1000
 
 
 def read_readings(
@@ -24,8 +24,8 @@ def read_readings(
     numeric = {column.source for column in roles.columns if column.name not in levels}
     numeric |= roles.labels & {roles.time}
     wanted = roles.labels | {column.source for column in roles.columns}
-    every_flag = wide_flags(table)
-    flags = {column: flag_of(table, column.source, every_flag) for column in roles.columns}
+    every_flag = Flags.of_wide(table, data)
+    flags = {column: every_flag.of_column(column.source) for column in roles.columns}
     blocks, labels = [], []
     extremes: dict[str, list[float]] = {column.name: [] for column in roles.columns}
     for frame in table.chunks(wanted.union(*flags.values()), set(filter(table.is_plain, numeric))):
@@ -33,7 +33,7 @@ def read_readings(
         for position, column in enumerate(roles.columns):
             good = frame
             if flags[column]:
-                is_bad = flagged_bad(table, frame, flags[column], data)
+                is_bad = every_flag.mark(frame, flags[column])
                 good = frame.with_columns(pl.when(~is_bad).then(key(column.source)))
             if column.name in levels:
                 numbers = number_words(table, good, column, levels[column.name], data)
@@ -70,7 +70,7 @@ def _numbers(table: Table, frame: pl.DataFrame, column: Column, data: DataSettin
             remedy += ". For a column of words, use data.discrete or data.levels"
         place = table.place(frame[LINE][texts[0]], column.source)
         raise RollcastError(f"{place}: {text[:40]!r} is not a number. {remedy}.")
-    for row in ((numbers.abs() > LARGEST_READING) & numbers.is_not_nan()).arg_true().head(1):
+    for row in ((numbers.abs() > MAX_READING) & numbers.is_not_nan()).arg_true().head(1):
         raise RollcastError(
             f"{table.place(frame[LINE][row], column.source)}: {numbers[row]} is infinite or an "
             "overload. Correct it, or list it in data.missing."
@@ -81,7 +81,7 @@ def _numbers(table: Table, frame: pl.DataFrame, column: Column, data: DataSettin
 def _note_lost_digits(table: Table, name: str, extremes: list[float]) -> None:
     low, high = min(extremes, default=0.0), max(extremes, default=0.0)
     step = float(np.spacing(np.float32(max(-low, high))))
-    if 0 < high - low < FEWEST_STEPS * step:
+    if 0 < high - low < MIN_STEPS * step:
         problem(
             table.path,
             f"{name!r} varies by {high - low:.3g} near {high:.3g}, where readings are kept in "

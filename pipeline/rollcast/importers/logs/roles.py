@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollcast.errors import RollcastError, suggest
-from rollcast.importers.logs.quality import wide_flags
+from rollcast.importers.logs.quality import Flags
 from rollcast.importers.notes import guessed, problem
 from rollcast.importers.tables.cells import CLOCK, STAMP, to_numbers, unit_in
 from rollcast.importers.tables.table import Table, key, loose
@@ -21,12 +21,15 @@ TIME_NAME = re.compile(
 )
 DAYS = rf"{STAMP.pattern}|\d\d?[-/]\d\d?|\d\d?\.\d\d?\."  # also without a year
 USUAL_NAMES = {
-    "episode": ("episode", "episodeid", "episodeindex"),
+    "episode": ("episode", "episodeid", "episodeindex", "episodeidx", "epsid", "trajectoryid"),
     "reward": ("reward", "rewards", "next.reward"),
-    "terminated": ("terminated", "terminal", "terminals"),
-    "truncated": ("truncated", "timeout", "timeouts"),
+    "terminated": ("terminated", "terminal", "terminals", "terminations", "isterminal"),
+    "truncated": ("truncated", "timeout", "timeouts", "truncations", "timelimit.truncated"),
+    "done": ("done", "dones", "isdone", "islast", "episodedone", "episodeend"),
+    "first": ("isfirst", "episodestart", "episodestarts"),
 }
-ORDER = ("state", "outside", "next", "action", "reward", "terminated", "truncated", "setpoint")
+FLAGS = ("terminated", "truncated", "done", "first")
+ORDER = ("state", "outside", "next", "action", "reward", *FLAGS, "setpoint")
 
 
 class Column(NamedTuple):
@@ -74,6 +77,8 @@ def find_roles(table: Table, data: DataSettings, instead: Mapping[str, str]) -> 
         raise RollcastError(f"{table.path}: two names stand for one column. Give each one role.")
     for role in ("reward", "terminated", "truncated"):
         columns += [find(name, role, role) for name in _single(table, role, taken, data)]
+    taken |= {column.source for column in columns}
+    columns += [] if data.terminated == "" else _other_flags(table, taken)
     nexts = [(n, table.matches(data.next_prefix + instead.get(n, n))) for n, *_ in observed]
     if nexts and all(len(found) == 1 and found[0] not in taken for _, found in nexts):
         guessed(table.path, f"{data.next_prefix}* are the next observations", "next_prefix")
@@ -139,10 +144,35 @@ def _single(table: Table, role: str, taken: set[int], data: DataSettings) -> lis
     return [name] if name else []
 
 
+def _other_flags(table: Table, taken: set[int]) -> list[Column]:
+    """Columns that mark the ends or the starts of episodes, without saying how those ended."""
+    found = [
+        Column(name, role, index)
+        for index, name in enumerate(table.names)
+        for role in ("done", "first")
+        if loose(name) in USUAL_NAMES[role] and index not in taken and _is_flag(table, index)
+    ]
+    for column in found:
+        guessed(table.path, f"{column.name!r} divides the episodes", "terminated")
+    return found
+
+
+def _is_flag(table: Table, index: int) -> bool:
+    numbers, texts = to_numbers(table.sample[key(index)], table.decimal)
+    return not len(texts) and numbers.fill_nan(None).drop_nulls().is_in([0.0, 1.0]).all()
+
+
 def _require_known(table: Table, data: DataSettings, names: list[str]) -> None:
     known = [*names, *filter(None, (data.time, data.episode))]
-    known += [table.names[index] for index in wide_flags(table)]
-    for setting in ("test_columns", "levels", "missing_in", "on_change"):
+    known += Flags.of_wide(table, data).names
+    for setting in (
+        "test_columns",
+        "levels",
+        "missing_in",
+        "on_change",
+        "unscreened",
+        "continuous",
+    ):
         for name in getattr(data, setting) or ():
             if data.states and name not in known:
                 raise RollcastError(

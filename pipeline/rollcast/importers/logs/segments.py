@@ -1,17 +1,12 @@
 """Cuts a log into episodes, at its flags, its gaps and its missing readings."""
 
-import re
-
 import numpy as np
 
 from rollcast.errors import RollcastError
 from rollcast.importers.logs.period import fill, resample
 from rollcast.importers.logs.series import Series
-from rollcast.importers.logs.spikes import note_spikes
 from rollcast.importers.notes import counted, problem
 from rollcast.settings.data import DataSettings
-
-ENERGYPLUS = re.compile(r"\]\((Hourly|TimeStep|Each Call)\)")
 
 
 def cut_episodes(series: Series, data: DataSettings) -> tuple[Series, np.ndarray]:
@@ -22,13 +17,10 @@ def cut_episodes(series: Series, data: DataSettings) -> tuple[Series, np.ndarray
             f"{path}: rows with their own next observations can be neither resampled nor shifted. "
             'Set data.next_prefix to "" to ignore those columns.'
         )
-    if data.acts_on != "own_row" and any(map(ENERGYPLUS.search, data.all_actions)):
-        problem(path, "EnergyPlus reports what acted up to each time. Set data.acts_on to own_row.")
     if data.acts_on == "own_row":  # each action and reward moves up to the state that it began in
         driving = series.values[:, roles.span("action", "reward")]
         driving[:-1] = driving[1:]
         driving[series.ends(data.max_gap)] = np.nan
-    note_spikes(series)
     if data.resample_s:
         series = resample(series, data.resample_s, data)
     if data.fill_rows:

@@ -1,16 +1,20 @@
 """Puts rows in the order of time, episode by episode."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import cast
 
 import numpy as np
 import polars as pl
 
+from rollcast.data.rollouts import Removal
 from rollcast.errors import RollcastError
 from rollcast.importers.logs.clock import read_clock
-from rollcast.importers.logs.roles import Roles
-from rollcast.importers.notes import counted, problem
+from rollcast.importers.logs.roles import FLAGS, Roles
+from rollcast.importers.notes import counted, guessed, problem
 from rollcast.importers.tables.table import LINE, Table, key
 from rollcast.settings.data import DataSettings
+
+INSTANT = 1e-4  # of a usual step
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -25,6 +29,8 @@ class Series:
     seconds: np.ndarray | None = None
     span: tuple[float, float] | None = None  # in seconds since 1970, if the file tells dates
     period: float | None = None
+    extra_lines: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # left out
+    removed: tuple[Removal, ...] = ()
 
     def __getitem__(self, rows: np.ndarray) -> "Series":
         arrays = {name: getattr(self, name) for name in ("values", "line", "run", "seconds")}
@@ -35,9 +41,10 @@ class Series:
         """[N - 1]: whether the next row is of the same run."""
         return self.run[1:] == self.run[:-1]
 
-    def flagged(self, last: str = "truncated") -> np.ndarray:
-        """[N]: whether a flag ends the episode on that row."""
-        return np.nan_to_num(self.values[:, self.roles.span("terminated", last)]).any(axis=1)
+    def flagged(self, role: str | None = None) -> np.ndarray:
+        """[N]: whether that flag, or else any, ends the episode on that row."""
+        span = self.roles.span(role) if role else self.roles.span(FLAGS[0], FLAGS[-1])
+        return np.nan_to_num(self.values[:, span]).any(axis=1)
 
     def gaps(self, max_gap: float) -> np.ndarray:
         """[N - 1]: whether the step to the next row is too long."""
@@ -91,8 +98,35 @@ def in_order(
                 )
             problem(path, "rows were out of order, and are now sorted by time.")
         series, seconds = series[order], seconds[order]
+    if data.repeated_times == "refuse":
+        series = _after_events(series, seconds)
+        seconds = cast(np.ndarray, series.seconds)
     repeats = np.flatnonzero(series.continues & (np.diff(seconds) == 0))
     return _without_repeats(series, repeats, data) if len(repeats) else series
+
+
+def _after_events(series: Series, seconds: np.ndarray) -> Series:
+    """A simulator writes rows just before and after each event. The last holds from then on."""
+    steps = np.diff(seconds)
+    if not (is_instant := series.continues & (steps < INSTANT * _upper_step(steps))).any():
+        return series
+    rows = np.flatnonzero(is_instant)
+    before, after = (series.values[each, series.roles.span("state")] for each in (rows, rows + 1))
+    # Other tables with two rows at one time are in doubt, unless the states run on through them.
+    runs_on = before.size and np.allclose(before, after, rtol=1e-6, atol=0)
+    # OpenModelica and Dymola also write their last row twice.
+    is_repeated = steps[-1] == 0 and np.array_equal(*series.values[-2:])
+    is_modelica = series.table.names[0].lower() == "time" and is_repeated
+    if not (runs_on or is_modelica or series.table.has_events):
+        return series
+    what = f"the last row at each time counts, as after an event on {series.where(rows[0])}"
+    guessed(series.table.path, what, "repeated_times")
+    return series[np.append(~is_instant, True)]
+
+
+def _upper_step(steps: np.ndarray) -> float:
+    """A usual step, even if most rows belong to events."""
+    return float(np.quantile(steps, 0.8, method="lower")) if len(steps) else 0.0
 
 
 def _usual_step(seconds: np.ndarray) -> float:

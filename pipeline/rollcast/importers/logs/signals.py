@@ -11,7 +11,7 @@ import polars as pl
 from rollcast.errors import RollcastError
 from rollcast.importers.logs.clock import read_clock
 from rollcast.importers.logs.long import LongLayout, find_long_layout, require_one_signal
-from rollcast.importers.logs.quality import flag_of, flagged_bad, good_readings, wide_flags
+from rollcast.importers.logs.quality import Flags, good_readings
 from rollcast.importers.logs.roles import Roles, channel_clocks, find_clock
 from rollcast.importers.notes import guessed, problem
 from rollcast.importers.tables.cells import to_texts
@@ -26,7 +26,8 @@ class Signal(NamedTuple):
     rows: pl.DataFrame  # LINE, "run", "time" in seconds, and "cell", which is null if bad
     is_dated: bool
     is_on_change: bool = False  # by the file's own word
-    outages: tuple[float, ...] = ()
+    outages: tuple[float, ...] = ()  # the times at which recording stopped
+    max_hold: float = np.inf
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +51,7 @@ def open_source(table: Table, data: DataSettings) -> Source:
     clock = find_clock(table, replace(data, episode="") if is_absent else data, columns)
     if layout := find_long_layout(table, clock, data):
         return _long_source(table, clock, layout, data)
-    times, flags = channel_clocks(table, clock, columns), wide_flags(table)
+    times, flags = channel_clocks(table, clock, columns), Flags.of_wide(table, data)
 
     @cache
     def read(index: int, name: str) -> Signal:
@@ -61,20 +62,20 @@ def open_source(table: Table, data: DataSettings) -> Source:
             time = min(time for time in (clock.time, *times) if time > index)
         if time != clock.time:
             guessed(table.path, f"{name!r} has its times in {table.names[time]!r}", "names")
-        kept = {index, time, *clock.labels, *(flag := flag_of(table, index, flags))}
+        kept = {index, time, *clock.labels, *(flag := flags.of_column(index))}
         frame = pl.concat(f.select(LINE, *map(key, kept)) for f in table.chunks(kept, ()))
         # A blank says that this channel was not read then. A word such as NaN is a bad reading.
         frame = frame.drop_nulls(key(index)).with_columns(tag=0, cell=key(index))
         if frame.is_empty():
             raise RollcastError(f"{table.path}: {name!r} has no readings. Check the roles.")
         rows, is_dated = _timed(table, frame, replace(clock, time=time), data)
-        rows = rows.with_columns(is_bad=flagged_bad(table, rows, flag, data))
+        rows = rows.with_columns(is_bad=flags.mark(rows, flag))
         return Signal(table, good_readings(table, rows, name, data), is_dated)
 
     is_asked = bool(columns) and data.on_change is not None
     has_clocks = bool(times) and max(columns, default=0) > times[0] - 2
     is_sparse = clock.time is not None and _is_sparse(table, columns, data)
-    return Source(table, read, has_clocks or is_asked or is_sparse, [table.names[i] for i in flags])
+    return Source(table, read, has_clocks or is_asked or is_sparse, flags.names)
 
 
 def _is_sparse(table: Table, columns: set[int], data: DataSettings) -> bool:
@@ -89,7 +90,8 @@ def _long_source(table: Table, clock: Roles, layout: LongLayout, data: DataSetti
     is_outage = pl.col("tag").is_in(OUTAGES)
     outages = tuple(rows.filter(is_outage)["time"].drop_nulls())
     rows = rows.filter(~is_outage)
-    rows = rows.with_columns(is_bad=flagged_bad(table, rows, layout.flags, data))
+    flags = Flags.of_long(table, rows, layout.flags, data)
+    rows = rows.with_columns(is_bad=flags.mark(rows, layout.flags))
     parts = [part for part in rows.partition_by("tag") if part["time"].count()]
     is_on_change = "changed" in loose(table.names[clock.time or 0])
 
@@ -99,7 +101,7 @@ def _long_source(table: Table, clock: Roles, layout: LongLayout, data: DataSetti
         return Signal(table, readings, is_dated, is_on_change, outages)
 
     tagged = replace(table, names=tuple(part["tag"][0] for part in parts), has_header=True)
-    return Source(tagged, read, True, [table.names[index] for index in layout.flags])
+    return Source(tagged, read, True, flags.names)
 
 
 def _long_rows(table: Table, clock: Roles, layout: LongLayout) -> pl.DataFrame:

@@ -12,7 +12,7 @@ from rollcast.errors import RollcastError
 from rollcast.importers.logs.grid import join_signals
 from rollcast.importers.logs.roles import USUAL_NAMES
 from rollcast.importers.logs.signals import Signal, Source, open_source
-from rollcast.importers.notes import JOIN_ADVICE, guessed, problem
+from rollcast.importers.notes import JOIN_ADVICE, guessed
 from rollcast.importers.tables.table import Table, loose, require_width
 from rollcast.settings.data import ROLE_LISTS, DataSettings
 
@@ -81,9 +81,14 @@ def _note_origins(path: Path, name: str, parts: list[Signal]) -> None:
         guessed(path, f"{name!r} is joined from {files}, in UTC if no zone is given", "time_zone")
     else:
         guessed(path, f"{name!r} is joined from {files}, whose clock has the same zero", "files")
-    spans = sorted(np.nanquantile(part.rows["time"], [0, 1]).tolist() for part in parts)
-    if any(start < end for (_, end), (start, _) in pairwise(spans)):
-        problem(path, f"{name!r} is merged from {files}, which overlap in time. {JOIN_ADVICE}")
+    timed = (part.rows["time"].drop_nulls().to_numpy() for part in parts)
+    clocks = sorted(filter(len, timed), key=np.min)
+    for earlier, later in pairwise(clocks):  # exports of one signal agree where they overlap
+        if len(shared := later[later < earlier.max()]) and np.isin(shared, earlier).mean() < 0.5:
+            raise RollcastError(
+                f"{path}: {files} each have a {name!r} of their own for the same times. Name the "
+                "one that you mean as FILE:COLUMN, with more of the file's name."
+            )
 
 
 def _needed(table: Table, data: DataSettings) -> list[str]:

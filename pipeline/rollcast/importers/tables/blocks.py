@@ -5,8 +5,9 @@ import gzip
 import io
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
 import charset_normalizer
 
@@ -16,20 +17,29 @@ from rollcast.importers.notes import guessed
 
 MAX_LINE_BYTES = 2**20
 BLOCK_BYTES = 2**24
+SAMPLE_BYTES = 2**16
 NARROW_ENCODINGS = ["utf_8", "cp1252", "latin_1"]
 WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 OPEN_QUOTE = re.compile(rb'(?:^|[,;|\t\n]) ?(?P<quote>")(?:[^"]|"")*+\Z')
 CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19]")
 
 
-def _as_windows_text(error: Any) -> tuple[str, int]:
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+def guess_encoding(path: Path) -> str:
+    """From the first stretch that is more than ASCII, since that reads alike in most encodings."""
+    with _opened(path) as file:
+        stretches = iter(lambda: file.read(SAMPLE_BYTES), b"")
+        sample = next((each for each in stretches if b"\0" in each or not each.isascii()), b"")
+        sample += b"" if b"\0" in sample else file.readline(MAX_LINE_BYTES)
+    listed = WIDE_ENCODINGS if b"\0" in sample else NARROW_ENCODINGS
+    matches = charset_normalizer.from_bytes(sample, threshold=1.0, cp_isolation=listed)
+    names = [name for match in matches for name in match.could_be_from_charset]
+    # A table has too few words to rank the narrow ones by, so they count in the listed order.
+    if (found := next((n for n in NARROW_ENCODINGS + names if n in names), "utf_8")) != "utf_8":
+        guessed(path, f"the encoding is {found}", "encoding")
+    return found
 
 
-codecs.register_error("rollcast.cp1252", _as_windows_text)
-
-
-def read_blocks(path: Path, encoding: str | None, size: int) -> Iterator[bytes]:
+def read_blocks(path: Path, encoding: str, size: int) -> Iterator[bytes]:
     """Lines end in \\n or \\r\\n, apart from the file's last, which may end in neither."""
     rest, is_first = b"", True
     for piece in _pieces(path, encoding, size):
@@ -57,15 +67,18 @@ def read_blocks(path: Path, encoding: str | None, size: int) -> Iterator[bytes]:
         yield rest
 
 
-def _pieces(path: Path, encoding: str | None, size: int) -> Iterator[bytes]:
+@contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
     with reading(path, "text"), path.open("rb") as raw:
         is_zipped = raw.peek(2).startswith(b"\x1f\x8b")
-        file = io.BufferedReader(gzip.GzipFile(fileobj=raw)) if is_zipped else raw
-        encoding = encoding or _wide_encoding(path, file.peek(4096)[:4096])
-        # Latin-1 stands in for just the bytes that are no UTF-8, so a stray one spoils no others.
-        errors = "strict" if encoding else "rollcast.cp1252"
+        yield io.BufferedReader(gzip.GzipFile(fileobj=raw)) if is_zipped else raw
+
+
+def _pieces(path: Path, encoding: str, size: int) -> Iterator[bytes]:
+    with _opened(path) as file:
         try:
-            text = io.TextIOWrapper(file, encoding or "utf-8", errors, newline="")
+            errors = "replace" if encoding in NARROW_ENCODINGS else "strict"
+            text = io.TextIOWrapper(file, encoding, errors, newline="")
             yield from iter(lambda: text.read(size).encode(), b"")
         except LookupError:
             raise RollcastError(
@@ -76,18 +89,6 @@ def _pieces(path: Path, encoding: str | None, size: int) -> Iterator[bytes]:
                 f"{path} is cut off, or not text in {encoding} ({describe(error)}). Save it again "
                 "as UTF-8, or name its encoding in data.encoding."
             ) from None
-
-
-def _wide_encoding(path: Path, start: bytes) -> str | None:
-    """UTF-16 or UTF-32, if the file is either. Both spell a digit with zero bytes."""
-    allowed = NARROW_ENCODINGS + WIDE_ENCODINGS if b"\0" in start else NARROW_ENCODINGS
-    whole = start[: len(start) // 4 * 4]
-    match = charset_normalizer.from_bytes(whole, threshold=1.0, cp_isolation=allowed).best()
-    found = match.encoding if match else "utf_8"
-    if found != "utf_8":
-        what = found if found in WIDE_ENCODINGS else "Latin-1 wherever it is not UTF-8"
-        guessed(path, f"the encoding is {what}", "encoding")
-    return found if found in WIDE_ENCODINGS else None
 
 
 def _require_short_lines(path: Path, block: bytes) -> None:

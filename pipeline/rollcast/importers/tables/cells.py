@@ -13,6 +13,7 @@ SHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#null!", "#name
 BLANKS = ("", "-", "--", "---", "?")
 MISSING = (*BLANKS, "nan", "-nan", "na", "n/a", "n.a.", "null", "none", *SHEET_ERRORS)
 SWITCHES = {"off": 0, "false": 0, "no": 0, "closed": 0, "on": 1, "true": 1, "yes": 1, "open": 1}
+SWITCHES |= {"stopped": 0, "running": 1, "inactive": 0, "active": 1, "aus": 0, "ein": 1}
 
 NUMBER = re.compile(
     r"[-+\u2212]?(\d{1,3}([.,'\s]\d{3})+([.,]\d*)?|\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?"

@@ -9,6 +9,7 @@ import polars as pl
 
 from rollcast.errors import RollcastError
 from rollcast.importers.formats import reading
+from rollcast.importers.tables.modelica import open_modelica
 from rollcast.importers.tables.parquet import open_frame
 from rollcast.importers.tables.table import Table, require_width
 from rollcast.settings.data import DataSettings
@@ -18,6 +19,8 @@ def open_matlab(path: Path, data: DataSettings) -> Table:
     from scipy.io import matlab
 
     with reading(path, "a MATLAB file saved with -v7", matlab.MatReadError):
+        if "Aclass" in (name for name, *_ in matlab.whosmat(path)):
+            return open_modelica(path, matlab.loadmat(path, chars_as_strings=False), data)
         found = dict(_vectors(path, "", matlab.loadmat(path, simplify_cells=True)))
     columns = [pl.DataFrame({name: values}) for name, values in found.items() if len(values) > 1]
     if not columns:

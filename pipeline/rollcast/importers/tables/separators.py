@@ -1,4 +1,8 @@
-"""Splits lines into fields, and finds the character to split them at."""
+"""Splits lines into fields, and finds the character to split them at.
+
+Sniffers such as CleverCSV look only at the shape of the rows, and so mistake decimal commas, quotes
+after spaces and the blank inside a date.
+"""
 
 import csv
 import io

@@ -14,7 +14,7 @@ from rollcast.importers.tables.cells import MISSING, STAMP, SWITCHES, is_text
 from rollcast.importers.tables.layout import Layout
 from rollcast.importers.tables.table import LINE, key
 
-SUMMARY = r"(?i)^(grand total|totals?|sum|summe|gesamt|average|mean|min(imum)?|max(imum)?):?$"
+SUMMARY = r"(?i)^(grand total|totals?|sum|summe|gesamt|average|mean|min(imum)?|max(imum)?|eof):?$"
 COUNTER = re.compile(r"(?i)|t|k|n|i|#|(time|index|step|sample|row|id|no|nr)\b.*")
 
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -35,8 +35,10 @@ class Table:
     units: tuple[str, ...] = ()
     decimal: str | None = None  # None: no evidence, so no mark may group thousands
     has_header: bool = True
+    has_events: bool = False  # at which a simulator writes several rows
     line_word: str = "line"
     clock: Clock | None = None  # of joined signals, whose times have been read already
+    _distinct: dict[int, pl.Series] = field(default_factory=dict, init=False)
 
     def place(self, line: int, column: int | None = None) -> str:
         where = f"{self.path}, {self.line_word} {line}"
@@ -52,6 +54,18 @@ class Table:
         cells = self.sample[key(column)].head(50)
         texts = cells.cast(pl.String).drop_nulls()
         return sum(bool(re.fullmatch(pattern, text)) for text in texts) / len(cells)
+
+    def distinct(self, columns: Collection[int]) -> dict[int, pl.Series]:
+        """The different cells in each column of the whole file, up to a sample's worth a chunk."""
+        if unread := [index for index in columns if index not in self._distinct]:
+            parts = [
+                [frame[key(index)].unique().head(SAMPLE_ROWS) for index in unread]
+                for frame in self.chunks(unread, ())
+            ]
+            self._distinct.update(
+                zip(unread, map(pl.concat, zip(*parts, strict=True)), strict=True)
+            )
+        return {index: self._distinct[index] for index in columns}
 
     def elements(self, name: str) -> tuple[str, ...]:
         """`x[0]`, `x[1]` and so on if `x` is a list, and else the name itself."""

@@ -18,6 +18,8 @@ from rollcast.importers.tables.layout import Layout, column_names, find_layout
 from rollcast.importers.tables.separators import Row, choose_separator, split_rows, unclosed_quote
 from rollcast.importers.tables.strays import Overhang, drop_stray_rows, has_row_labels
 from rollcast.importers.tables.table import LINE, SAMPLE_ROWS, Table, key, require_width
+from rollcast.importers.tables.transposed import is_transposed, open_transposed
+from rollcast.importers.tables.twincat import with_scope_layout
 from rollcast.settings.data import DataSettings
 
 HEAD_BYTES = 2**18
@@ -26,13 +28,19 @@ GUESSED_CELLS = 20_000
 
 
 def open_text(path: Path, data: DataSettings) -> Table:
-    head = _head(path, data)
+    encoding = data.encoding or blocks.guess_encoding(path)
+    head = _head(path, encoding, data)
     separator = choose_separator(path, head, data)
     most = SAMPLE_ROWS + max(data.header_line or 0, data.first_line or 0)
     rows = list(islice(split_rows(path, head, separator), most))
     if separator == " ":  # NumPy writes its header as a comment, whose mark is no column
         rows = [Row(line, cells[cells[0] in ("#", "%") :]) for line, cells in rows]
-    layout = find_layout(path, [row for row in rows if row.cells], data)
+    rows = [row for row in rows if row.cells]
+    if is_transposed(path, rows, data):
+        text = b"".join(blocks.read_blocks(path, encoding, blocks.BLOCK_BYTES)).decode()
+        return open_transposed(path, list(split_rows(path, text, separator)), separator, data)
+    data = with_scope_layout(path, rows, data)
+    layout = find_layout(path, rows, data)
     written = _header_cells(path, layout, head, separator, data)
     first_line = head.split("\n", layout.body[0].line)[layout.body[0].line - 1]
     if layout.header and has_row_labels(path, layout, written, first_line, data.extra_fields):
@@ -43,7 +51,7 @@ def open_text(path: Path, data: DataSettings) -> Table:
     sampled = (row.cells[:width] for row in layout.body[: 1 + GUESSED_CELLS // width])
     decimal = data.decimal or guess_decimal(path, zip_longest(*sampled, fillvalue=""), separator)
     overhang = Overhang(path, layout, width, separator == "," and not data.extra_fields)
-    reader = _Reader(path, data.encoding, separator, decimal, layout, overhang)
+    reader = _Reader(path, encoding, separator, decimal, layout, overhang)
     return Table(
         path=path,
         names=tuple(column_names(path, written, used, data)),
@@ -58,7 +66,7 @@ def open_text(path: Path, data: DataSettings) -> Table:
 @dataclass(frozen=True)
 class _Reader:
     path: Path
-    encoding: str | None
+    encoding: str
     separator: str
     decimal: str | None
     layout: Layout
@@ -160,9 +168,9 @@ class _Reader:
             problem(self.path, f"line {line} has no ending. Check that it is not cut off.")
 
 
-def _head(path: Path, data: DataSettings) -> str:
+def _head(path: Path, encoding: str, data: DataSettings) -> str:
     head, least = b"", 50 + max(data.header_line or 0, data.first_line or 0)
-    for block in blocks.read_blocks(path, data.encoding, HEAD_BYTES):
+    for block in blocks.read_blocks(path, encoding, HEAD_BYTES):
         head += block
         is_enough = len(head) > HEAD_BYTES // 2 and head.count(b"\n") > least
         if is_enough or len(head) > blocks.MAX_LINE_BYTES * 4:

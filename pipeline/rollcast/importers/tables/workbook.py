@@ -12,6 +12,7 @@ from rollcast.importers.tables.layout import column_names, find_layout
 from rollcast.importers.tables.separators import Row
 from rollcast.importers.tables.strays import drop_stray_rows
 from rollcast.importers.tables.table import LINE, SAMPLE_ROWS, Table, key, require_width
+from rollcast.importers.tables.transposed import is_transposed, open_transposed
 from rollcast.plugins import import_extra
 from rollcast.settings.data import DataSettings
 
@@ -19,8 +20,10 @@ from rollcast.settings.data import DataSettings
 def open_workbook(path: Path, data: DataSettings) -> Table:
     texts, numbers = _read_sheet(path, data.sheet)
     require_width(path, texts.width)
-    lines = enumerate(texts.head(SAMPLE_ROWS).fill_null("").iter_rows(), start=1)
-    layout = find_layout(path, [Row(line, list(row)) for line, row in lines if any(row)], data)
+    if is_transposed(path, _rows(texts), data):
+        cells = pl.DataFrame([_in_full(*pair, None) for pair in zip(texts, numbers, strict=True)])
+        return open_transposed(path, _rows(cells), "", data)
+    layout = find_layout(path, _rows(texts), data)
     start = layout.body[0].line - 1
     pairs = list(zip(texts[start:], numbers[start:], strict=True))
     typed = (text.filter(number.is_null()).drop_nulls()[:SAMPLE_ROWS] for text, number in pairs)
@@ -39,6 +42,11 @@ def open_workbook(path: Path, data: DataSettings) -> Table:
         has_header=bool(layout.header or data.names),
         line_word="row",
     )
+
+
+def _rows(texts: pl.DataFrame) -> list[Row]:
+    lines = enumerate(texts.head(SAMPLE_ROWS).fill_null("").iter_rows(), start=1)
+    return [Row(line, list(row)) for line, row in lines if any(row)]
 
 
 def _read_sheet(path: Path, name: str | None) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -3,11 +3,13 @@
 import math
 from dataclasses import dataclass
 from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from rollcast.data.faults import Fault, Screening, describe
+from rollcast.data.rollouts import Removal
 from rollcast.data.timeline import Timeline
 from rollcast.models.base import WorldModel
 from rollcast.plant.diagnostics.baselines import Arx
@@ -33,6 +35,7 @@ class Identification:
     faults: list[Fault]
     thinness: str  # why the log is too thin for bands, if it is
     arx_order: int | None
+    removed: tuple[Removal, ...] = ()
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -57,12 +60,19 @@ class Identification:
 
     def fault_rows(self) -> list[tuple[str, str, int, list[str]]]:
         """By column and kind: how many rows, and the first few places."""
-        table, period = [], self.model.spec.period_s
-        for (column, kind), group in groupby(self.faults, lambda f: (f.column, f.kind)):
-            faults = list(group)
-            places = [f"{f.value:.6g} in {describe(f, period)}" for f in faults[:MOST_PLACES]]
-            places += [f"and {len(faults) - MOST_PLACES} more"] * (len(faults) > MOST_PLACES)
-            table.append((column, kind, sum(f.last - f.first + 1 for f in faults), places))
+        period, table = self.model.spec.period_s, []
+        found = [
+            (r.column, r.kind, r.rows, f"{r.value:.6g} on line {r.line:,} of {r.file}")
+            for r in self.removed
+        ]
+        found += [
+            (f.column, f.kind, f.last - f.first + 1, f"{f.value:.6g} in {describe(f, period)}")
+            for f in self.faults
+        ]
+        for (column, kind), group in groupby(sorted(found, key=itemgetter(0, 1)), itemgetter(0, 1)):
+            *_, rows, places = zip(*group, strict=True)
+            more = [f"and {len(places) - MOST_PLACES} more"] * (len(places) > MOST_PLACES)
+            table.append((column, kind, sum(rows), [*places[:MOST_PLACES], *more]))
         return table
 
 
@@ -80,6 +90,7 @@ def identify(
         Screening(Timeline(rollouts, np.ones(len(rollouts), bool))).faults(),
         _thinness(trained),
         arx.order if arx else None,
+        rollouts.removed or (),
     )
 
 
