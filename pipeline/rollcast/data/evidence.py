@@ -1,7 +1,6 @@
 """Whether the rest of a log bears out a reading that stands far from its own column."""
 
 import numpy as np
-from scipy.ndimage import median_filter
 
 from rollcast.data.stretches import bridged, covered, runs_of, sums_over
 
@@ -92,6 +91,8 @@ def _without(mask: np.ndarray, is_real: np.ndarray) -> np.ndarray:
 
 def _surprises(witnesses: list[np.ndarray], elsewhere: np.ndarray) -> np.ndarray:
     """[N]: whether a level, a move or a pulse is far larger than any elsewhere."""
+    from scipy.ndimage import median_filter  # slow to import, and a sound log needs none
+
     found = np.zeros(len(elsewhere), bool)
     for witness in witnesses if elsewhere.any() else ():
         level = witness - (witness[elsewhere].min() + witness[elsewhere].max()) / 2

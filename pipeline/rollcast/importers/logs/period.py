@@ -46,6 +46,8 @@ def without_extra_rows(series: Series, data: DataSettings) -> Series:
         return series
     is_open = series.continues & ~series.flagged()[:-1] & ~series.flagged()[1:]
     bursts = runs_of(is_open & (np.diff(seconds) <= period / 2 * (1 + 1e-6)))
+    # A lone step of half the period is as near to a whole one as to none.
+    bursts = bursts[seconds[bursts[:, 1] + 1] - seconds[bursts[:, 0]] != period / 2]
     if not len(bursts):
         return series
     kept, previous = np.ones(len(seconds), bool), 0

@@ -21,7 +21,7 @@ def as_wide(tables: list[Table], data: DataSettings) -> tuple[list[Table], DataS
     """Tables with one clock and a column for each role, and the settings that name them."""
     if not tables:
         return tables, data
-    for role in ROLE_LISTS:  # a list stands for its elements
+    for role in (*ROLE_LISTS, "continuous", "unscreened"):  # a list stands for its elements
         found = (max((t.elements(name) for t in tables), key=len) for name in getattr(data, role))
         changes: dict[str, Any] = {role: sum(found, ())}
         data = replace(data, **changes)

@@ -29,8 +29,10 @@ def guess_encoding(path: Path) -> str:
     with _opened(path) as file:
         stretches = iter(lambda: file.read(SAMPLE_BYTES), b"")
         sample = next((each for each in stretches if b"\0" in each or not each.isascii()), b"")
-        sample += b"" if b"\0" in sample else file.readline(MAX_LINE_BYTES)
-    listed = WIDE_ENCODINGS if b"\0" in sample else NARROW_ENCODINGS
+        if b"\0" in sample:  # either way, the sample ends with a whole character
+            sample, listed = sample[: len(sample) // 4 * 4], WIDE_ENCODINGS
+        else:
+            sample, listed = sample + file.readline(MAX_LINE_BYTES), NARROW_ENCODINGS
     matches = charset_normalizer.from_bytes(sample, threshold=1.0, cp_isolation=listed)
     names = [name for match in matches for name in match.could_be_from_charset]
     # A table has too few words to rank the narrow ones by, so they count in the listed order.
