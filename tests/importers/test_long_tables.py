@@ -325,7 +325,7 @@ def test_any_wide_table_written_long_and_shuffled_gives_the_same_rollouts(
     read, names, rows, episodes, has_reward, is_dated, random
 ):
     roles = {"states": names[:1], "actions": names[1:2], "outside": names[2:]}
-    roles |= {"unscreened": names}
+    roles |= {"unscreened": names, "period_s": 1 if is_dated else 0.25}
     names = [*names, "reward"] if has_reward else names
     rows = [(1, [0.5] * 5), (1, [1.5] * 5), *rows]
     seconds = np.cumsum([step for step, _ in rows]).tolist()
