@@ -6,7 +6,7 @@ import torch
 
 import rollcast
 from logs import DELAY, GAIN, PERIOD, POLE, as_rollouts, fitted, for_logs, simulate, write
-from rollcast.plant.identify import trainer as choosing
+from rollcast.plant.identify.validation import CrossValidation
 from rollcast.progress import Watcher
 from rollcast.storage.tensors import read_state, write_state
 from rollcast.workflow.steps.model import new_trainer
@@ -81,7 +81,7 @@ def test_feedback_is_noticed_and_does_not_bias_the_gain(monkeypatch):
     model, metrics = fitted(rows)
     assert model.selection["loss"] == "prediction"
     assert response_in(metrics)["gain"] == pytest.approx(GAIN, rel=0.2)
-    monkeypatch.setattr("rollcast.plant.identify.problem.LEAST_FEEDBACK", np.inf)
+    monkeypatch.setattr("rollcast.plant.identify.arx.MIN_FEEDBACK", np.inf)
     assert response_in(fitted(rows)[1])["gain"] < 0.8 * GAIN  # by the simulation error
 
 
@@ -131,12 +131,12 @@ def test_spikes_and_a_frozen_sensor_do_not_spoil_the_fit(changes, caplog):
     assert "is frozen in rows 401 to 460" in caplog.text
 
 
-def test_a_chosen_ensemble_takes_the_whole_window_and_reads_its_newest_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr(choosing, "_clearly_beats", lambda *_: True)
-    monkeypatch.setattr("rollcast.plant.identify.auto.TIE", -np.inf)
-    monkeypatch.setattr("rollcast.plant.identify.auto.HOPELESS", np.inf)
-    rows, changes = simulate(200, delay=0), {"history": 6, "model.judge": True, "model.updates": 2}
+def test_the_ensemble_wins_on_a_bent_plant_and_reads_the_newest_rows_of_its_window(tmp_path):
+    rows = simulate(1000, pole=0.5, delay=0, noise=0.002, bend=np.abs)
+    changes = {"history": 6, "model.judge": True, "model.updates": 200}
+    changes |= {"model.learning_rate": 0.01, "model.batch": 32, "model.ensemble.loss_steps": [1]}
     fit = rollcast.fit_model(for_logs(AUTO | changes), as_rollouts(rows))
+    assert fit.model().selection["chosen"] == "ensemble of networks"
     fit.save(tmp_path)
     for model in (rollcast.load_model(tmp_path), fit.judge()):
         means = [
@@ -149,11 +149,13 @@ def test_a_chosen_ensemble_takes_the_whole_window_and_reads_its_newest_rows(tmp_
 
 @pytest.mark.parametrize("winner", ["linear", "ensemble"])
 def test_the_choice_and_the_judge_resume_from_any_report(winner, tmp_path, monkeypatch):
-    monkeypatch.setattr(choosing, "_clearly_beats", lambda *_: True)
-    monkeypatch.setattr(
-        "rollcast.plant.identify.auto.TIE", -np.inf if winner == "ensemble" else np.inf
-    )
-    monkeypatch.setattr("rollcast.plant.identify.auto.HOPELESS", np.inf)
+    def preferred(scores):
+        return next(candidate for candidate in scores if candidate.family == winner)
+
+    # Two updates would never win, and more would make too many reports to resume from.
+    monkeypatch.setattr("rollcast.plant.identify.trainer.choose", preferred)
+    monkeypatch.setattr(CrossValidation, "is_nonlinear", winner == "ensemble")
+    monkeypatch.setattr("rollcast.plant.identify.ensembles.HOPELESS", np.inf)
     log = as_rollouts(simulate(120, delay=0))
     settings = for_logs(AUTO | {"history": 2, "model.judge": True, "model.updates": 2})
 

@@ -9,7 +9,7 @@ from plants import spec_for
 from rollcast.models.base import Draw
 from rollcast.nets.device import generator
 from rollcast.plant.identify.arx import arx_forecast
-from rollcast.plant.identify.levenberg import Descent, Segments
+from rollcast.plant.identify.levenberg import LevenbergMarquardt, Segments
 from rollcast.plant.identify.model import StateSpaceModel
 from rollcast.plant.identify.parameters import Parameters, forecast
 from rollcast.plant.identify.sensitivity import jacobians
@@ -67,11 +67,11 @@ def test_a_descent_reaches_hubers_estimate_and_its_prior_holds_it_back():
     wanted = Readings.of(np.append(np.zeros(99), 1000).reshape(1, 100, 1), 1e3 * WIDE[:, :1])
     unread = Readings(*(part[:0] for part in wanted))
     term = Segments(np.zeros((100, 0)), np.ones((1, 100, 0)), unread, wanted, np.ones((1, 100, 1)))
-    for pull, expected in ((0, 4 / 99), (101, 4 / 200)):
-        descent = Descent(plant, pull, 1e-6)
+    for prior_precision, expected in ((0, 4 / 99), (101, 4 / 200)):
+        solver = LevenbergMarquardt(plant, prior_precision, 1e-6)
         for _ in range(3):
-            descent.step([term], [term.run(descent.plant)])
-        assert descent.plant.readout.item() == pytest.approx(expected, rel=1e-3)
+            solver.step([term], [term.run(solver.plant)])
+        assert solver.plant.readout.item() == pytest.approx(expected, rel=1e-3)
 
 
 def test_an_arx_model_is_the_same_as_a_filter_and_in_state_space():

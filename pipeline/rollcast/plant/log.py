@@ -1,4 +1,4 @@
-"""The training rows in standard units, cut into folds that take turns at being held out."""
+"""A screened log, and its rows in standard units, cut into folds that are held out in turn."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -6,12 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollcast.data.splits import FOLDS, block_numbers
+from rollcast.data.faults import Fault, Screening
+from rollcast.data.rollouts import Rollouts
+from rollcast.data.splits import BLOCKS, FOLDS, block_numbers
 from rollcast.data.timeline import Timeline
 
 HORIZONS = (1, 5, 10, 20, 50)
-MOST_STARTS = 200  # that a fold is scored from
-FEWEST_STARTS = 5
+# Of a fold. One-step errors are cheap, and good models differ in them by little.
+MAX_STARTS, MAX_ONE_STEP_STARTS = 200, 2000
+MIN_STARTS = 5
 # In standard deviations. An error counts no further, so one unstable start is no divergence.
 ERROR_LIMIT = 50.0
 
@@ -62,38 +65,81 @@ class Record:
     def columns(self) -> int:
         return self.values.shape[1]
 
-    def places(self, starts: np.ndarray, steps: int) -> np.ndarray:
+    def places(self, starts: np.ndarray, steps: int, history: int | None = None) -> np.ndarray:
         """[history + steps - 1, N]: the window up to each start, and the positions that follow."""
-        offsets = np.arange(1 - self.history, steps)[:, None]
+        offsets = np.arange(1 - (history or self.history), steps)[:, None]
         return starts + offsets.clip(-self.timeline.before[starts], self.timeline.after[starts])
 
-    def rows(self, starts: np.ndarray, steps: int = 1) -> np.ndarray:
-        return self.values[self.places(starts, steps)]
+    def rows(self, starts: np.ndarray, steps: int = 1, history: int | None = None) -> np.ndarray:
+        return self.values[self.places(starts, steps, history)]
+
+    def held_out(self, fold: int, most: int = MAX_STARTS) -> np.ndarray:
+        """Evenly spaced positions."""
+        own = self.positions[self.block[self.positions] % FOLDS == fold]
+        return own[:: 1 + len(own) // most]
+
+    def scored_starts(self, fold: int, steps: int) -> np.ndarray:
+        return self.held_out(fold, MAX_STARTS if steps > 1 else MAX_ONE_STEP_STARTS)
 
     def errors(self, forecaster: Forecaster, fold: int, steps: int) -> np.ndarray:
-        """[steps, N, S] from the fold's held-out starts. They are NaN beyond a start's block."""
-        starts = self.held_out[fold]
-        ahead = self.timeline.ahead(starts, steps)
-        known = (ahead - starts == np.arange(steps)[:, None]) & (
-            self.block[ahead] == self.block[starts]
-        )
-        with np.errstate(all="ignore"):
-            errors = forecaster(self.rows(starts, steps)) - self.target[ahead]
-        errors = np.nan_to_num(errors, nan=ERROR_LIMIT).clip(-ERROR_LIMIT, ERROR_LIMIT)
-        return np.where(known[..., None], errors, np.nan)
+        """From the fold's held-out starts."""
+        starts = self.held_out(fold)
+        return self.errors_of(forecaster(self.rows(starts, steps)), starts)
 
-    def score(self, forecaster: Forecaster, fold: int, steps: int) -> np.ndarray:
-        """Per state, the mean logarithm of the held-out RMSE at horizons of up to `steps`."""
-        errors = self.errors(forecaster, fold, steps)[[h - 1 for h in HORIZONS if h <= steps]]
-        counts = np.isfinite(errors[..., 0]).sum(axis=1)
-        squares = np.nanmean(errors[counts >= min(FEWEST_STARTS, counts[0])] ** 2, axis=1)
-        return np.log(squares + 1e-12).mean(axis=0) / 2
+    def errors_of(self, forecast: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        """[steps, N, S], like the forecast. They are NaN beyond a start's block."""
+        ahead = self.timeline.ahead(starts, len(forecast))
+        known = ahead - starts == np.arange(len(forecast))[:, None]
+        known &= self.block[ahead] == self.block[starts]
+        errors = np.nan_to_num(forecast - self.target[ahead], nan=ERROR_LIMIT)
+        return np.where(known[..., None], errors.clip(-ERROR_LIMIT, ERROR_LIMIT), np.nan)
+
+
+class PlantLog:
+    """Rows screened for bad readings: those that `mask` selects, or else the training rows.
+
+    Screening a long log takes time, so make one of these and hand it on.
+    """
+
+    def __init__(self, rollouts: Rollouts, mask: np.ndarray | None = None) -> None:
+        self.rollouts = rollouts
+        self.raw = Timeline(rollouts, rollouts.learnable if mask is None else mask)
+        self.screening = Screening(self.raw)
+
+    @classmethod
+    def whole(cls, rollouts: Rollouts) -> "PlantLog":
+        """With the test part."""
+        return cls(rollouts, np.ones(len(rollouts), bool))
 
     @cached_property
-    def held_out(self) -> list[np.ndarray]:
-        folds = self.block[self.positions] % FOLDS
-        starts = (self.positions[folds == fold] for fold in range(FOLDS))
-        return [some[:: 1 + len(some) // MOST_STARTS] for some in starts]
+    def clean(self) -> Timeline:
+        return self.screening.cleaned()
+
+    @cached_property
+    def faults(self) -> list[Fault]:
+        return self.screening.faults()
+
+    @cached_property
+    def ranges(self) -> np.ndarray:
+        """[2, S]: the values at which each sensor saturates, or else infinity."""
+        return self.screening.ranges()
+
+    def record(self, history: int, scales: Scales | None = None) -> Record:
+        return Record(self.clean, history, scales)
+
+    def has_folds(self, history: int) -> bool:
+        return len(self.clean.positions(history)) >= 2 * BLOCKS
+
+    def require_folds(self, history: int) -> None:
+        self.clean.require_positions(history, minimum=2 * BLOCKS)
+
+
+def score_of(errors: np.ndarray) -> np.ndarray:
+    """Per state, the mean logarithm of the RMSE at those `HORIZONS` that the errors reach."""
+    errors = errors[[h - 1 for h in HORIZONS if h <= len(errors)]]
+    counts = np.isfinite(errors[..., 0]).sum(axis=1)
+    squares = np.nanmean(errors[counts >= min(MIN_STARTS, counts[0])] ** 2, axis=1)
+    return np.log(squares + 1e-12).mean(axis=0) / 2
 
 
 def flat(rows: np.ndarray) -> np.ndarray:

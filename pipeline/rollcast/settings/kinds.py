@@ -67,7 +67,7 @@ MODELS = {
     "ensemble": ENSEMBLE,
     "statespace": STATESPACE,
     "auto": STATESPACE._replace(
-        code="rollcast.plant.identify.auto:AutoTrainer", blocks=("statespace", "ensemble")
+        code="rollcast.plant.identify.trainer:AutoTrainer", blocks=("statespace", "ensemble")
     ),
     "delta": _single("delta"),
     "history": _single("history"),

@@ -43,6 +43,13 @@ def migrate_model_fit(state: State) -> State:
     return state
 
 
+def migrate_identification(state: State) -> State:
+    """The trainer of `auto` held the ensemble's state itself, where a family does now."""
+    if "families" in state or "ensemble" not in state:
+        return state
+    return state | {"families": {"ensemble": {k: state[k] for k in ("brief_trial", "ensemble")}}}
+
+
 def _fit_of_version_1(state: State) -> State:
     """It is the trainer's own state, which also held the terminations and the bands."""
     fit: State = {"trainer": state, "judging": None}  # the judge has a folder of its own

@@ -3,24 +3,26 @@
 Weights are [order * columns + 1, states], with the oldest row first and the constant last.
 """
 
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from rollcast.data.splits import BLOCKS, FOLDS, blocks_without
-from rollcast.plant.log import HORIZONS, Record, flat
+from rollcast.plant.identify.choice import Scores, choose
+from rollcast.plant.log import HORIZONS, Record, flat, score_of
 from rollcast.plant.system import observer_form
 
 ORDERS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
-MOST_WEIGHTS = 400  # for each state
+MAX_WEIGHTS = 400  # for each state
 ROWS_PER_WEIGHT = 3
-MOST_CELLS = 20_000_000  # the fit takes evenly spaced rows beyond this many numbers
+MAX_CELLS = 20_000_000  # the fit takes evenly spaced rows beyond this many numbers
 RIDGES = (1e-12, *np.logspace(-9, -1, 17))
 HUBER = 5.0  # root mean square errors, beyond which an error counts only linearly
 REWEIGHTINGS = 3
-TIE = 0.01  # a higher order must lower the logarithm of the error by this much
+FEEDBACK_LAGS = 2
+MIN_FEEDBACK = 0.02  # of the variance of an action's moves
 STABLE = 1.005  # a spectral radius up to which errors hardly grow over a segment
-MOST_GROWTH = 3.0  # of an unstable plant's errors, over the steps on which it is scored
+MAX_GROWTH = 3.0  # of an unstable plant's errors, over the steps on which it is scored
 
 
 class Regression:
@@ -44,13 +46,30 @@ class Regression:
         squares = residual_squares(gram, ridge_fit(gram, self.record.states, RIDGES[0]))
         return np.sqrt(squares / gram[self.width - 1, self.width - 1])
 
+    def lags_and_columns(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of each weight but the constant."""
+        rows, columns = np.divmod(np.arange(self.width - 1), self.record.columns)
+        return self.order - 1 - rows, columns
+
+    def feedback_share(self) -> float:
+        """The most of an action's variance that only the newest readings explain, beyond chance."""
+        record, gram, (lags, columns) = self.record, self.grams.sum(axis=0), self.lags_and_columns()
+        is_action = (lags == 0) & (columns >= record.columns - record.actions)
+        is_news = (lags < FEEDBACK_LAGS) & (columns < record.states)
+        full, old = ([*np.flatnonzero(m), len(lags)] for m in (~is_action, ~is_action & ~is_news))
+        count, actions = gram[len(lags), len(lags)], np.flatnonzero(is_action).tolist()
+        gains = [
+            log_misfit(gram, old, action) - log_misfit(gram, full, action) for action in actions
+        ]
+        return max([0.0, *gains]) - is_news.sum() * np.log(count) / max(count - len(full), 1)
+
 
 class ArxFamily:
     """The orders that suit a record, each scored on every fold."""
 
     def __init__(self, record: Record) -> None:
         self.record = record
-        most = min(MOST_WEIGHTS, len(record) // ROWS_PER_WEIGHT) // record.columns
+        most = min(MAX_WEIGHTS, len(record) // ROWS_PER_WEIGHT) // record.columns
         self.orders = [k for k in ORDERS if k <= max(min(most, record.history), 1)]
         self.regression = Regression(record, self.orders[-1])
 
@@ -67,28 +86,50 @@ class ArxFamily:
 
     @property
     def steps(self) -> int:
-        """How far ahead to score. An unstable plant's true model diverges in a long free run."""
-        return max([1, *(h for h in HORIZONS if self.radius <= MOST_GROWTH ** (1 / h))])
+        """How far ahead a forecast makes sense. An unstable plant's true model diverges."""
+        return max([1, *(h for h in HORIZONS if self.radius <= MAX_GROWTH ** (1 / h))])
 
     @cached_property
-    def scores(self) -> dict[int, np.ndarray]:
-        """By order: [folds, states]."""
+    def uses_simulation_error(self) -> bool:
+        """Whether the error of a free run is a sound loss and score, or only the one-step error.
+
+        Under feedback, recorded actions betray the noise that is to come, and a free run rewards a
+        model for having learned the controller.
+        """
+        return self.is_stable and self.regression.feedback_share() < MIN_FEEDBACK
+
+    @property
+    def scored_steps(self) -> int:
+        return self.steps if self.uses_simulation_error else 1
+
+    def forecast(self, order: int, fold: int) -> np.ndarray:
+        """From the fold's scored starts."""
+        record, steps = self.record, self.scored_steps
+        rows = record.rows(record.scored_starts(fold, steps), steps, history=order)
+        with np.errstate(all="ignore"):
+            return arx_forecast(self.fit(order, fold), order, rows)
+
+    @cached_property
+    def scores(self) -> dict[int, Scores]:
+        """By order."""
 
         def score(order: int, fold: int) -> np.ndarray:
-            forecaster = partial(arx_forecast, self.fit(order, fold), self.record.history)
-            return self.record.score(forecaster, fold, self.steps)
+            starts = self.record.scored_starts(fold, self.scored_steps)
+            return score_of(self.record.errors_of(self.forecast(order, fold), starts))
 
-        return {k: np.stack([score(k, fold) for fold in range(FOLDS)]) for k in self.orders}
+        return {k: {fold: score(k, fold) for fold in range(FOLDS)} for k in self.orders}
 
     @property
     def best_order(self) -> int:
-        least = min(score.mean() for score in self.scores.values())
-        return next(k for k, score in self.scores.items() if score.mean() <= least + TIE)
+        """A short ARX model lends the plant's poles to the noise. That biases its slow response,
+        which one-step errors hardly show, so under those the longest order comes first."""
+        orders = self.orders if self.uses_simulation_error else reversed(self.orders)
+        return choose({order: self.scores[order] for order in orders})
 
 
 def regression_table(record: Record, order: int) -> tuple[np.ndarray, np.ndarray]:
     """Positions, and for each its last rows, a 1 and the states that follow."""
-    positions = record.positions[:: 1 + len(record) * (order * record.columns + 1) // MOST_CELLS]
+    positions = record.positions[:: 1 + len(record) * (order * record.columns + 1) // MAX_CELLS]
     rows = flat(record.rows(positions)[-order:])
     return positions, np.hstack([rows, np.ones((len(rows), 1)), record.target[positions]])
 
@@ -101,7 +142,7 @@ def stable_fit(gram: np.ndarray, record: Record, most_radius: float = 1.0) -> np
     plain = ridge_fit(gram, record.states, RIDGES[0])
     count = max(gram[len(plain) - 1, len(plain) - 1], 1)
     allowed = residual_squares(gram, plain) * np.exp(2 * len(plain) / count)
-    for ridge in RIDGES if len(plain) <= 2 * MOST_WEIGHTS else ():
+    for ridge in RIDGES if len(plain) <= 2 * MAX_WEIGHTS else ():
         weights = ridge_fit(gram, record.states, ridge)
         if (residual_squares(gram, weights) > allowed).any():
             break
@@ -138,6 +179,12 @@ def residual_squares(gram: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Their sum for each target, and never less than the rounding of float32 readings."""
     sides = np.vstack([weights, -np.eye(weights.shape[1])])
     return np.maximum((sides * (gram @ sides)).sum(axis=0), 1e-11 * max(gram.diagonal().max(), 1))
+
+
+def log_misfit(gram: np.ndarray, inputs: list, target: int) -> float:
+    """The logarithm of the squares that those columns leave of the target."""
+    part = gram[np.ix_([*inputs, target], [*inputs, target])]
+    return float(np.log(residual_squares(part, ridge_fit(part, 1, 1e-10))[0]))
 
 
 def _huber_roots(table: np.ndarray, width: int) -> np.ndarray:

@@ -6,28 +6,28 @@ from functools import cached_property
 
 import numpy as np
 
-from rollcast.plant.identify.levenberg import HUBER, Descent, Segments, Term
+from rollcast.plant.identify.levenberg import HUBER, LevenbergMarquardt, Segments, Term
 from rollcast.plant.identify.parameters import Parameters, delayed_inputs, longest_delay
 from rollcast.plant.identify.subspace import fit_encoder
 from rollcast.plant.log import Record
 from rollcast.plant.system import InputDelay, Readings, Simulation
 
 STEPS = 100  # of a segment, after its window
-MOST_OVERLAP = 3  # free runs over each row of a short record
+MAX_OVERLAP = 3  # free runs over each row of a short record
 ERRORS_PER_PARAMETER = 14  # in an iteration
-FEWEST_ERRORS = 2500
+MIN_ERRORS = 2500
 SAMPLED_ROWS = 10_000  # on which finished fits are compared
 OBSERVED_EVERY = 5  # among free runs, every fifth segment trains the observer
 # The precision of a prior around the starting parameters. The errors are in their own standard
 # deviations, so it holds a short, noisy record and fades on a long or clean one.
-NEURAL_PULL, LINEAR_PULL = 20.0, 0.01
+NEURAL_PRECISION, LINEAR_PRECISION = 20.0, 0.01
 AVERAGED_SHARE = 0.2  # of the iterations, when each draws other segments
 CONVERGED = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
 class Fitting:
-    """With `runs_free` it minimises mostly the simulation error, and otherwise the one-step error.
+    """It minimises mostly the simulation error, or else the one-step prediction error.
 
     Only the second is unbiased under feedback, and finite for an unstable plant.
     """
@@ -36,7 +36,7 @@ class Fitting:
     blocks: np.ndarray  # a mask of those to train on
     delays: Sequence[InputDelay]
     limits: np.ndarray  # see `Readings.of`
-    runs_free: bool
+    uses_simulation_error: bool
     penalties: Sequence[Term] = ()
 
     def fit(
@@ -44,28 +44,34 @@ class Fitting:
     ) -> Parameters:
         """`is_warm` says that the plant is nearly right already, so that it needs less damping."""
         rng = np.random.default_rng(seed)
-        wanted = max(FEWEST_ERRORS, ERRORS_PER_PARAMETER * plant.vector.size)
+        wanted = max(MIN_ERRORS, ERRORS_PER_PARAMETER * plant.vector.size)
         count = max(wanted // (self.steps * self.record.states), 2 * OBSERVED_EVERY)
-        overlap = np.clip(count * self.steps / len(self.trained), 1, MOST_OVERLAP)
-        tiles = self._tiles(round(self.steps / overlap) if self.runs_free else self.steps)
+        overlap = np.clip(count * self.steps / len(self.trained), 1, MAX_OVERLAP)
+        tiles = self._tiles(
+            round(self.steps / overlap) if self.uses_simulation_error else self.steps
+        )
         is_sampled = len(tiles) > (2 if plant.hidden.size else 4) * count
         drawn = self.steps * count if is_sampled else self._counts(tiles).sum()
-        pull = (NEURAL_PULL if plant.hidden.size else LINEAR_PULL) * drawn / self.is_trained.sum()
-        descent, path = Descent(plant, pull, 1e-6 if is_warm else 1e-3), []
+        prior_precision = (
+            (NEURAL_PRECISION if plant.hidden.size else LINEAR_PRECISION)
+            * drawn
+            / self.is_trained.sum()
+        )
+        solver, path = LevenbergMarquardt(plant, prior_precision, 1e-6 if is_warm else 1e-3), []
         with np.errstate(all="ignore"):  # a step that diverges is simply refused
             for _ in range(iterations):
                 starts = rng.choice(self.trained, count) if is_sampled else tiles
-                segments = self._segments(descent.plant, starts)
-                run = segments.run(descent.plant)
+                segments = self._segments(solver.plant, starts)
+                run = segments.run(solver.plant)
                 segments.weights[:] /= self._deviations(segments, run)
-                runs = [run, *(term.run(descent.plant) for term in self.penalties)]
-                gain = descent.step([segments, *self.penalties], runs)
-                path.append(descent.plant.vector)
-                is_flat = gain < CONVERGED and descent.damping < 1e-5
+                runs = [run, *(term.run(solver.plant) for term in self.penalties)]
+                gain = solver.step([segments, *self.penalties], runs)
+                path.append(solver.plant.vector)
+                is_flat = gain < CONVERGED and solver.damping < 1e-5
                 if (is_flat or not gain) and not is_sampled:
                     break
         last = path[-max(int(AVERAGED_SHARE * iterations), 1) :]
-        ends = [descent.plant, plant.with_vector(np.mean(last, axis=0))][: 1 + is_sampled]
+        ends = [solver.plant, plant.with_vector(np.mean(last, axis=0))][: 1 + is_sampled]
         return min(ends, key=self.misfit)
 
     def misfit(self, plant: Parameters) -> float:
@@ -110,7 +116,7 @@ class Fitting:
 
     @cached_property
     def sample(self) -> np.ndarray:
-        tiles = self._tiles(self.steps // MOST_OVERLAP)
+        tiles = self._tiles(self.steps // MAX_OVERLAP)
         return tiles[:: 1 + len(tiles) * self.steps // SAMPLED_ROWS]
 
     def _counts(self, starts: np.ndarray) -> np.ndarray:
@@ -119,7 +125,9 @@ class Fitting:
         return self.is_trained[ahead] & (ahead - starts == np.arange(self.steps)[:, None])
 
     def _is_free(self, count: int) -> np.ndarray:
-        return (np.arange(count) % OBSERVED_EVERY != OBSERVED_EVERY // 2) & self.runs_free
+        return (
+            np.arange(count) % OBSERVED_EVERY != OBSERVED_EVERY // 2
+        ) & self.uses_simulation_error
 
     def _segments(self, plant: Parameters, starts: np.ndarray, is_free: bool = True) -> Segments:
         record, steps = self.record, self.steps

@@ -12,7 +12,7 @@ from rollcast.plant.system import Readings, Simulation
 
 HUBER = 4.0  # standard deviations, beyond which an error counts only linearly
 TRIES = 8
-LEAST_DAMPING = 1e-10
+MIN_DAMPING = 1e-10
 
 
 class Term(Protocol):
@@ -61,16 +61,24 @@ def huber(errors: np.ndarray) -> float:
     return float((within * (2 * sizes - within)).sum())
 
 
-class Descent:
-    """Minimises Huber's losses, plus `pull` times the squared distance from the start."""
+class LevenbergMarquardt:
+    """Minimises Huber's losses plus `prior_precision` times the squared move from the start."""
 
-    def __init__(self, plant: Parameters, pull: float, damping: float) -> None:
-        self.plant, self.anchor, self.pull, self.damping = plant, plant.vector, pull, damping
+    def __init__(self, plant: Parameters, prior_precision: float, damping: float) -> None:
+        self.plant, self.anchor, self.prior_precision, self.damping = (
+            plant,
+            plant.vector,
+            prior_precision,
+            damping,
+        )
 
     def step(self, terms: Sequence[Term], runs: Sequence[Simulation]) -> float:
         """`runs` are the present plant's. Returns the share by which the cost fell."""
         plant, start = self.plant, self.plant.vector
-        curvature, slope = np.zeros((len(start), len(start))), self.pull * (self.anchor - start)
+        curvature, slope = (
+            np.zeros((len(start), len(start))),
+            self.prior_precision * (self.anchor - start),
+        )
         for term, run in zip(terms, runs, strict=True):
             for jacobian, errors in term.linearised(plant, run):
                 rows, errors = jacobian.reshape(-1, len(start)), errors.ravel()
@@ -82,7 +90,7 @@ class Descent:
             return 0.0
         cost, unit = self._cost(plant, terms, runs), np.trace(curvature) / len(start)
         for _ in range(TRIES):
-            damped = curvature + (self.pull + self.damping * unit) * np.eye(len(start))
+            damped = curvature + (self.prior_precision + self.damping * unit) * np.eye(len(start))
             try:
                 move = cho_solve(cho_factor(damped, check_finite=False), slope, check_finite=False)
             except np.linalg.LinAlgError:  # the products are float32, and their rounding shows
@@ -90,7 +98,7 @@ class Descent:
                 continue
             trial = plant.with_vector(start + move)
             if (after := self._cost(trial, terms, [term.run(trial) for term in terms])) < cost:
-                self.plant, self.damping = trial, max(self.damping / 3, LEAST_DAMPING)
+                self.plant, self.damping = trial, max(self.damping / 3, MIN_DAMPING)
                 return 1 - after / cost
             self.damping *= 4
         self.damping = min(self.damping, 1.0)
@@ -98,4 +106,4 @@ class Descent:
 
     def _cost(self, plant: Parameters, terms: Sequence[Term], runs: Sequence[Simulation]) -> float:
         misfit = sum(huber(term.errors(run)) for term, run in zip(terms, runs, strict=True))
-        return misfit + self.pull * float(np.sum((plant.vector - self.anchor) ** 2))
+        return misfit + self.prior_precision * float(np.sum((plant.vector - self.anchor) ** 2))

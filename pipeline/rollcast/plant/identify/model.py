@@ -24,8 +24,8 @@ from rollcast.plant.system import StateSpace
 from rollcast.seeds import derive
 
 STATE_LIMIT = 1e6  # so that an unstable plant's free run stays finite
-MOST_STEPS_AT_ONCE = 100
-MOST_NOISY_STEPS = 500_000  # for each member; a longer forecast makes do with fewer particles
+MAX_STEPS_AT_ONCE = 100
+MAX_NOISY_STEPS = 500_000  # for each member; a longer forecast makes do with fewer particles
 
 
 class StateSpaceModel(WorldModel):
@@ -151,7 +151,7 @@ class StateSpaceModel(WorldModel):
         seed: int,
     ) -> tuple[np.ndarray, np.ndarray]:
         means, stds = [], []
-        particles = min(particles, max(MOST_NOISY_STEPS // len(actions), 1))
+        particles = min(particles, max(MAX_NOISY_STEPS // len(actions), 1))
         for run in self._runs(windows, actions, outside, particles, seed):
             means.append(self.estimate(run[:, :, 0].swapaxes(0, 1))[0])
             offsets = run[:, :, 1:] - means[-1][:, None, None]
@@ -197,7 +197,7 @@ class StateSpaceModel(WorldModel):
         inputs, state = self._begin(windows, actions, outside)
         state = np.tile(state, (1, 1 + particles, 1))
         numbers = state[..., 0].size * (self.readout.shape[1] + self.hidden.shape[2])
-        steps = np.clip(NUMBERS_AT_ONCE // numbers, 1, MOST_STEPS_AT_ONCE)
+        steps = np.clip(NUMBERS_AT_ONCE // numbers, 1, MAX_STEPS_AT_ONCE)
         root, limits, scales = _array(self.noise), _array(self.limits), self.standard
         for first in range(0, len(inputs), steps):
             given = np.tile(inputs[first : first + steps], (1, 1 + particles, 1))

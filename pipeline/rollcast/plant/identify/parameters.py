@@ -31,6 +31,10 @@ class Parameters(NamedTuple):
         return StateSpace(self.hidden, self.readout.mT, self.gain.mT)
 
     @property
+    def members(self) -> list["Parameters"]:
+        return list(map(self._make, zip(*self, strict=True)))
+
+    @property
     def order(self) -> int:
         return self.gain.shape[-2]
 
@@ -55,6 +59,11 @@ class Parameters(NamedTuple):
     def encode(self, window: np.ndarray) -> np.ndarray:
         """[history, N, columns] -> [..., N, n]. The last row's action has no weight."""
         return flat(window) @ self.encoder[..., :-1, :] + self.encoder[..., -1:, :]
+
+
+def parameter_count(order: int, inputs: int, outputs: int, units: int = 0) -> int:
+    width = order + inputs + 1
+    return width * units + (order + outputs) * (width + units) + order * outputs
 
 
 def longest_delay(delays: Sequence[InputDelay]) -> int:
@@ -94,6 +103,7 @@ def forecast(
     rows: np.ndarray,
 ) -> np.ndarray:
     """Rows [history + T - 1, N, columns] -> states [T, ..., N, S]."""
-    state = observed_state(plant, rows[:history], history, delays, limits)
-    inputs = delayed_inputs(rows, delays)[history - 1 - longest_delay(delays) :]
-    return plant.system.run(state, inputs).predicted.clip(*limits[:2])
+    with np.errstate(all="ignore"):  # a run that diverges gets the worst score
+        state = observed_state(plant, rows[:history], history, delays, limits)
+        inputs = delayed_inputs(rows, delays)[history - 1 - longest_delay(delays) :]
+        return plant.system.run(state, inputs).predicted.clip(*limits[:2])

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,9 +11,9 @@ from rollcast.data.splits import blocks_without
 from rollcast.plant.identify.arx import ArxFamily
 from rollcast.plant.identify.fitting import Fitting
 from rollcast.plant.identify.model import StateSpaceModel
-from rollcast.plant.identify.parameters import Parameters, forecast
+from rollcast.plant.identify.parameters import Parameters, forecast, parameter_count
 from rollcast.plant.identify.signs import SignPenalty, Signs
-from rollcast.plant.identify.structure import LEAST_FEEDBACK, feedback_share, fit_at_delays
+from rollcast.plant.identify.structure import fit_at_delays
 from rollcast.plant.identify.subspace import Subspace, arx_plant
 from rollcast.plant.log import ERROR_LIMIT, Forecaster, Record
 from rollcast.plant.responses import StepTests
@@ -22,27 +21,10 @@ from rollcast.plant.system import InputDelay
 
 # For subspace starts: an ARX model's order and shrinkage, and the steps that it looks ahead.
 STARTS = ((8, 3.0, 16), (32, 3.0, 32), (16, 0.0, 32), (3, 1.0, 16))
-REACH, LEAST_REACH = 6.0, 0.25  # in deviations of ARX's one-step error, and of the state
+REACH, MIN_REACH = 6.0, 0.25  # in deviations of ARX's one-step error, and of the state
 DELAY_ITERATIONS = 8
+MAX_CHECKED = 400  # parameters of the model that checks the dead times, each by a few fits
 SIGNIFICANT = 3.0  # in the log-likelihood
-
-
-class Candidate(NamedTuple):
-    family: str  # arx, linear, neural or ensemble
-    order: int = 0
-    units: int = 0
-
-    @property
-    def is_network(self) -> bool:
-        return self.family in ("neural", "ensemble")
-
-    def __str__(self) -> str:
-        return {
-            "arx": f"ARX({self.order})",
-            "linear": f"linear state space of order {self.order}",
-            "neural": f"neural state space of order {self.order} with {self.units} hidden units",
-            "ensemble": "ensemble of networks",
-        }[self.family]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,20 +47,8 @@ class Problem:
         """A network's observer is stable only near the data, so no one error may throw it far."""
         if not plant.hidden.size:
             return self.limits
-        reach = np.maximum(LEAST_REACH, REACH * self.arx.regression.deviations())
+        reach = np.maximum(MIN_REACH, REACH * self.arx.regression.deviations())
         return np.vstack([self.limits[:2], reach])
-
-    @cached_property
-    def runs_free(self) -> bool:
-        """Whether a simulation's error is a sound loss: not under feedback, nor if it diverges."""
-        return self.arx.is_stable and feedback_share(self.arx.regression) < LEAST_FEEDBACK
-
-    def as_seen_by(self, candidate: Candidate) -> "Problem":
-        """An ARX model has its dead times in its weights, and knows of no saturation."""
-        if candidate.family != "arx":
-            return self
-        delays = [(column, 0) for column in range(self.record.states, self.record.columns)]
-        return replace(self, delays=delays, ranges=np.full_like(self.ranges, np.inf) * [[-1], [1]])
 
     def fitting(self, blocks: np.ndarray) -> Fitting:
         spec = self.record.timeline.rollouts.spec
@@ -86,7 +56,9 @@ class Problem:
         penalties = (
             [SignPenalty.of(self.signs, spec, tests, self.delays)] if tests and tests.names else []
         )
-        return Fitting(self.record, blocks, self.delays, self.limits, self.runs_free, penalties)
+        return Fitting(
+            self.record, blocks, self.delays, self.limits, self.arx.uses_simulation_error, penalties
+        )
 
     def subspaces(self, blocks: np.ndarray, count: int = len(STARTS)) -> list[Subspace]:
         fit = partial(fit_at_delays, self.arx.regression, self.delays)
@@ -96,18 +68,10 @@ class Problem:
         ]
 
     def refit(
-        self,
-        candidate: Candidate,
-        plant: Parameters | None,
-        blocks: np.ndarray,
-        iterations: int,
-        seed: int,
+        self, start: Parameters, blocks: np.ndarray, iterations: int, seed: int
     ) -> Parameters:
         """The same model, fitted to other blocks."""
-        if candidate.family == "arx" or plant is None:
-            weights = self.arx.regression.fit(candidate.order, blocks)
-            return arx_plant(weights, self.record.history, self.record.columns)
-        return self.fitting(blocks).fit(plant, iterations, seed, is_warm=True)
+        return self.fitting(blocks).fit(start, iterations, seed, is_warm=True)
 
     def forecaster(self, plants: Sequence[Parameters]) -> Forecaster:
         """Their mean."""
@@ -142,15 +106,21 @@ class Problem:
         ARX overrates it where the input is smooth, or its first effect is lost in noise.
         """
         blocks, record = blocks_without(None), self.record
+        if parameter_count(2 * record.states, len(self.delays), record.states) > MAX_CHECKED:
+            return list(self.delays)
 
         @cache
         def misfit(delays: tuple[InputDelay, ...]) -> float:
-            fitting = Fitting(record, blocks, delays, self.limits, self.runs_free)
+            fitting = Fitting(record, blocks, delays, self.limits, self.arx.uses_simulation_error)
             start = replace(self, delays=delays).subspaces(blocks, 1)[0].plant(2 * record.states)
             return fitting.misfit(fitting.fit(start, DELAY_ITERATIONS, seed=0))
 
         # Chance moves a simulation's misfit further, since its errors are correlated.
-        chance = SIGNIFICANT * (10 if self.runs_free else 1) / (len(record) * record.states)
+        chance = (
+            SIGNIFICANT
+            * (10 if self.arx.uses_simulation_error else 1)
+            / (len(record) * record.states)
+        )
         delays, chance = tuple(self.delays), max(chance, 0.002)
         for column, delay in self.delays:
             while delay:
@@ -163,6 +133,28 @@ class Problem:
                     break
                 delays, delay = trials[shorter], shorter
         return list(delays)
+
+
+@dataclass(frozen=True, eq=False)
+class ArxProblem(Problem):
+    """An ARX model has its dead times in its weights, and knows of no saturation."""
+
+    order: int
+
+    @classmethod
+    def of(cls, arx: ArxFamily, order: int) -> "ArxProblem":
+        states, columns = arx.record.states, arx.record.columns
+        delays = [(column, 0) for column in range(states, columns)]
+        return cls(arx, delays, np.full((2, states), np.inf) * [[-1], [1]], {}, order)
+
+    def least_squares(self, blocks: np.ndarray) -> Parameters:
+        weights = self.arx.regression.fit(self.order, blocks)
+        return arx_plant(weights, self.record.history, self.record.columns)
+
+    def refit(
+        self, start: Parameters, blocks: np.ndarray, iterations: int, seed: int
+    ) -> Parameters:
+        return self.least_squares(blocks)
 
 
 def stacked(plants: Sequence[Parameters]) -> Parameters:

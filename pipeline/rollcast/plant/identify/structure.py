@@ -1,22 +1,20 @@
-"""What a long ARX fit tells of a plant before any other model is tried: dead times and feedback."""
+"""What a long ARX fit tells of a plant before any other model is tried: its dead times."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from rollcast.plant.identify.arx import Regression, residual_squares, ridge_fit
+from rollcast.plant.identify.arx import Regression, log_misfit, residual_squares, ridge_fit
 from rollcast.plant.system import InputDelay
 
 RIDGE = 1e-10
 SHRINKAGE = 3.0
 # The share of its variance that an input's own past must leave open, for a dead time to show.
-LEAST_SURPRISE = 3e-4
+MIN_SURPRISE = 3e-4
 # What each further row of dead time may cost, in twice the log-likelihood. Akaike's figure is 2.
 COST_OF_A_LAG = 2.5
 MIN_DELAY_GAP = 3  # rows; the states bridge a smaller difference between two dead times
 LONGEST_SHARE = 0.75  # of the window, whose rest the observer needs
-FEEDBACK_LAGS = 2
-LEAST_FEEDBACK = 0.02  # of the variance of an action's moves
 
 
 def find_delays(regression: Regression) -> list[InputDelay]:
@@ -35,17 +33,19 @@ def find_delays(regression: Regression) -> list[InputDelay]:
 def _dead_time(regression: Regression, state: int, column: int) -> int | None:
     """How many of the input's newest rows the state does without. None if it needs none."""
     record, gram = regression.record, regression.grams.sum(axis=0)
-    lags, columns = _lags_and_columns(regression)
+    lags, columns = regression.lags_and_columns()
     # The other states are left out, since they may carry the input's effect.
     others = np.flatnonzero((columns != column) & ((columns >= record.states) | (columns == state)))
     own = np.flatnonzero(columns == column)
-    surprise = _misfit(gram, [*own[:-1], len(lags)], own[-1]) - _misfit(gram, [len(lags)], own[-1])
-    if surprise < np.log(LEAST_SURPRISE):
+    surprise = log_misfit(gram, [*own[:-1], len(lags)], own[-1]) - log_misfit(
+        gram, [len(lags)], own[-1]
+    )
+    if surprise < np.log(MIN_SURPRISE):
         return 0  # the states can model the delay of so smooth an input
     kept = [[*others, *own[lags[own] >= d], len(lags)] for d in range(regression.order + 1)]
     # Or else a smooth input's older rows, with huge weights, would stand in for its newer ones.
-    gram[own, own] += SHRINKAGE * np.exp(_misfit(gram, kept[0], regression.width + state))
-    misfit = np.array([_misfit(gram, inputs, regression.width + state) for inputs in kept])
+    gram[own, own] += SHRINKAGE * np.exp(log_misfit(gram, kept[0], regression.width + state))
+    misfit = np.array([log_misfit(gram, inputs, regression.width + state) for inputs in kept])
     costs = gram[len(lags), len(lags)] * misfit - COST_OF_A_LAG * np.arange(len(misfit))
     delay = int(costs.argmin())
     return delay if delay <= LONGEST_SHARE * (regression.order - 1) else None
@@ -64,7 +64,7 @@ def fit_at_delays(
     times the errors' variance keeps those out.
     """
     states, gram = regression.record.states, regression.grams[blocks].sum(axis=0)
-    lags, columns = _lags_and_columns(regression)
+    lags, columns = regression.lags_and_columns()
     is_used = (columns < states) & (lags < order)
     for column, delay in delays:
         is_used |= (columns == column) & (lags >= delay) & (lags < delay + order)
@@ -75,27 +75,3 @@ def fit_at_delays(
     weights = np.zeros((regression.width, states))
     weights[used] = ridge_fit(part, states, RIDGE)
     return weights
-
-
-def feedback_share(regression: Regression) -> float:
-    """The most of an action's variance that only the newest readings explain, beyond chance."""
-    record, gram = regression.record, regression.grams.sum(axis=0)
-    lags, columns = _lags_and_columns(regression)
-    is_action = (lags == 0) & (columns >= len(record.timeline.rollouts.spec.observed))
-    is_news = (lags < FEEDBACK_LAGS) & (columns < record.states)
-    full, without = ([*np.flatnonzero(m), len(lags)] for m in (~is_action, ~is_action & ~is_news))
-    count = gram[len(lags), len(lags)]
-    actions = np.flatnonzero(is_action).tolist()
-    gains = [_misfit(gram, without, action) - _misfit(gram, full, action) for action in actions]
-    return max([0.0, *gains]) - is_news.sum() * np.log(count) / max(count - len(full), 1)
-
-
-def _lags_and_columns(regression: Regression) -> tuple[np.ndarray, np.ndarray]:
-    rows, columns = np.divmod(np.arange(regression.width - 1), regression.record.columns)
-    return regression.order - 1 - rows, columns
-
-
-def _misfit(gram: np.ndarray, inputs: list, target: int) -> float:
-    """The logarithm of the squares that those columns leave of the target."""
-    part = gram[np.ix_([*inputs, target], [*inputs, target])]
-    return float(np.log(residual_squares(part, ridge_fit(part, 1, RIDGE))[0]))

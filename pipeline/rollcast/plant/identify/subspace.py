@@ -13,7 +13,7 @@ from rollcast.plant.identify.parameters import Parameters, longest_delay
 from rollcast.plant.log import Record, flat
 from rollcast.plant.system import InputDelay, StateSpace, observer_form
 
-MOST_ROWS = 10_000
+MAX_ROWS = 10_000
 RIDGE = 1e-8
 ENCODER_RIDGE = 1e-5
 
@@ -30,7 +30,7 @@ class Subspace:
         steps: int,
     ) -> None:
         starts = record.positions[blocks[record.block[record.positions]]]
-        starts = starts[:: 1 + len(starts) // MOST_ROWS]
+        starts = starts[:: 1 + len(starts) // MAX_ROWS]
         rows, self.target = record.rows(starts), record.target[starts]
         self.inputs = np.column_stack(
             [*(rows[-1 - d, :, c] for c, d in delays), np.ones(len(starts))]

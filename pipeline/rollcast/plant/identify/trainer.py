@@ -1,234 +1,143 @@
-"""Chooses a state-space model by its held-out error, and makes an ensemble of it."""
+"""Tries families of models, simplest first, and fits the one that the held-out rows choose."""
 
 import logging
-import math
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from typing import ClassVar
 
-import numpy as np
-import torch
-
-from rollcast.data.faults import Screening, describe
+from rollcast.data.faults import describe
 from rollcast.data.rollouts import Rollouts
-from rollcast.data.spec import Spec
-from rollcast.data.splits import BLOCKS
-from rollcast.data.timeline import Timeline
-from rollcast.models.base import WorldModel, model_like
-from rollcast.models.ensemble.selection import MIN_GAIN
+from rollcast.models.base import WorldModel
 from rollcast.models.reward import RewardNet, RewardTask
 from rollcast.models.trainer import JudgeTrainer, ModelTrainer
 from rollcast.nets.device import generator
 from rollcast.nets.trainer import Trainer
-from rollcast.plant.identify.arx import ArxFamily
-from rollcast.plant.identify.members import calibrate, fit_judges, fit_members
-from rollcast.plant.identify.model import StateSpaceModel
-from rollcast.plant.identify.parameters import Parameters
-from rollcast.plant.identify.problem import Candidate, Problem
-from rollcast.plant.identify.search import (
-    FIRST_COPIES,
-    TIE,
-    Jobs,
-    Scores,
-    Search,
-    Work,
-    gains,
-    later_iterations,
-    standard_error,
-)
+from rollcast.plant.identify.choice import Candidate, choose
+from rollcast.plant.identify.ensembles import Ensembles
+from rollcast.plant.identify.family import Budget, Family, Finalist, restored, stored
+from rollcast.plant.identify.jobs import Jobs, Work
 from rollcast.plant.identify.signs import obeys
-from rollcast.plant.identify.structure import find_delays
-from rollcast.plant.log import Record
+from rollcast.plant.identify.state_spaces import ArxModels, ArxStandIn, LinearModels, NeuralModels
+from rollcast.plant.identify.validation import CrossValidation
+from rollcast.plant.log import PlantLog
 from rollcast.plant.responses import measure_responses
 from rollcast.progress import Progress
 from rollcast.seeds import derive
-from rollcast.settings.model import ModelSettings
-from rollcast.storage.state import State, Stateful
+from rollcast.storage.migrations import migrate_identification
+from rollcast.storage.state import State
 
 log = logging.getLogger(__name__)
 
-HOPE = 0.1
-# A network extrapolates worse than a linear model, and held-out blocks do not show that.
-NETWORK_TIE = -math.log(1 - MIN_GAIN) / 2
-MOST_LOSS = 0.05  # of any one state's logarithmic error, for a gain in the others
+MAX_WARNINGS = 5
 
 
-class StateSpaceTrainer(ModelTrainer):
+class IdentifyingTrainer(ModelTrainer):
     """`selection` tells what was tried and chosen, and `stored` holds the model."""
 
-    kept: tuple[str, ...] = ("done", "selection", "stored", "reward", "is_identified")
+    tries: ClassVar[tuple[type[Family], ...]]  # simplest first
+    kept = ("done", "selection", "stored", "reward", "is_identified", "families")
 
-    def __init__(
-        self, settings: ModelSettings, spec: Spec, history: int, seed: int, device: torch.device
-    ) -> None:
-        super().__init__(settings, spec, history, seed, device)
+    def __post_init__(self) -> None:
+        settings, spec = self.settings, self.spec
         settings.statespace.check_signs(spec.states, list(spec.input_columns))
+        self.families = {family.name: family(self) for family in self.tries}
         self.done: State = {}
         self.selection: State = {}
         self.stored: State = {}
         self.is_identified = False  # in the fit that is under way, whose reward is still to come
         self.reward = None
         if spec.has_reward:
-            (net := RewardNet(spec)).mlp.init_normal(generator(seed, "model", "reward"))
-            self.reward = Trainer("reward", net.to(device), 1, settings)
+            (net := RewardNet(spec)).mlp.init_normal(generator(self.seed, "model", "reward"))
+            self.reward = Trainer("reward", net.to(self.device), 1, settings)
 
     @property
     def winner(self) -> Candidate:
         return Candidate(*self.selection["winner"])
 
     def fit(self, rollouts: Rollouts, updates: int, round: int) -> Iterator[Progress]:
+        seed = derive(self.seed, "model", round)
         if not self.is_identified:
-            yield from self._identify(rollouts, updates, round)
-            self.done, self.is_identified = {}, True
-        if self.reward and self.stored:
+            plant_log, budget = PlantLog(rollouts), Budget(Jobs(self.done), updates, seed, round)
+            plant_log.require_folds(self.history)
+            if round and self.stored:
+                family = self.families[self.winner.family]
+                model = yield from family.refit(self.model(), plant_log, budget)
+            else:
+                model = yield from self._identify(plant_log, budget)
+            self.stored, self.done, self.is_identified = stored(model), {}, True
+        if self.reward and _has_reward_net(self.model()):
             assert isinstance(self.reward.net, RewardNet)
             task = RewardTask(self.reward.net, *self.split(rollouts))
-            yield from self.reward.fit(task, updates, derive(self.seed, "model", round))
+            yield from self.reward.fit(task, updates, seed)
         self.is_identified = False
 
     def model(self) -> WorldModel:
-        return self.restored(self.stored)
-
-    def judge_trainer(self) -> JudgeTrainer:
-        return Subsampling(self)
-
-    def restored(self, stored: State) -> StateSpaceModel:
-        model = model_like(stored, "the trainer")
-        assert isinstance(model, StateSpaceModel)
-        model.load_state_dict(stored["weights"])
-        if model.reward and self.reward:
-            model.reward.load_state_dict(self.reward.net.state_dict())
+        model = restored(self.stored)
+        if self.reward and _has_reward_net(model):
+            model.get_submodule("reward").load_state_dict(self.reward.net.state_dict())
         model.selection = self.selection
         return model.to(self.device)
 
-    def screened(self, rollouts: Rollouts) -> tuple[Screening, Timeline]:
-        screening = Screening(Timeline(rollouts, rollouts.learnable))
-        (clean := screening.cleaned()).require_positions(self.history, minimum=2 * BLOCKS)
-        return screening, clean
+    def judge_trainer(self) -> JudgeTrainer:
+        return self.families[self.winner.family].judge_trainer()
 
-    def problem_of(
-        self, model: StateSpaceModel, rollouts: Rollouts
-    ) -> tuple[Problem, list[Parameters]]:
-        """To train that model on, in its own units, and its members."""
-        screening, clean = self.screened(rollouts)
-        arx = ArxFamily(Record(clean, self.history, model.standard))
-        problem = Problem(arx, model.delays, screening.ranges(), self.settings.statespace.signs)
-        return problem.as_seen_by(self.winner), list(
-            map(Parameters._make, zip(*model.fitted, strict=True))
-        )
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(migrate_identification(state))
+        ensembles = self.families.get(Ensembles.name)
+        # Earlier releases left a chosen ensemble in its own trainer.
+        if isinstance(ensembles, Ensembles) and state.get("band_factors"):
+            self.stored = stored(ensembles.model(state["band_factors"]))
 
-    def finalists(self, search: Search, rollouts: Rollouts, updates: int) -> Work:
-        """The best of each family, simplest first, each with a model that shows its signs."""
-        found, units = dict[Candidate, Any](), self.settings.statespace.units
-        for best in [search.best_linear] * (not units) + [search.best_neural] * (units != 0):
-            candidate = yield from best()
-            plants = yield from search.finish(candidate, only_screened=True)
-            found[candidate] = search.problem.model([p for some in plants.values() for p in some])
-        return found
-
-    def _identify(self, rollouts: Rollouts, updates: int, round: int) -> Iterator[Progress]:
-        jobs, seed = Jobs(self.done), derive(self.seed, "model", round)
-        if round and self.stored:
-            before = self.restored(self.stored)
-            problem, plants = self.problem_of(before, rollouts)
-            iterations = later_iterations(updates, len(problem.record))
-            model = yield from fit_members(problem, self.winner, plants, iterations, seed, jobs)
-            model.noise, model.band_factors = before.noise, before.band_factors
-            self.stored = _stored(model)
-            return
-        screening, clean = self.screened(rollouts)
-        for fault in [f for f in screening.faults() if f.kind != "saturated"][:5]:
+    def _identify(self, plant_log: PlantLog, budget: Budget) -> Work:
+        for fault in [f for f in plant_log.faults if f.kind != "saturated"][:MAX_WARNINGS]:
             what = "has a spike" if fault.kind == "spike" else "is frozen"
             where = describe(fault, self.spec.period_s)
             log.warning("%r %s in %s. The fit leaves it out.", fault.column, what, where)
-        arx = ArxFamily(Record(clean, self.history))
-        size = self.settings.statespace
-        problem = Problem(arx, find_delays(arx.regression), screening.ranges(), size.signs)
-        delays = yield from jobs.once("delays", problem.shortened_delays)
-        problem = replace(problem, delays=[(column, delay) for column, delay in delays])
-        search = Search(problem, size, updates, self.seed, jobs)
-        yield from self._choose(search, clean.rollouts, updates)
+        validation, finalists = CrossValidation(plant_log, self.history), list[Finalist]()
+        for family in self.families.values():
+            if finalist := (yield from family.search(validation, budget)):
+                finalists.append(finalist)
+                if finalist.is_decisive:
+                    finalists = [finalist]
+                    break
+        self.selection = self._selection(validation, finalists)
         log.info("The held-out rows choose: %s.", self.winner)
-        if self.winner.family == "ensemble":
-            return
-        problem, tried = problem.as_seen_by(self.winner), (yield from search.finish(self.winner))
-        plants = [plant for some in tried.values() for plant in some[:FIRST_COPIES]]
-        iterations = later_iterations(updates, len(problem.record))
-        model = yield from fit_members(problem, self.winner, plants, iterations, seed, jobs)
-        calibrate(model, problem, tried)
-        self.stored = _stored(model)
+        return (yield from self.families[self.winner.family].fit(validation, self.winner, budget))
 
-    def _choose(self, search: Search, rollouts: Rollouts, updates: int) -> Work:
-        """A family takes the lead only by a clear gain, so the simpler wins a tie."""
-        finalists, signs = (
-            (yield from self.finalists(search, rollouts, updates)),
-            search.problem.signs,
-        )
-        record, scores = search.problem.record, search.scores
+    def _selection(self, validation: CrossValidation, finalists: list[Finalist]) -> State:
+        signs, candidates = self.settings.statespace.signs, [f.candidate for f in finalists]
         wrong = [
-            c
-            for c, m in finalists.items()
-            if signs and not obeys(signs, measure_responses(m, record))
+            finalist.candidate
+            for finalist in finalists
+            if signs and not obeys(signs, measure_responses(finalist.model, validation.record))
         ]
-        if len(wrong) == len(finalists):
+        if wrong == candidates:
             log.warning("No model keeps to model.statespace.signs. Check them against the log.")
-        winner, *rivals = [c for c in finalists if c not in wrong] or finalists
-        for rival in rivals:
-            # More of a short log's networks are averaged in the end than for their first scores.
-            hope = -HOPE if rival.units and search.is_short else 0
-            if rival.family != "ensemble" and gains(scores[rival], scores[winner]).mean() > hope:
-                for candidate in (winner, rival):
-                    yield from search.finish(candidate)
-            if _clearly_beats(scores[rival], scores[winner], rival.is_network):
-                winner = rival
-        arx = search.problem.arx
-        baseline = dict(enumerate(arx.scores[arx.best_order]))
-        self.selection = {
+        allowed = [candidate for candidate in candidates if candidate not in wrong] or candidates
+        winner = choose({candidate: validation.scores[candidate] for candidate in allowed})
+        return {
             "winner": list(winner),
             "chosen": str(winner),
-            "loss": "simulation" if search.problem.runs_free else "prediction",
-            "baseline": str(Candidate("arx", arx.best_order)),
+            "loss": "simulation" if validation.arx.uses_simulation_error else "prediction",
+            "baseline": str(Candidate("arx", validation.arx.best_order)),
             "candidates": [
                 {
                     "name": str(candidate),
-                    "error": float(np.exp(-gains(found, baseline).mean())),
-                    "folds": len(found),
+                    "error": validation.error_over_arx(candidate),
+                    "folds": len(scores),
                     "has_wrong_sign": candidate in wrong,
                 }
-                for candidate, found in scores.items()
+                for candidate, scores in validation.scores.items()
             ],
         }
 
 
-class Subsampling(Stateful):
-    """The chosen model again, with each member fitted to a random half of the blocks."""
-
-    kept = ("done", "stored")
-
-    def __init__(self, trainer: StateSpaceTrainer) -> None:
-        self.trainer = trainer
-        self.done: State = {}
-        self.stored: State = {}
-
-    def fit(self, rollouts: Rollouts, updates: int, round: int) -> Iterator[Progress]:
-        own = self.trainer
-        problem, plants = own.problem_of(first := own.restored(own.stored), rollouts)
-        iterations = later_iterations(updates, len(problem.record))
-        seed, jobs = derive(own.seed, "judge"), Jobs(self.done)
-        model = yield from fit_judges(problem, own.winner, plants, iterations, seed, jobs)
-        model.noise, model.band_factors = first.noise, first.band_factors
-        self.stored, self.done = _stored(model), {}
-
-    def model(self) -> WorldModel:
-        return self.trainer.restored(self.stored)
+class StateSpaceTrainer(IdentifyingTrainer):
+    tries = (LinearModels, NeuralModels, ArxStandIn)
 
 
-def _stored(model: WorldModel) -> State:
-    return model.description() | {"weights": dict(model.state_dict())}
+class AutoTrainer(IdentifyingTrainer):
+    tries = (ArxModels, LinearModels, NeuralModels, Ensembles)
 
 
-def _clearly_beats(challenger: Scores, holder: Scores, is_network: bool) -> bool:
-    """By more than a tie and the standard error over the folds, and at no great loss in a state."""
-    gain = gains(challenger, holder)
-    least = (NETWORK_TIE if is_network else TIE) + standard_error(gain)
-    return bool(gain.mean() > least and gain.mean(axis=0).min() > -MOST_LOSS)
+def _has_reward_net(model: WorldModel) -> bool:
+    return isinstance(getattr(model, "reward", None), RewardNet)

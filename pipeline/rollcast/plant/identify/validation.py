@@ -1,0 +1,65 @@
+"""The folds on which all candidates are scored, and their scores so far."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from rollcast.data.splits import FOLDS
+from rollcast.plant.identify.arx import ArxFamily
+from rollcast.plant.identify.choice import Candidate, Scores, excess
+from rollcast.plant.identify.nonlinearity import is_nonlinear
+from rollcast.plant.log import PlantLog, score_of
+
+LONG_LOG = 20_000  # rows, from which one fold is precise enough
+MIN_TESTED_RUNS = 40  # forecasts that do not overlap. Fewer cannot show that a plant is linear.
+SIZING_ROWS = 1000  # a family compares its sizes on as many folds as hold these
+
+
+class CrossValidation:
+    """A family fits to `blocks_without(fold)`, forecasts `steps` ahead from `starts(fold)`, and
+    hands that to `enter`. Its finalist must have been entered on all `folds`."""
+
+    def __init__(self, log: PlantLog, history: int) -> None:
+        self.log, self.record = log, log.record(history)
+        self.arx = ArxFamily(self.record)
+        self.steps = self.arx.scored_steps
+        rows = len(self.record)
+        self.sizing_folds = range(min(math.ceil(SIZING_ROWS * FOLDS / rows), FOLDS))
+        self.folds = self.sizing_folds if rows >= LONG_LOG else range(FOLDS)
+        self.scores: dict[Candidate, Scores] = {}
+        self._forecasts: dict[Candidate, dict[int, np.ndarray]] = {}
+
+    def starts(self, fold: int) -> np.ndarray:
+        """Positions of the record."""
+        return self.record.scored_starts(fold, self.steps)
+
+    def rows(self, fold: int) -> np.ndarray:
+        """What a `Forecaster` needs for those starts."""
+        return self.record.rows(self.starts(fold), self.steps)
+
+    def enter(self, candidate: Candidate, fold: int, forecast: np.ndarray) -> None:
+        """`forecast` is [steps, starts, S], in the record's standard units."""
+        errors = self.record.errors_of(forecast, self.starts(fold))
+        self.scores.setdefault(candidate, {})[fold] = score_of(errors)
+        self._forecasts.setdefault(candidate, {})[fold] = forecast.astype(np.float32)
+
+    def best(self) -> Candidate:
+        """The one with the lowest score, among those that have all folds."""
+        whole = [c for c, own in self._forecasts.items() if own.keys() >= set(self.folds)]
+        return min(whole, key=lambda c: np.mean([self.scores[c][fold] for fold in self.folds]))
+
+    @cached_property
+    def is_nonlinear(self) -> bool:
+        """Whether the best model's errors show it. Ask once the linear families are entered."""
+        folds, forecasts = zip(*self._forecasts[self.best()].items(), strict=True)
+        starts = np.concatenate([self.starts(fold) for fold in folds])
+        return is_nonlinear(self.record, starts, np.hstack(forecasts))
+
+    @property
+    def may_be_nonlinear(self) -> bool:
+        is_untested = not self.scores or len(self.record) < MIN_TESTED_RUNS * self.steps
+        return is_untested or self.is_nonlinear
+
+    def error_over_arx(self, candidate: Candidate) -> float:
+        return math.exp(excess(self.scores[candidate], self.arx.scores[self.arx.best_order]))
