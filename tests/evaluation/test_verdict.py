@@ -117,6 +117,19 @@ def test_no_other_policy_is_judged_on_a_log_of_a_controller_alone(judge):
     assert "action_0 never varied on its own" in " ".join(verdict.reasons)
 
 
+@pytest.mark.parametrize("resolution", [0.05, 0.2])
+def test_rounded_readings_are_no_excitation_however_well_the_members_agree(resolution):
+    log = linear_log(lambda state, last, rng: last - 0.03 * state[1], noise=0.1, count=3000)
+    for readings in (log.observation, log.next_observation):
+        readings[:] = (readings / resolution).round() * resolution
+    log = replace(log, setpoints={"wanted": np.zeros(3000)})
+    judge = LinearModel(log.spec, members=2)
+    judge.is_linear = True
+    assert "as under a controller" in unknown_in(log, judge)["action_0"]
+    log.setpoints["wanted"][1000:] = 1
+    assert not unknown_in(log, judge)
+
+
 def test_two_large_moves_show_a_linear_judge_an_actions_effect():
     times = iter(range(1500))
     log = linear_log(lambda *_: float(300 < next(times) < 600))

@@ -32,3 +32,12 @@ def test_a_version_1_trainer_comes_back_with_its_terminations_and_bands(kind):
     assert fit.model().description() == stored.description()
     torch.testing.assert_close(fit.model().state_dict(), stored.state_dict(), rtol=0, atol=0)
     assert fit.termination.trainer.optimizer.state["steps"][0] == 4
+
+
+def test_a_judge_that_was_stored_as_a_whole_fit_opens_with_its_terminations():
+    folder = CHECKOUT / "tests/released/trainer-2/rssm"
+    stored = rollcast.load_model(folder / "judge")
+    fit = new_trainer(rollcast.load_settings(folder / "params.yaml"), stored.spec)
+    fit.load_state_dict(read_state(folder, "trainer"))
+    assert stored.termination
+    torch.testing.assert_close(fit.judge().state_dict(), stored.state_dict(), rtol=0, atol=0)

@@ -31,7 +31,8 @@ BLOCK = 50
 UNEXPLAINED_SPREAD = 0.1
 # It follows from recent readings if they shrink the surprise in its moves to less than this.
 UNEXPLAINED_SURPRISE = 0.3
-# Readings logged with few digits explain less. Any help counts if the moves are this well known.
+# Readings logged with few digits explain less. Any help counts if the moves are this well known,
+# and none is needed if a logged setpoint says that a controller ran.
 SMALL_SURPRISE, SOME_HELP = 0.05, 0.9
 ROUNDING = 1e-4
 MIN_CHANGES = 4  # of a setpoint
@@ -50,19 +51,22 @@ def unknown_effects(judge: WorldModel, trained: Timeline, targets: Sequence[int]
         for name, count in zip(names, moves.sum(axis=0), strict=True)
         if count < (1 if judge.is_linear else MIN_MOVES)
     }
+
+    def add(hidden: list[str], why: str) -> None:
+        for name in hidden:
+            lack = f"{name} never varied on its own enough to show its effect"
+            unknown.setdefault(name, f"{lack}: {why}. {REMEDY}")
+
     if judge.is_linear:
         known = _agreed(judge, trained)
         # Its members are refits of one model, so they agree along a direction that no row shows.
         if isinstance(judge, StateSpaceModel):
             known &= _pinned_down(_arx(judge, trained))
-        hidden, why = [name for name in names if name not in known], "the plausible plants differ"
-    else:
-        known = _identified(judge, trained, targets)
-        hidden = _controlled(trained, [name for name in names if name not in {*known, *unknown}])
-        why = "it follows from the other columns, as under a controller"
-    sentence = f"never varied on its own enough to show its effect: {why}. {REMEDY}"
-    own = dict(judge.review(rollouts).unknown_effects)
-    return {name: f"{name} {sentence}" for name in hidden} | unknown | own
+        add([name for name in names if name not in known], "the plausible plants differ on it")
+    settled = {*unknown, *_moved_from_outside(judge, trained, targets)}
+    follow = _controlled(trained, [name for name in names if name not in settled])
+    add(follow, "it follows from the other columns, as under a controller")
+    return unknown | dict(judge.review(rollouts).unknown_effects)
 
 
 def _agreed(judge: WorldModel, trained: Timeline) -> set[str]:
@@ -90,19 +94,26 @@ def _agreed(judge: WorldModel, trained: Timeline) -> set[str]:
             for part in (response, error)
         )
     is_known = error <= MAX_RELATIVE_ERROR * np.maximum(effect, SMALL_EFFECT)
-    return set(np.array(spec.action_names)[is_known])
+    return set(np.array(spec.action_names)[is_known].tolist())
 
 
-def _identified(judge: WorldModel, trained: Timeline, targets: Sequence[int]) -> set[str]:
-    """For networks, whose members may share a mistake: the actions moved from outside the loop."""
-    rollouts = trained.rollouts
+def _moved_from_outside(judge: WorldModel, trained: Timeline, targets: Sequence[int]) -> set[str]:
+    """The actions that setpoints or manual moves excite, even if a controller ran.
+
+    Without those, a controller's answer to digits that the log lacks passes for excitation, and
+    all members agree on a wrong effect. Whether there was enough, only a linear judge can tell.
+    """
+    rollouts, spec = trained.rollouts, judge.spec
     setpoints = [*rollouts.setpoints.values(), *rollouts.observation.T[list(targets)]]
-    if sum(np.count_nonzero(np.diff(values[trained.rows])) for values in setpoints) >= MIN_CHANGES:
+    changes = sum(np.count_nonzero(np.diff(values[trained.rows])) for values in setpoints)
+    if changes and judge.is_linear:
+        return set(spec.action_names)
+    if changes >= MIN_CHANGES:
         return _pinned_down(_arx(judge, trained))
     # A network of windows can mistake a nonlinear controller for manual moves.
-    if not (isinstance(judge, StateSpaceModel) and (arx := _arx(judge, trained))):
-        return set()
-    return _pinned_down(arx) & _actions_where(outliers(arx) >= MIN_MOVES, judge.spec)
+    if (judge.is_linear or isinstance(judge, StateSpaceModel)) and (arx := _arx(judge, trained)):
+        return _pinned_down(arx) & _actions_where(outliers(arx) >= MIN_MOVES, spec)
+    return set()
 
 
 def _arx(judge: WorldModel, trained: Timeline) -> ArxFamily | None:
@@ -126,6 +137,8 @@ def _actions_where(holds: np.ndarray, spec: Spec) -> set[str]:
 
 def _controlled(trained: Timeline, names: list[str]) -> list[str]:
     """Those of the actions that a linear law or decision trees predict from the readings."""
+    if not names:
+        return []
     # By their values, since one column of a one-hot action would give the others away.
     rollouts, trained = trained.rollouts, copy(trained)
     as_numbers = tuple(replace(action, levels=()) for action in rollouts.spec.actions)
@@ -156,7 +169,9 @@ def _controlled(trained: Timeline, names: list[str]) -> list[str]:
             _miss(table[:, others & inputs], table[:, own], moves)
             for inputs in (is_present, is_recent, ~is_state)
         )
-        needed = SOME_HELP if ROUNDING < blind < SMALL_SURPRISE else UNEXPLAINED_SURPRISE
+        needed = UNEXPLAINED_SURPRISE
+        if recent < SMALL_SURPRISE and blind > ROUNDING:
+            needed = np.inf if rollouts.setpoints else SOME_HELP
         if not (now >= UNEXPLAINED_SPREAD and recent >= needed * blind):
             found.append(name)
     return found
