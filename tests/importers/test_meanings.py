@@ -32,6 +32,7 @@ def test_a_done_column_divides_the_episodes(read, header, spell, terminated):
 def test_done_after_equal_lengths_is_a_time_limit_unless_the_user_says_otherwise(read):
     lines = episodes([4] * 3, "x,done", lambda i, n: f"{i},{int(i == 3)}")
     assert read(lines, states=["x"]).truncated.sum() == 3
+    assert not read([*lines[:5], ",0", *lines[6:]], states=["x"]).terminated.any()
     assert read(lines, states=["x"], done_means="terminated").terminated.sum() == 3
     assert len(read(lines, states=["x"], terminated="")) == 11
     assert len(read(["x,done", "1,10", "2,20", "3,30"], states=["x"])) == 2

@@ -145,9 +145,10 @@ def test_a_short_move_within_the_usual_range_needs_no_answer(name):
     [
         pulses(359 + 0.1 * NOISE, 0.2, [300], 1),
         np.maximum(9999 - np.abs(np.arange(ROWS) - 300) * 30.0, 0),
-        0.01 * NOISE + lfilter([1], [1, -0.7], pulses(0, 1, [300], 1)) * (np.arange(ROWS) > 0),
+        0.01 * NOISE + lfilter([1], [1, -0.7], pulses(0, 1, [300], 1)),
+        np.arange(3, ROWS) % 7 + 0.5,
     ],
-    ids=["a heading that wraps", "a ramp to 9999", "a shock that dies away"],
+    ids=["a heading that wraps", "a ramp to 9999", "a shock that dies away", "a fast sawtooth"],
 )
 def test_a_states_own_shape_stays(pv):
     assert imported({"pv": pv}).removed == ()

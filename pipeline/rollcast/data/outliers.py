@@ -101,7 +101,8 @@ def _stuck_far_out(readings: np.ndarray, role: str) -> np.ndarray:
         low, high = _held_range(rest)
         is_live = np.mean(rest[1:] != rest[:-1]) > 0.5
         # A live sensor never stands still, and a lost link reads 0. A start from rest is neither.
-        is_telling = is_live if role in ("state", "outside") else value == 0
+        stands_still = (is_there[1:] & is_there[:-1]).any()
+        is_telling = value == 0 or (stands_still and role in ("state", "outside"))
         is_telling &= (is_live or role == "setpoint") and not (is_there[0] or is_there[-1])
         reach = (min(REACH[role], 1) if is_telling else ABSURD) * _width(low, high)
         if max(low - value, value - high) > reach > 0:
@@ -174,8 +175,9 @@ def _held_range(readings: np.ndarray) -> tuple[float, float]:
     floor = ceiling = readings
     for _ in range(MAX_SPIKE_ROWS):
         floor, ceiling = np.minimum(floor[1:], floor[:-1]), np.maximum(ceiling[1:], ceiling[:-1])
-    low, high = sorted([float(ceiling.min()), float(floor.max())])  # they cross if it alternates
-    return low, high
+    # A fast signal keeps no level, but comes back to the same ones.
+    low, high = np.quantile(readings[:: len(readings) // 10_000 + 1], [0.1, 0.9])
+    return float(min(low, ceiling.min())), float(max(high, floor.max()))
 
 
 def _width(low: float, high: float) -> float:

@@ -14,11 +14,17 @@ def end_before_starts(values: np.ndarray, roles: Roles) -> None:
     flags[:-1], flags[-1] = flags[1:], 0
 
 
-def terminations(series: Series, data: DataSettings) -> np.ndarray:
-    """[N]: whether the episode really ended on that row."""
+def meaning_of_done(series: Series, data: DataSettings) -> str | None:
+    """Judged before missing readings shorten any episode."""
     roles, done = series.roles, series.flagged("done")
     if roles.has("terminated") or not done.any():
-        return series.flagged("terminated")
+        return None
     is_told = roles.has("truncated")
-    means = data.done_means or ("terminated" if is_told else guess_done(series.table.path, done))
-    return done & ~series.flagged("truncated") & (means == "terminated")
+    return data.done_means or ("terminated" if is_told else guess_done(series.table.path, done))
+
+
+def terminations(series: Series, done_means: str | None) -> np.ndarray:
+    """[N]: whether the episode really ended on that row."""
+    if done_means == "terminated":
+        return series.flagged("done") & ~series.flagged("truncated")
+    return series.flagged("terminated")

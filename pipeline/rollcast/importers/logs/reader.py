@@ -15,7 +15,7 @@ from rollcast.data.spec import Spec
 from rollcast.errors import RollcastError
 from rollcast.importers.episodes import Imported, Recording, recorded_action, to_rollouts
 from rollcast.importers.formats import format_of
-from rollcast.importers.logs.endings import end_before_starts, terminations
+from rollcast.importers.logs.endings import end_before_starts, meaning_of_done, terminations
 from rollcast.importers.logs.levels import Levels, find_levels, find_switches, require_few_levels
 from rollcast.importers.logs.period import find_period, without_extra_rows
 from rollcast.importers.logs.readings import read_readings
@@ -57,7 +57,8 @@ def import_logs(tables: list[Table], tests: Sequence[Path], data: DataSettings) 
     for instead in islice(cycle(swaps), len(logs)):
         series = every.pop(0)  # so that each is freed once it is cut
         kept, ends = cut_episodes(series, data)
-        rollouts, path = _to_rollouts(kept, ends, data), series.table.path
+        terminated = terminations(kept, meaning_of_done(series, data))
+        rollouts, path = _to_rollouts(kept, ends, terminated, data), series.table.path
         source = {**rollouts.source, "rows": len(series.line) + len(series.extra_lines)}
         rollouts = replace(rollouts, source=source, removed=series.removed)
         is_test, places = (
@@ -88,7 +89,9 @@ def _read(table: Table, roles: Roles, levels: Levels, data: DataSettings) -> Ser
     return without_outliers(replace(series, extra_lines=extra), data)
 
 
-def _to_rollouts(series: Series, ends: np.ndarray, data: DataSettings) -> Rollouts:
+def _to_rollouts(
+    series: Series, ends: np.ndarray, terminated: np.ndarray, data: DataSettings
+) -> Rollouts:
     path, roles, values, actions = series.table.path, series.roles, series.values, []
     for name, column in zip(data.all_actions, values[:, roles.span("action")].T, strict=True):
         column = column[~np.isnan(column)]  # an episode's last row needs no action
@@ -101,7 +104,7 @@ def _to_rollouts(series: Series, ends: np.ndarray, data: DataSettings) -> Rollou
         observation=values[:, roles.span("state", "outside")],
         action=values[:, roles.span("action")],
         reward=np.nan_to_num(values[:, roles.span("reward")]).sum(axis=1),
-        terminated=terminations(series, data),
+        terminated=terminated,
         ends=ends,
         next_observation=values[:, roles.span("next")] if roles.has("next") else None,
         flags_mark_arrival=data.acts_on == "own_row",
