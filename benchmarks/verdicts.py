@@ -1,6 +1,8 @@
 """Checks the verdict against the truth, on simulated logs under the defaults for a log.
 
 python benchmarks/verdicts.py [--seed 0]
+
+The true gain is over an episode of 200 steps, and the judged one over a stretch of up to 100.
 """
 
 import argparse
@@ -21,7 +23,6 @@ from rollcast.data.spec import Spec
 from rollcast.data.splits import Split
 from rollcast.defaults import defaults_for_log
 from rollcast.evaluation.episodes import play
-from rollcast.off_policy.interval import interval
 from rollcast.off_policy.verdict import Verdict
 from rollcast.settings.params import Settings
 from rollcast.settings.reader import check_settings
@@ -144,7 +145,10 @@ def main() -> None:
             for name, gain, verdict in cases(plant, log, arguments.seed):
                 wrong += verdict.word == ("worse" if gain > 0 else "better")
                 rich += [verdict.word != "cannot tell"] * log.startswith("rich")
-                judged = "{:.0f} to {:.0f}".format(*interval(verdict.counterfactual.gains))
+                found = verdict.metrics.get("judged", {})
+                judged = " to ".join(
+                    f"{found.get(f'gain_{e}', np.nan):.0f}" for e in ("low", "high")
+                )
                 reason = verdict.reasons[0][:60] if verdict.word == "cannot tell" else ""
                 cells = plant, log, name, f"{gain:.0f}", judged, f"{verdict.outside:.0%}"
                 print(f"| {' | '.join((*cells, verdict.word, reason))} |", flush=True)

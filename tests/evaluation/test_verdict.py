@@ -319,11 +319,16 @@ def test_the_report_shows_the_verdict_and_every_view(tmp_path):
         assert any(heading in part.partition("</h2>")[0] for part in page.split("<h2>")[1:])
 
 
+@pytest.mark.parametrize("kind", ["ensemble", "statespace"])
 @pytest.mark.parametrize(("overridden", "is_free"), [(0.0, False), (0.4, True)])
-def test_a_switch_is_judged_by_its_value_and_not_by_its_other_level(overridden, is_free):
+def test_a_switch_is_judged_by_its_value_and_not_by_its_other_level(overridden, is_free, kind):
     def on_off(state, last, rng):
         return rng.choice([-1, 1]) if rng.random() < overridden else -np.sign(state[1])
 
     spec = Spec(states=("x", "v"), actions=(Action("switch", -1, 1, (-1, 1)),))
     log = linear_log(on_off, spec=spec)
-    assert (unknown_in(log) == {}) == is_free
+    size = {"model.statespace.order": 2, "model.statespace.units": 0, "model.updates": 30}
+    roles = {"model.kind": kind, "model.judge": True, "history": 2, "policy.kind": "none"}
+    judge = rollcast.fit_model(tiny(NO_ENV | size | roles), log).judge()
+    assert judge.is_linear == (kind == "statespace")
+    assert (unknown_in(log, judge) == {}) == is_free

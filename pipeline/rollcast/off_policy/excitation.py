@@ -51,22 +51,18 @@ def unknown_effects(judge: WorldModel, trained: Timeline, targets: Sequence[int]
         for name, count in zip(names, moves.sum(axis=0), strict=True)
         if count < (1 if judge.is_linear else MIN_MOVES)
     }
-
-    def add(hidden: list[str], why: str) -> None:
-        for name in hidden:
-            lack = f"{name} never varied on its own enough to show its effect"
-            unknown.setdefault(name, f"{lack}: {why}. {REMEDY}")
-
     if judge.is_linear:
-        known = _agreed(judge, trained)
-        # Its members are refits of one model, so they agree along a direction that no row shows.
-        if isinstance(judge, StateSpaceModel):
-            known &= _pinned_down(_arx(judge, trained))
-        add([name for name in names if name not in known], "the plausible plants differ on it")
+        agreed = {*unknown, *_agreed(judge, trained)}
+        why = "the plausible plants differ on it"
+        unknown |= {name: _unexcited(name, why) for name in names if name not in agreed}
     settled = {*unknown, *_moved_from_outside(judge, trained, targets)}
-    follow = _controlled(trained, [name for name in names if name not in settled])
-    add(follow, "it follows from the other columns, as under a controller")
+    for name in _controlled(trained, [name for name in names if name not in settled]):
+        unknown[name] = _unexcited(name, "it follows from the other columns, as under a controller")
     return unknown | dict(judge.review(rollouts).unknown_effects)
+
+
+def _unexcited(name: str, why: str) -> str:
+    return f"{name} never varied on its own enough to show its effect: {why}. {REMEDY}"
 
 
 def _agreed(judge: WorldModel, trained: Timeline) -> set[str]:
@@ -106,12 +102,13 @@ def _moved_from_outside(judge: WorldModel, trained: Timeline, targets: Sequence[
     rollouts, spec = trained.rollouts, judge.spec
     setpoints = [*rollouts.setpoints.values(), *rollouts.observation.T[list(targets)]]
     changes = sum(np.count_nonzero(np.diff(values[trained.rows])) for values in setpoints)
-    if changes and judge.is_linear:
-        return set(spec.action_names)
-    if changes >= MIN_CHANGES:
-        return _pinned_down(_arx(judge, trained))
+    is_refitted = isinstance(judge, StateSpaceModel)
+    if changes >= (1 if judge.is_linear else MIN_CHANGES):
+        # Refits of one model, like networks, also agree on actions that always moved together.
+        is_trusted = judge.is_linear and not is_refitted
+        return set(spec.action_names) if is_trusted else _pinned_down(_arx(judge, trained))
     # A network of windows can mistake a nonlinear controller for manual moves.
-    if (judge.is_linear or isinstance(judge, StateSpaceModel)) and (arx := _arx(judge, trained)):
+    if (judge.is_linear or is_refitted) and (arx := _arx(judge, trained)):
         return _pinned_down(arx) & _actions_where(outliers(arx) >= MIN_MOVES, spec)
     return set()
 
