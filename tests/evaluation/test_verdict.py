@@ -9,7 +9,6 @@ from plants import A, B, LinearModel, linear_log
 from rollcast.actors.network import NetworkActor
 from rollcast.data.spec import Action, Spec
 from rollcast.data.timeline import Timeline
-from rollcast.evaluation.plant_figures import step_responses
 from rollcast.models.base import Prediction, Review
 from rollcast.models.reward import RewardNet
 from rollcast.off_policy.excitation import unknown_effects
@@ -288,18 +287,6 @@ def test_actions_of_their_own_are_told_from_a_controllers(name):
     is_free, control = CONTROLS[name]
     log = linear_log(control, noise=0.05)
     assert (not unknown_in(log)) == is_free
-
-
-def test_the_step_response_is_the_plants():
-    log = linear_log(count=200)
-    ((words, responses),) = step_responses(
-        LinearModel(log.spec), Timeline(log, log.split == 2), 2, 4
-    )
-    expected = 0.5 * np.array([0 * B, B, A @ B + B])[..., 0]
-    assert words == "action_0 up by 0.5"
-    np.testing.assert_allclose(
-        responses, np.broadcast_to(expected[:, None], responses.shape), atol=1e-5
-    )
 
 
 def test_the_report_shows_the_verdict_and_every_view(tmp_path):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import rollcast
-from rollcast.data.faults import SHORTEST_FROZEN, Screening
+from rollcast.data.faults import SHORTEST_FROZEN
 from rollcast.data.rollouts import Removal, Rollouts
 from rollcast.data.spec import Spec
 from rollcast.data.splits import Split
@@ -20,7 +20,7 @@ from rollcast.importers.files import find_files, read_files
 from rollcast.importers.logs.reader import import_logs, open_table
 from rollcast.models.base import WorldModel
 from rollcast.plant.diagnostics.drift import FEWEST_ROWS, HORIZONS, Evidence, find_changes
-from rollcast.plant.log import Record
+from rollcast.plant.log import PlantLog
 from rollcast.settings.data import DataSettings
 
 CHANGED = 3  # the exit status. 1 is an error, and 2 a wrong command line.
@@ -42,14 +42,14 @@ def score_file(path: Path) -> Facts:
 def score_log(model: WorldModel, known: Rollouts, log: Imported) -> Facts:
     """`known` are the rollouts that the model was made from."""
     spec, rollouts = model.spec, log.rollouts
-    screening = Screening(Timeline(rollouts, np.ones(len(rollouts), bool)))
-    rows, faults = screening.cleaned(), screening.faults()
+    screened = PlantLog.whole(rollouts)
+    rows, faults = screened.clean, screened.faults
     if (count := len(rows.positions(model.history))) < FEWEST_ROWS:
         raise RollcastError(
             f"{log.path} has {count} sound rows with a history of {model.history}, and a score "
             f"needs {FEWEST_ROWS}. Give a longer log."
         )
-    scales = Record(Screening(Timeline(known, known.learnable)).cleaned(), 1).scales
+    scales = PlantLog(known).record(1).scales
     before, now = (Evidence(model, some, scales) for some in (_reference(model, known), rows))
     changes = [
         {"column": c.state, "kind": "gain" if c.input else "error"}
@@ -114,7 +114,7 @@ def _where(place: Facts) -> str:
 def _reference(model: WorldModel, known: Rollouts) -> Timeline:
     """The test part, since the model fits its training rows too well. All rows if that is short."""
     for mask in (known.split == Split.TEST, np.ones(len(known), bool)):
-        rows = Screening(Timeline(known, mask)).cleaned() if mask.any() else None
+        rows = PlantLog(known, mask).clean if mask.any() else None
         if rows and len(rows.positions(model.history)) >= FEWEST_ROWS:
             return rows
     raise RollcastError(

@@ -33,6 +33,7 @@ def _errors(timeline: Timeline, positions: np.ndarray, most: int) -> np.ndarray:
     """[history, states], on unseen rows and in deviations of each state's change.
 
     The fit is nonlinear in the present row, by random features, and linear in the earlier ones.
+    An ARX fit would not do, since it mistakes a nonlinearity for a hidden state.
     """
     rollouts, rows, rng = timeline.rollouts, timeline.rows[positions], np.random.default_rng(0)
     change = rollouts.next_observation[rows] - rollouts.observation[rows]

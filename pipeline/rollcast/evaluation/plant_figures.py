@@ -1,6 +1,6 @@
 """The report's figures for whoever knows the plant: data, forecasts, step responses and actions."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from functools import partial
 from statistics import NormalDist
 from typing import Any
@@ -19,17 +19,16 @@ from rollcast.models.base import WorldModel
 from rollcast.models.forecast import Z_90
 from rollcast.off_policy.performance import Performance
 from rollcast.off_policy.rollout import Counterfactual
+from rollcast.plant.responses import Response
 
-MOST_ROWS = 50_000
-MOST_CURVES = 4
-MOST_STRETCHES = 8
+MAX_ROWS = 50_000
+MAX_CURVES = 4
+MAX_STRETCHES = 8
 BAND: dict[str, Any] = {"color": BLUE, "alpha": 0.2, "linewidth": 0}
-STARTS = 30
-STEP_SHARE = 0.25
 
 
 def coverage_figure(rollouts: Rollouts) -> str:
-    stride, spec = 1 + len(rollouts) // MOST_ROWS, rollouts.spec
+    stride, spec = 1 + len(rollouts) // MAX_ROWS, rollouts.spec
     values = np.hstack([rollouts.observation[::stride], rollouts.action[::stride]]).astype(float)
     parts = {
         "training": rollouts.learnable[::stride],
@@ -51,7 +50,7 @@ def coverage_figure(rollouts: Rollouts) -> str:
 def forecasts_figure(model: WorldModel, test: Timeline, horizon: int) -> str:
     """The longest test episode, with a fresh forecast every `horizon` steps."""
     first = int(test.after.argmax())
-    positions = first + np.arange(min(int(test.after[first]) + 1, MOST_STRETCHES * horizon))
+    positions = first + np.arange(min(int(test.after[first]) + 1, MAX_STRETCHES * horizon))
     truth = test.rollouts.next_observation[test.rows[positions]]
     offsets = np.arange(min(model.history, len(positions)) - 1, len(positions), horizon)
     mean, std = model.open_loop(*test.plan(first + offsets, model.history, horizon), particles=16)
@@ -66,7 +65,7 @@ def forecasts_figure(model: WorldModel, test: Timeline, horizon: int) -> str:
             axes.fill_between(steps, centre - half, centre + half, label=band, **BAND)
         axes.set(xlabel=_steps(model.spec))
 
-    states = model.spec.states[:MOST_CURVES]
+    states = model.spec.states[:MAX_CURVES]
     return figure({name: partial(draw, index) for index, name in enumerate(states)}, columns=1)
 
 
@@ -86,49 +85,23 @@ def calibration_figure(scores: ForecastScores) -> str:
     return figure({"Bands of every width": by_level, "The 90% band": by_horizon})
 
 
-def step_responses(
-    model: WorldModel, test: Timeline, steps: int, most_actions: int
-) -> Iterator[tuple[str, np.ndarray]]:
-    """Per action, the step in words and the change of state [steps + 1, starts, S] that it makes.
+def responses_figure(responses: Sequence[Response], spec: Spec, horizon: int) -> str | None:
+    """Until a while after each has settled, or else for `horizon` steps."""
 
-    From recorded rows, the action is held at a lower value and then at a higher one, with the
-    other actions and the outside inputs held as they were.
-    """
-    spec, starts = model.spec, test.positions(model.history)
-    starts = starts if len(starts) else test.positions()
-    starts = starts[:: 1 + len(starts) // STARTS]
-    windows, _, outside = test.plan(starts, model.history, 1)
-    recorded = test.rollouts.action[test.rows[starts]]
+    def draw(response: Response, axes: Axes) -> None:
+        settling = response.settling_time.value
+        shown = slice(1 + int(np.fmax(1.5 * settling, horizon)))
+        curve, margin = response.curve[shown], response.margin[shown]
+        axes.plot(curve, color=BLUE, label="response")
+        axes.fill_between(range(len(curve)), curve - margin, curve + margin, label="95%", **BAND)
+        axes.set(xlabel=_steps(spec))
 
-    def hold(index: int, values: np.ndarray | float) -> np.ndarray:
-        actions = recorded.copy()
-        actions[:, index] = values
-        held = spec.encode(actions)[None].repeat(steps, axis=0)
-        return model.open_loop(windows, held, outside.repeat(steps, axis=0), particles=1)[0]
-
-    for index, action in enumerate(spec.actions[:most_actions]):
-        if action.levels:
-            low, high = action.levels[0], action.levels[-1]
-            words, change = f"from {low:g} to {high:g}", hold(index, high) - hold(index, low)
-        else:
-            size = STEP_SHARE * (action.high - action.low)
-            lower = np.minimum(recorded[:, index], action.high - size)
-            words, change = f"up by {size:.3g}", hold(index, lower + size) - hold(index, lower)
-        yield f"{action.name} {words}", np.concatenate([np.zeros_like(change[:1]), change])
-
-
-def responses_figure(model: WorldModel, test: Timeline, horizon: int) -> str | None:
-    def draw(responses: np.ndarray, axes: Axes) -> None:
-        low, middle, high = np.percentile(responses, [10, 50, 90], axis=1)
-        steps = np.arange(len(middle))
-        axes.plot(steps, middle, color=BLUE, label="median")
-        axes.fill_between(steps, low, high, label="80% of the starts", **BAND)
-        axes.set(xlabel=_steps(model.spec))
-
+    inputs = [*dict.fromkeys(response.input for response in responses)][:MAX_CURVES]
     panels = {
-        f"{state}\n{change}": partial(draw, responses[..., index])
-        for change, responses in step_responses(model, test, horizon, MOST_CURVES)
-        for index, state in enumerate(model.spec.states[:3])
+        f"{response.state}\nper unit of {response.input}": partial(draw, response)
+        for name in inputs
+        for response in responses
+        if response.input == name and response.state in spec.states[:3]
     }
     return figure(panels) if panels else None
 
@@ -146,7 +119,7 @@ def actions_figure(compared: Counterfactual, spec: Spec) -> str:
             axes.step(np.arange(len(gapped)), gapped, where="post", color=colour, lw=1, label=name)
         axes.set(xlabel=_steps(spec))
 
-    names = spec.action_names[:MOST_CURVES]
+    names = spec.action_names[:MAX_CURVES]
     return figure({name: partial(draw, index) for index, name in enumerate(names)}, columns=1)
 
 
@@ -175,7 +148,7 @@ def tracking_figure(performance: Performance) -> str | None:
         axes.set(xlabel=_steps(spec))
 
     names = [*dict.fromkeys([*track, *(limit.state for limit in tracking.settings.bounds)])]
-    return figure({name: partial(draw, name) for name in names[:MOST_CURVES]}, columns=1)
+    return figure({name: partial(draw, name) for name in names[:MAX_CURVES]}, columns=1)
 
 
 def _steps(spec: Spec) -> str:

@@ -21,6 +21,8 @@ from rollcast.models.base import WorldModel
 from rollcast.off_policy.performance import Performance
 from rollcast.off_policy.verdict import Verdict
 from rollcast.plant.diagnostics.identification import Identification
+from rollcast.plant.log import Record
+from rollcast.plant.responses import measure_responses
 from rollcast.storage.files import write_json
 from rollcast.storage.project import EPISODE_FILE
 from rollcast.storage.tables import Curves, write_csv
@@ -123,6 +125,13 @@ class Evaluation:
         with self.reproducible():
             (folder / "report.html").write_text(self._report(), encoding="utf-8")
 
+    def _responses_figure(self, model: WorldModel, horizon: int) -> str | None:
+        """Of the very curves that the table of gains is read from, if there is one."""
+        responses = self.plant.responses if self.plant else []
+        if not responses and len(record := Record(self.test, model.history)):
+            responses = measure_responses(model, record, [horizon])
+        return plant_figures.responses_figure(responses, model.spec, horizon)
+
     def _report(self) -> str:
         rollouts, forecasts = self.rollouts, self.forecasts
         model, test, verdict = self.model, self.test, self.verdict
@@ -139,7 +148,7 @@ class Evaluation:
                 "error": figures.error_figure(forecasts),
                 "forecasts": plant_figures.forecasts_figure(model, test, forecasts.horizons[-1]),
                 "calibration": plant_figures.calibration_figure(forecasts),
-                "responses": plant_figures.responses_figure(model, test, forecasts.horizons[-1]),
+                "responses": self._responses_figure(model, forecasts.horizons[-1]),
             }
         if model:
             pictures["film"] = figures.film_figure(model, test)

@@ -3,7 +3,9 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -40,7 +42,7 @@ class AutoLearner(Learner):
     def build(self) -> None:
         own = self.settings
 
-        def new(kind: Any, settings: PolicySettings = own, **more: float) -> Any:
+        def new(kind: Any, settings: PolicySettings = own, **more: Any) -> Any:
             return kind(
                 settings, self.goal, self.spec, self.history, self.seed, self.device, **more
             )
@@ -51,7 +53,8 @@ class AutoLearner(Learner):
         for word, (penalty, cloning) in MODEL_CAUTIONS.items():
             caution = replace(own, penalty=penalty, cloning=cloning, uncertainty="disagreement")
             self.candidates[f"DHMBPO, {word}"] = new(Dhmbpo, caution)
-        self.candidates |= {f"LQR, effort {e:g}": new(Regulator, effort=e) for e in EFFORTS}
+        regulator = partial(new, Regulator, problems=WeakKeyDictionary())
+        self.candidates |= {f"LQR, effort {e:g}": regulator(effort=e) for e in EFFORTS}
         self.finished: list[str] = []
         self.ranking: list[dict[str, Any]] = []
         self._adopt()

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from rollcast.plant.identify.arx import ArxFamily, arx_forecast, residual_squares, ridge_fit
+from rollcast.plant.identify.arx import ArxFamily, residual_squares, ridge_fit
 from rollcast.plant.log import Record
+from rollcast.plant.system import observer_form
 
 DRAWS, RIDGE = 30, 1e-12
 MIN_ORDER = 4  # which holds a PID's own law, so that its lack of information shows
@@ -57,7 +58,5 @@ def _order(arx: ArxFamily) -> int:
 
 def _step_responses(weights: np.ndarray, record: Record, steps: int) -> np.ndarray:
     """[steps, A, S]."""
-    rows = np.zeros((record.history + steps - 1, 1 + record.actions, record.columns))
-    rows[record.history - 1 :, 1:, -record.actions :] = np.eye(record.actions)
-    runs = arx_forecast(weights, record.history, rows)
-    return runs[:, 1:] - runs[:, :1]
+    system = observer_form(weights[:-1].reshape(-1, record.columns, record.states))
+    return system.step_response(steps)[:, -record.actions :]

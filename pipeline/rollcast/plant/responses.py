@@ -1,5 +1,9 @@
-"""Each input's steady-state gain, dead time and settling time on each state, from step tests."""
+"""Any model's step responses, and the gain, dead time and settling time that each shows.
 
+They come from running the model. A linear system has its own, in `StateSpace.step_response`.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +15,7 @@ from rollcast.plant.log import ERROR_LIMIT, Record, flat
 
 STEPS = (250, 1000, 4000)  # a test runs on until its second half is still
 STILL = 1e-3
-SETTLED = 0.02  # of the response's peak
+SETTLED = 0.02  # of the response's end
 RISING_STEPS = 40  # in which the dead time of a response that never settles is looked for
 CONFIDENCE = 0.95
 DEGREES_OF_FREEDOM = 4  # five folds, or five members
@@ -58,32 +62,44 @@ class Response(NamedTuple):
     dead_time: Estimate
     settling_time: Estimate
     sign: int
+    curve: np.ndarray  # [steps + 1] for a unit of the input, and NaN once it runs away
+    margin: np.ndarray  # half the width of the curve's 95% interval
 
 
-def measure_responses(model: WorldModel, record: Record) -> list[Response]:
+def measure_responses(
+    model: WorldModel, record: Record, lengths: Sequence[int] = STEPS
+) -> list[Response]:
     """From the most ordinary window of the record, with the other inputs at their means."""
     spec, tests = model.spec, StepTests.of(record, model.spec)
     if not tests.names:
         return []
-    for steps in STEPS:
+    for steps in lengths:
         curves = _step_curves(model, record, tests, steps)
         moved = np.ptp(curves[:, steps // 2 :], axis=1)
         if (moved <= STILL * np.abs(curves).max(axis=1)).all() or steps > 4 * len(record):
             break
-    found = []
+    found, quantile = [], scipy.special.stdtrit(DEGREES_OF_FREEDOM, (1 + CONFIDENCE) / 2)
     for state, name in enumerate(spec.states):
         for index, cause in enumerate(tests.names):
             members = curves[:, :, index, state]
-            centre = model.estimate(members)[0]
+            centre, spread = model.estimate(members)
             values = _features(centre)
             errors = model.estimate(np.array([_features(curve) for curve in members]))[1]
-            quantile = scipy.special.stdtrit(DEGREES_OF_FREEDOM, (1 + CONFIDENCE) / 2)
             halves = quantile * errors + [0, 0.5, 0.5]  # a time is known to half a row at best
             lows = np.maximum(values - halves, [-np.inf, 0, 0])
             gain, dead, settling = map(Estimate, values, lows, values + halves)
             sign = int(np.sign(np.append(0, centre[np.isfinite(centre)])[-1]))
-            found.append(Response(name, cause, gain, dead, settling, sign))
+            found.append(
+                Response(name, cause, gain, dead, settling, sign, centre, quantile * spread)
+            )
     return found
+
+
+def settling_time(curve: np.ndarray) -> int:
+    """The first index from which it stays within 2% of its end, or of its peak if it ends at 0."""
+    end, peak = np.abs(curve[-1]), np.abs(curve).max()
+    band = SETTLED * (end if end > SETTLED * peak else peak)
+    return int(np.flatnonzero(~(np.abs(curve - curve[-1]) <= band)).max(initial=-1)) + 1
 
 
 def _step_curves(model: WorldModel, record: Record, tests: StepTests, steps: int) -> np.ndarray:
@@ -107,8 +123,7 @@ def _step_curves(model: WorldModel, record: Record, tests: StepTests, steps: int
 def _features(curve: np.ndarray) -> np.ndarray:
     """The gain, the dead time and the settling time of one step response."""
     sizes = np.abs(curve)
-    away = np.flatnonzero(~(np.abs(curve - curve[-1]) <= SETTLED * sizes.max()))
-    settling = away[-1] + 1 if len(away) else 0
+    settling = settling_time(curve)
     if settling > 0.75 * len(curve):
         return np.array([np.nan, _dead_time(np.nan_to_num(sizes[:RISING_STEPS])), np.nan])
     return np.array([curve[-1], _dead_time(sizes), settling])

@@ -1,7 +1,9 @@
 """A linear-quadratic regulator (LQR), for a set whose observations hold targets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -10,7 +12,7 @@ from scipy.linalg import solve_discrete_are
 from rollcast.actors.linear import LinearActor
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.targets import aimed_pairs, target_columns
-from rollcast.data.transitions import slide
+from rollcast.data.transitions import Transitions, slide
 from rollcast.learners.base import Learner
 from rollcast.models.base import WorldModel
 from rollcast.progress import Progress
@@ -45,11 +47,25 @@ def tracking_gains(
     return gains
 
 
+class TrackingProblem(NamedTuple):
+    """The arguments of `tracking_gains`, for a standardised window and actions from -1 to 1."""
+
+    step: np.ndarray
+    errors: np.ndarray
+    is_target: np.ndarray
+
+
 @dataclass(eq=False, repr=False)
 class Regulator(Learner):
-    """It designs in a least-squares model of the window. Without targets, it has no law."""
+    """It designs in a least-squares model of the window. Without targets, it has no law.
+
+    Regulators that differ only in their effort can share their `problems`.
+    """
 
     effort: float = field(kw_only=True)
+    problems: MutableMapping[Rollouts, TrackingProblem | None] = field(
+        kw_only=True, default_factory=WeakKeyDictionary
+    )
     actor: LinearActor = field(init=False)
     kept = ("actor", "reward_scale", "has_law")
 
@@ -60,19 +76,25 @@ class Regulator(Learner):
     def fit(
         self, rollouts: Rollouts, model: WorldModel | None, updates: int, round: int
     ) -> Iterator[Progress]:
-        (data, steps), spec, scaler = self.read(rollouts), self.spec, self.actor.inputs
-        targets = [
-            *target_columns(data, len(spec.states)),
-            *range(len(spec.states), len(spec.observed)),
-        ]
-        pairs = aimed_pairs(data, steps.reward.numpy(force=True), targets, len(spec.states))
-        self.has_law = bool(pairs)
-        if not pairs:
-            return
-        scaler.fit_inputs(data.window)
-        low, high = (
-            end.numpy(force=True) for end in (self.actor.limits.low, self.actor.limits.high)
-        )
+        data, steps = self.read(rollouts)
+        self.actor.inputs.fit_inputs(data.window)
+        if rollouts not in self.problems:
+            self.problems[rollouts] = self._problem(data, steps.reward.numpy(force=True))
+        self.has_law = bool(problem := self.problems[rollouts])
+        if problem:
+            low, high = self._action_range()
+            gains = tracking_gains(*problem, self.effort) * (high - low) / 2
+            gains[-1] += (low + high) / 2
+            self.actor.gains.copy_(torch.from_numpy(gains))
+            yield self.report({"targets": problem.errors.shape[1]}, 1, 1)
+
+    def _problem(self, data: Transitions, reward: np.ndarray) -> TrackingProblem | None:
+        """Unlike a plant's ARX model, the fit gives the whole next window, which the law reads."""
+        spec, scaler, states = self.spec, self.actor.inputs, len(self.spec.states)
+        targets = [*target_columns(data, states), *range(states, len(spec.observed))]
+        if not (pairs := aimed_pairs(data, reward, targets, states)):
+            return None
+        low, high = self._action_range()
         after = slide(data.window, data.action, data.next_observation)
         window, following = (
             scaler(part).double().numpy(force=True) for part in (data.window, after)
@@ -88,9 +110,7 @@ class Regulator(Learner):
         for index, (state, target) in enumerate(pairs):
             parts = deviation[state], -deviation[target], mean[state] - mean[target]
             errors[[newest + state, newest + target, -1], index] = parts / deviation[state]
-        gains = (
-            tracking_gains(step, errors, np.isin(columns, targets), self.effort) * (high - low) / 2
-        )
-        gains[-1] += (low + high) / 2
-        self.actor.gains.copy_(torch.from_numpy(gains))
-        yield self.report({"targets": len(pairs)}, 1, 1)
+        return TrackingProblem(step, errors, np.isin(columns, targets))
+
+    def _action_range(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.actor.limits.low.numpy(force=True), self.actor.limits.high.numpy(force=True)

@@ -4,15 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollcast.data.faults import Screening
-from rollcast.data.splits import BLOCKS
 from rollcast.data.timeline import Timeline
 from rollcast.plant.identify.arx import ArxFamily, arx_forecast, regression_table, stable_fit
-from rollcast.plant.log import Record, Scales
+from rollcast.plant.log import PlantLog, Record, Scales
 from rollcast.settings.model import longest_history
 
 ORDER = 8
-MOST_RADIUS = 1.02  # up to which the plain fit is left as it is
+MAX_RADIUS = 1.02  # up to which the plain fit is left as it is
 
 
 class Arx(NamedTuple):
@@ -41,15 +39,15 @@ def fit_arx(trained: Timeline) -> Arx | None:
     table = regression_table(record, ORDER)[1] if len(record) else np.empty((0, 1))
     if len(table) < table.shape[1] - record.states or not len(table):
         return None
-    return Arx.of(record, ORDER, stable_fit(table.T @ table, record, MOST_RADIUS))
+    return Arx.of(record, ORDER, stable_fit(table.T @ table, record, MAX_RADIUS))
 
 
-def fit_best_arx(trained: Timeline) -> Arx | None:
+def fit_best_arx(log: PlantLog) -> Arx | None:
     """The very model that `model.kind: auto` starts from, at the `history` that `init` writes."""
+    trained = log.raw
     episodes = max(int((trained.before == 0).sum()), 1)
     history = longest_history(len(trained.rows) + episodes, episodes)
-    clean = Screening(trained).cleaned()
-    if len(clean.positions(history)) < 2 * BLOCKS:
+    if not log.has_folds(history):
         return None
-    family = ArxFamily(Record(clean, history))
+    family = ArxFamily(log.record(history))
     return Arx.of(family.record, family.best_order, family.fit(family.best_order))

@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from rollcast.data.faults import Fault, Screening, describe
+from rollcast.data.faults import Fault, describe
 from rollcast.data.rollouts import Removal
 from rollcast.data.timeline import Timeline
 from rollcast.models.base import WorldModel
 from rollcast.plant.diagnostics.baselines import Arx
 from rollcast.plant.diagnostics.residuals import ResidualTest, mean_run, residual_tests
-from rollcast.plant.log import Record
+from rollcast.plant.log import PlantLog
 from rollcast.plant.responses import Response, measure_responses
 
 SEEN_ROWS = 50  # of a free run, as in the field's benchmarks
-MOST_FREE_ROWS = 2_000_000
-MOST_PAIRS = 64
+MAX_FREE_ROWS = 2_000_000
+MAX_PAIRS = 64
 # Bands are scaled on held-out errors, and these are too few of those to go by.
-FEWEST_ROWS, FEWEST_MOVES = 750, 10
-MOST_PLACES = 5
+MIN_ROWS, MIN_MOVES = 750, 10
+MAX_PLACES = 5
 FEATURES = ("gain", "dead_time", "settling_time")
 
 
@@ -71,24 +71,22 @@ class Identification:
         ]
         for (column, kind), group in groupby(sorted(found, key=itemgetter(0, 1)), itemgetter(0, 1)):
             *_, rows, places = zip(*group, strict=True)
-            more = [f"and {len(places) - MOST_PLACES} more"] * (len(places) > MOST_PLACES)
-            table.append((column, kind, sum(rows), [*places[:MOST_PLACES], *more]))
+            more = [f"and {len(places) - MAX_PLACES} more"] * (len(places) > MAX_PLACES)
+            table.append((column, kind, sum(rows), [*places[:MAX_PLACES], *more]))
         return table
 
 
-def identify(
-    model: WorldModel, trained: Timeline, test: Timeline, arx: Arx | None
-) -> Identification:
-    spec, rollouts = model.spec, trained.rollouts
-    record = Record(Screening(trained).cleaned(), model.history)
-    is_small = len(spec.states) * len(spec.input_columns) <= MOST_PAIRS
+def identify(model: WorldModel, log: PlantLog, test: Timeline, arx: Arx | None) -> Identification:
+    spec, rollouts = model.spec, log.rollouts
+    record = log.record(model.history)
+    is_small = len(spec.states) * len(spec.input_columns) <= MAX_PAIRS
     return Identification(
         model,
         free_run(model, test, arx),
         measure_responses(model, record) if is_small and len(record) else [],
         residual_tests(model, test) if is_small else [],
-        Screening(Timeline(rollouts, np.ones(len(rollouts), bool))).faults(),
-        _thinness(trained),
+        PlantLog.whole(rollouts).faults,
+        _thinness(log.raw),
         arx.order if arx else None,
         rollouts.removed or (),
     )
@@ -101,7 +99,7 @@ def free_run(model: WorldModel, test: Timeline, arx: Arx | None) -> dict[str, di
     if not len(starts):
         return {}
     steps = int(test.after[starts].max()) + 1
-    starts = starts[np.argsort(-test.after[starts], kind="stable")][: MOST_FREE_ROWS // steps + 1]
+    starts = starts[np.argsort(-test.after[starts], kind="stable")][: MAX_FREE_ROWS // steps + 1]
     read = max(min(seen, model.longest_past), model.history)
     runs = {"model": mean_run(model, test.plan(starts, read, steps))}
     runs |= {"arx_best": arx.open_loop(test, starts, steps)} if arx else {}
@@ -117,12 +115,10 @@ def free_run(model: WorldModel, test: Timeline, arx: Arx | None) -> dict[str, di
 
 def _thinness(trained: Timeline) -> str:
     rollouts, rows = trained.rollouts, trained.rows
-    if len(rows) < FEWEST_ROWS:
-        return f"it has {len(rows):,} training rows, and bands need {FEWEST_ROWS}"
+    if len(rows) < MIN_ROWS:
+        return f"it has {len(rows):,} training rows, and bands need {MIN_ROWS}"
     moves = (np.diff(rollouts.action[rows], axis=0) != 0).sum(axis=0)
     for name, count in zip(rollouts.spec.action_names, moves, strict=True):
-        if 0 < count < FEWEST_MOVES:
-            return (
-                f"{name} moves {count} time(s) in the training rows, and bands need {FEWEST_MOVES}"
-            )
+        if 0 < count < MIN_MOVES:
+            return f"{name} moves {count} time(s) in the training rows, and bands need {MIN_MOVES}"
     return ""

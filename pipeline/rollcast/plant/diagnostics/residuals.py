@@ -10,7 +10,7 @@ from rollcast.models.base import WorldModel
 from rollcast.plant.log import Record, flat
 
 ROWS_AT_ONCE = 2000
-MOST_ROWS = 5000
+MAX_ROWS = 5000
 LAGS = 20
 ROWS_PER_LAG = 5
 LEVEL = 0.01
@@ -47,7 +47,7 @@ def errors_at(model: WorldModel, rows: Timeline, starts: np.ndarray, steps: int)
 
 def residual_tests(model: WorldModel, test: Timeline) -> list[ResidualTest]:
     """F-tests of the one-step errors on their own last `LAGS` values, and on each input's."""
-    spec, starts = model.spec, test.positions(model.history)[:MOST_ROWS]
+    spec, starts = model.spec, test.positions(model.history)[:MAX_ROWS]
     usable = np.flatnonzero(test.before[starts] >= model.history - 1 + LAGS)
     if len(usable) < ROWS_PER_LAG * LAGS:
         return []

@@ -31,6 +31,7 @@ from rollcast.off_policy.verdict import judge_policy
 from rollcast.plant.control.tracking import Tracking
 from rollcast.plant.diagnostics.baselines import fit_best_arx
 from rollcast.plant.diagnostics.identification import identify
+from rollcast.plant.log import PlantLog
 from rollcast.progress import QUIET, Progress, Watcher, watching
 from rollcast.seeds import derive
 from rollcast.settings.pairings import cautions
@@ -95,9 +96,10 @@ def _score(
         found.model_returns = imagined_returns(model, policy, goal, played, own)
     trained, found.test = Timeline(rollouts, rollouts.learnable), test if len(test.rows) else played
     if model and is_scored:
-        arx = fit_best_arx(trained) if rollouts.source else None
+        plant_log = PlantLog(rollouts) if rollouts.source else None
+        arx = plant_log and fit_best_arx(plant_log)
         found.forecasts = score_forecasts(model, trained, found.test, own, settings.seed, arx)
-        found.plant = identify(model, trained, test, arx) if rollouts.source else None
+        found.plant = plant_log and identify(model, plant_log, test, arx)
         if found.forecasts is None:
             log.warning("The test part is too short to score forecasts. Raise data.test_share.")
     if policy and (judge or settings.env.id is None):
