@@ -23,12 +23,8 @@ COLUMNS = "Task", "Steps", "Seed", "Return", "Random", "Round", "Minutes", "Peak
 def minatar(game: str) -> list[str]:
     """As `MinAtar/<Game>-v1`. Its episodes are long, so fewer are scored."""
     kwargs = f"env.kwargs={{game: {game}, use_minimal_action_set: true}}"
-    return [
-        "env.id=minatar.gym:BaseEnv",
-        kwargs,
-        "evaluate.episodes=30",
-        "online.evaluate_episodes=5",
-    ]
+    fewer = "evaluate.episodes=30", "online.evaluate_episodes=5"
+    return ["env.id=minatar.gym:BaseEnv", kwargs, *fewer]
 
 
 DOOR_KEY = "env.kwargs={task: MiniGrid-DoorKey-5x5-v0, tile_size: 4}"
