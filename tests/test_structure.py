@@ -1,6 +1,7 @@
-"""The library's shape: no import cycle, and no deep inheritance."""
+"""The library's shape: no import cycle, no deep inheritance, and no name used twice."""
 
 import ast
+from collections import defaultdict
 from graphlib import TopologicalSorter
 from importlib import import_module
 
@@ -33,3 +34,12 @@ def test_no_class_is_more_than_three_deep():
     }
     depths = {c: sum(b.__module__.startswith("rollcast") for b in c.__mro__) for c in classes}
     assert depths and {cls for cls, depth in depths.items() if depth > 3} == set()
+
+
+def test_no_two_classes_share_a_name():
+    homes = defaultdict(list)
+    for module, path in MODULES.items():
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ClassDef):
+                homes[node.name].append(module)
+    assert homes and {name: found for name, found in homes.items() if len(found) > 1} == {}

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from logs import as_rollouts, simulate
-from rollcast.data.faults import Screening, Signal
+from rollcast.data.faults import Screening, SignalScreen
 from rollcast.data.timeline import Timeline
 
 SOUND = simulate(600)
@@ -58,6 +58,6 @@ def test_saturation_gives_the_sensors_range_and_keeps_its_rows():
     ],
 )
 def test_a_sound_signal_has_no_faults(values):
-    signal = Signal(np.float32(values))
+    signal = SignalScreen(np.float32(values))
     assert not found(np.column_stack([values, np.zeros(len(values))]))
     assert not len(signal.frozen()) and not len(signal.saturated())

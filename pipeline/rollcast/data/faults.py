@@ -29,7 +29,7 @@ class Fault(NamedTuple):
     value: float
 
 
-class Signal:
+class SignalScreen:
     """One column's readings in the order of time."""
 
     def __init__(self, values: np.ndarray) -> None:
@@ -88,7 +88,9 @@ class Screening:
         self.spikes = np.zeros(self.readings.shape, bool)
         if rollouts.removed is None and len(rows):  # or else the import has dealt with them
             self._bridge_spikes()
-        self.signals = [Signal(values) for values in self.readings.T[: len(rollouts.spec.states)]]
+        self.signals = [
+            SignalScreen(values) for values in self.readings.T[: len(rollouts.spec.states)]
+        ]
 
     def faults(self) -> list[Fault]:
         spec = self.timeline.rollouts.spec
@@ -100,7 +102,7 @@ class Screening:
             )
         actions = self.timeline.rollouts.action[self.timeline.rows[self.position]]
         for name, values in zip(spec.action_names, actions.T, strict=True):
-            found += self._named("saturated", name, values, Signal(values).saturated())
+            found += self._named("saturated", name, values, SignalScreen(values).saturated())
         return found
 
     def cleaned(self) -> Timeline:

@@ -23,7 +23,7 @@ from rollcast.storage.files import publishing_file
 OPSET, IR_VERSION = 18, 8
 
 
-class _Graph(torch.nn.Module):
+class _PolicyGraph(torch.nn.Module):
     """A policy with no memory takes no carry, since not every runtime accepts an empty input."""
 
     def __init__(self, policy: NetworkActor) -> None:
@@ -49,7 +49,7 @@ def export_policy(policy: NetworkActor, path: Path, stamp: Mapping[str, object] 
     sizes = len(spec.observed) + spec.pixels, policy.carry_size, len(spec.actions)
     examples = tuple(torch.zeros(2, size) for size in sizes[: 1 + 2 * has_carry])
     inputs, outputs = ["observation", "carry", "told"][: len(examples)], ["action", "next_carry"]
-    model = traced(_Graph(policy), examples, inputs, outputs[: 1 + has_carry], "policy")
+    model = traced(_PolicyGraph(policy), examples, inputs, outputs[: 1 + has_carry], "policy")
     if has_carry:
         _make_applied_optional(model.graph, len(spec.actions))
     facts: dict[str, object] = {"observation": spec.observed, "action": spec.action_names}

@@ -22,7 +22,7 @@ INPUTS, OUTPUTS = ["past", "inputs", "carry"], ["states", "next_carry"]
 CHECKED_STEPS = 30
 
 
-class _Graph(torch.nn.Module):
+class _ModelGraph(torch.nn.Module):
     """The carry is a flag that the run has begun, and then each member's own carry."""
 
     def __init__(self, model: WorldModel) -> None:
@@ -65,7 +65,7 @@ def export_model(
     model: WorldModel, rollouts: Rollouts, path: Path, stamp: Mapping[str, object] = {}
 ) -> None:
     """Nothing is written unless ONNX Runtime gives the model's own forecast of recorded rows."""
-    spec, graph = model.spec, _Graph(model.cpu())
+    spec, graph = model.spec, _ModelGraph(model.cpu())
     given = spec.action_names + spec.outside
     past = torch.zeros(2, model.history, len(spec.states + given))
     if spec.images or not given or not isinstance(fresh := graph.start(past), Tensor):

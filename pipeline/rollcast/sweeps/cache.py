@@ -16,7 +16,7 @@ from rollcast.sweeps.grid import Cell
 from rollcast.sweeps.worker import pack, unpack
 from rollcast.workflow.pin import PIN_FILE, check_pin
 from rollcast.workflow.records import settings_read_by
-from rollcast.workflow.watch import Sources
+from rollcast.workflow.watch import ProjectFiles
 
 SWEEP = OUT / "sweep"
 CELLS = SWEEP / "cells"
@@ -37,7 +37,7 @@ class Cache:
         }
         paths = {path for sources in self.sources.values() for path in sources}
         self.hashes = {path: digest(path) for path in paths}
-        self.project_files = Sources()
+        self.project_files = ProjectFiles()
         self.keys = {cell: self._keys(cell) for cell in cells}
         self.outputs: dict[str, tuple[Path, str]] = {}  # by key: where one is, and its hash
         wanted = {key for keys in self.keys.values() for key in keys.values()}

@@ -17,7 +17,7 @@ from rollcast.storage.tables import Curves
 from rollcast.sweeps.grid import Cell
 from rollcast.sweeps.statistics import (
     MIN_SEEDS,
-    Estimate,
+    BootstrapInterval,
     bootstrap,
     improvement,
     interquartile_mean,
@@ -50,7 +50,7 @@ class Standing(NamedTuple):
     task: str
     method: str
     seeds: int
-    score: Estimate
+    score: BootstrapInterval
 
 
 class Duel(NamedTuple):
@@ -58,7 +58,7 @@ class Duel(NamedTuple):
     method: str
     other: str
     seeds: int
-    chance: Estimate
+    chance: BootstrapInterval
 
     @property
     def word(self) -> str:

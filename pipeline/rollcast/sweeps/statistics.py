@@ -16,7 +16,7 @@ MIN_SEEDS = 5
 Scores = Sequence[np.ndarray]
 
 
-class Estimate(NamedTuple):
+class BootstrapInterval(NamedTuple):
     value: float
     low: float
     high: float
@@ -35,9 +35,9 @@ def improvement(scores: Scores, others: Scores) -> np.ndarray:
     return np.mean([(sign.mean(axis=(-2, -1)) + 1) / 2 for sign in signs], axis=0)
 
 
-def bootstrap(statistic: Callable[..., np.ndarray], *groups: Scores) -> Estimate:
+def bootstrap(statistic: Callable[..., np.ndarray], *groups: Scores) -> BootstrapInterval:
     """A percentile interval. Runs are drawn again within each task, and for each group apart."""
     rng = np.random.default_rng(0)
     drawn = [[rng.choice(runs, (RESAMPLES, len(runs))) for runs in group] for group in groups]
     low, high = np.quantile(statistic(*drawn), [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
-    return Estimate(float(statistic(*groups)), float(low), float(high))
+    return BootstrapInterval(float(statistic(*groups)), float(low), float(high))

@@ -17,7 +17,7 @@ from rollcast.storage.project import OUT, STAGES
 from rollcast.version import __version__
 from rollcast.workflow.loaders import finished_folder, goes_online
 from rollcast.workflow.records import StageRecord, changed_settings
-from rollcast.workflow.watch import Sources, list_of
+from rollcast.workflow.watch import ProjectFiles, list_of
 
 FIRST_STAGES = {"rollouts": "collect", "model": "model", "policy": "policy"}
 NOT_JUDGED, SIMULATED = "not judged", "scored in the simulator"
@@ -132,6 +132,6 @@ def _changed_imports(stage: str) -> list[str]:
     """Since the stage `watch` last ran. Until it runs again, DVC knows nothing of these."""
     with suppress(OSError, ValueError, RollcastError):  # DVC names a lost list, and we the settings
         then = json.loads(list_of(stage).read_bytes())
-        now = Sources().unlisted(stage, load_settings())
+        now = ProjectFiles().unlisted(stage, load_settings())
         return sorted({path for path, _ in then.items() ^ now.items()})
     return []

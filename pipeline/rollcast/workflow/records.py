@@ -17,7 +17,7 @@ from rollcast.settings.trees import Tree, flatten, merge, nest
 from rollcast.storage.files import digest, fingerprint, read_manifest, write_manifest
 from rollcast.storage.project import OUT, PRIVATE
 from rollcast.workflow.pin import PIN_FILE, check_pin
-from rollcast.workflow.watch import Sources, list_of
+from rollcast.workflow.watch import ProjectFiles, list_of
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ class Declaration:
                 raise RollcastError(f"{path} is missing, and {stage} needs it. Run `rollcast run`.")
         hashes = {path: digest(Path(path)) for path in deps} | {PIN_FILE: library}
         inputs = {k: v for k, v in hashes.items() if Path(k).parts[0] in (OUT.name, "data")}
-        unlisted = Sources().unlisted(stage, settings)
+        unlisted = ProjectFiles().unlisted(stage, settings)
         if unlisted and deps == declared["deps"]:
             log.warning(
                 "Edits to %s go unnoticed, since your dvc.yaml lacks %s among the deps of %s. Take "

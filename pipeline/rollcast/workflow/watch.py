@@ -43,7 +43,7 @@ NAMED_IMPORT = re.compile(r"\b(?:import_module|__import__)\('(\w[\w.]*)'\)")
 SWITCH = re.compile(rf"({re.escape(COMMAND)}\s+always_changed: )\w+")
 
 
-class Sources:
+class ProjectFiles:
     """The files of the project in the current folder. Each is read once."""
 
     def __init__(self) -> None:
@@ -93,7 +93,7 @@ class Sources:
 
 
 def refresh() -> None:
-    settings, sources = load_settings(), Sources()
+    settings, sources = load_settings(), ProjectFiles()
     lists = {stage: sources.unlisted(stage, settings) for stage in STAGES}
     for stage, hashes in lists.items():
         with publishing_file(list_of(stage)) as draft:

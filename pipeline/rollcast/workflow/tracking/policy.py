@@ -21,7 +21,7 @@ from rollcast.storage.files import read_manifest
 from rollcast.storage.project import OUT
 from rollcast.version import __version__
 from rollcast.workflow.tracking.store import Store, TrackedRun
-from rollcast.workflow.watch import Sources
+from rollcast.workflow.watch import ProjectFiles
 
 
 def log_policy(store: Store, run: TrackedRun, settings: Tree) -> None:
@@ -55,7 +55,7 @@ def _own_code(settings: Tree) -> list[Path]:
     """What loading the policy may import. The environment's code, with its logins, is not."""
     if not Path("dvc.yaml").exists():  # a sweep's cell
         return []
-    return [file for file in Sources().code("policy", settings) if file.parts[0] != "stages"]
+    return [file for file in ProjectFiles().code("policy", settings) if file.parts[0] != "stages"]
 
 
 def _signature(spec: Spec) -> ModelSignature:
