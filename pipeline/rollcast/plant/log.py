@@ -134,12 +134,12 @@ class PlantLog:
         self.clean.require_positions(history, minimum=2 * BLOCKS)
 
 
-def score_of(errors: np.ndarray) -> np.ndarray:
+def score_of(errors: np.ndarray, only_last: bool = False) -> np.ndarray:
     """Per state, the mean logarithm of the RMSE at those `HORIZONS` that the errors reach."""
     errors = errors[[h - 1 for h in HORIZONS if h <= len(errors)]]
     counts = np.isfinite(errors[..., 0]).sum(axis=1)
     squares = np.nanmean(errors[counts >= min(MIN_STARTS, counts[0])] ** 2, axis=1)
-    return np.log(squares + 1e-12).mean(axis=0) / 2
+    return np.log(squares[-1 if only_last else 0 :] + 1e-12).mean(axis=0) / 2
 
 
 def flat(rows: np.ndarray) -> np.ndarray:

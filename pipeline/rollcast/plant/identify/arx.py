@@ -3,7 +3,7 @@
 Weights are [order * columns + 1, states], with the oldest row first and the constant last.
 """
 
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -72,9 +72,10 @@ class ArxFamily:
         most = min(MAX_WEIGHTS, len(record) // ROWS_PER_WEIGHT) // record.columns
         self.orders = [k for k in ORDERS if k <= max(min(most, record.history), 1)]
         self.regression = Regression(record, self.orders[-1])
+        self._fit = cache(lambda order, fold: self.regression.fit(order, blocks_without(fold)))
 
     def fit(self, order: int, fold: int | None = None) -> np.ndarray:
-        return self.regression.fit(order, blocks_without(fold))
+        return self._fit(order, fold)
 
     @cached_property
     def radius(self) -> float:
@@ -102,10 +103,9 @@ class ArxFamily:
     def scored_steps(self) -> int:
         return self.steps if self.uses_simulation_error else 1
 
-    def forecast(self, order: int, fold: int) -> np.ndarray:
+    def forecast(self, order: int, fold: int, steps: int) -> np.ndarray:
         """From the fold's scored starts."""
-        record, steps = self.record, self.scored_steps
-        rows = record.rows(record.scored_starts(fold, steps), steps, history=order)
+        rows = self.record.rows(self.record.scored_starts(fold, steps), steps, history=order)
         with np.errstate(all="ignore"):
             return arx_forecast(self.fit(order, fold), order, rows)
 
@@ -114,12 +114,13 @@ class ArxFamily:
         """By order."""
 
         def score(order: int, fold: int) -> np.ndarray:
+            forecast = self.forecast(order, fold, self.scored_steps)
             starts = self.record.scored_starts(fold, self.scored_steps)
-            return score_of(self.record.errors_of(self.forecast(order, fold), starts))
+            return score_of(self.record.errors_of(forecast, starts))
 
         return {k: {fold: score(k, fold) for fold in range(FOLDS)} for k in self.orders}
 
-    @property
+    @cached_property
     def best_order(self) -> int:
         """A short ARX model lends the plant's poles to the noise. That biases its slow response,
         which one-step errors hardly show, so under those the longest order comes first."""

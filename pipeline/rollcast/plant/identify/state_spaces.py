@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import product
 
 import numpy as np
 import torch
@@ -70,10 +71,10 @@ class ArxModels(StateSpaceFamily):
 
     def search(self, validation: CrossValidation, budget: Budget) -> Work:
         arx = validation.arx
-        validation.scores |= {Candidate(self.name, k): scores for k, scores in arx.scores.items()}
+        for order, fold in product(arx.orders, range(FOLDS)):
+            forecast = arx.forecast(order, fold, validation.steps)
+            validation.enter(Candidate(self.name, order), fold, forecast)
         best = Candidate(self.name, arx.best_order)
-        for fold in range(FOLDS):
-            validation.enter(best, fold, arx.forecast(best.order, fold))
         problem, tried = yield from self.fold_fits(validation, best, budget)
         return Finalist(best, problem.model([fits[0] for fits in tried.values()]))
 

@@ -122,11 +122,11 @@ class IdentifyingTrainer(ModelTrainer):
             "candidates": [
                 {
                     "name": str(candidate),
-                    "error": validation.error_over_arx(candidate),
-                    "folds": len(scores),
+                    "error": error,
+                    "folds": len(validation.scores[candidate]),
                     "has_wrong_sign": candidate in wrong,
                 }
-                for candidate, scores in validation.scores.items()
+                for candidate, error in validation.errors_over_arx().items()
             ],
         }
 

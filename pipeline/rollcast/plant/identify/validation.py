@@ -13,6 +13,7 @@ from rollcast.plant.log import PlantLog, score_of
 
 LONG_LOG = 20_000  # rows, from which one fold is precise enough
 MIN_TESTED_RUNS = 40  # forecasts that do not overlap. Fewer cannot show that a plant is linear.
+NEGLIGIBLE = 0.002  # a one-step error, in the state's standard deviations
 SIZING_ROWS = 1000  # a family compares its sizes on as many folds as hold these
 
 
@@ -23,7 +24,8 @@ class CrossValidation:
     def __init__(self, log: PlantLog, history: int) -> None:
         self.log, self.record = log, log.record(history)
         self.arx = ArxFamily(self.record)
-        self.steps = self.arx.scored_steps
+        self.scores_far_ahead = self._is_beyond_one_step()
+        self.steps = self.arx.steps if self.scores_far_ahead else self.arx.scored_steps
         rows = len(self.record)
         self.sizing_folds = range(min(math.ceil(SIZING_ROWS * FOLDS / rows), FOLDS))
         self.folds = self.sizing_folds if rows >= LONG_LOG else range(FOLDS)
@@ -40,8 +42,7 @@ class CrossValidation:
 
     def enter(self, candidate: Candidate, fold: int, forecast: np.ndarray) -> None:
         """`forecast` is [steps, starts, S], in the record's standard units."""
-        errors = self.record.errors_of(forecast, self.starts(fold))
-        self.scores.setdefault(candidate, {})[fold] = score_of(errors)
+        self.scores.setdefault(candidate, {})[fold] = self._score(fold, forecast)
         self._forecasts.setdefault(candidate, {})[fold] = forecast.astype(np.float32)
 
     def best(self) -> Candidate:
@@ -52,6 +53,8 @@ class CrossValidation:
     @cached_property
     def is_nonlinear(self) -> bool:
         """Whether the best model's errors show it. Ask once the linear families are entered."""
+        if self.scores_far_ahead:
+            return True
         folds, forecasts = zip(*self._forecasts[self.best()].items(), strict=True)
         starts = np.concatenate([self.starts(fold) for fold in folds])
         return is_nonlinear(self.record, starts, np.hstack(forecasts))
@@ -61,5 +64,25 @@ class CrossValidation:
         is_untested = not self.scores or len(self.record) < MIN_TESTED_RUNS * self.steps
         return is_untested or self.is_nonlinear
 
-    def error_over_arx(self, candidate: Candidate) -> float:
-        return math.exp(excess(self.scores[candidate], self.arx.scores[self.arx.best_order]))
+    def errors_over_arx(self) -> dict[Candidate, float]:
+        order, folds = self.arx.best_order, range(FOLDS)
+        baseline = {f: self._score(f, self.arx.forecast(order, f, self.steps)) for f in folds}
+        return {c: math.exp(excess(scores, baseline)) for c, scores in self.scores.items()}
+
+    def _score(self, fold: int, forecast: np.ndarray) -> np.ndarray:
+        errors = self.record.errors_of(forecast, self.starts(fold))
+        return score_of(errors, only_last=self.scores_far_ahead)
+
+    def _is_beyond_one_step(self) -> bool:
+        """Whether one-step errors would not tell what matters, although the log is under feedback.
+
+        On a finely sampled log with next to no noise, such as a drive's, any model can extend the
+        last rows. If what little they miss is nonlinear, the feedback answers that and not noise,
+        and a long forecast shows which model has learned it.
+        """
+        arx, record, folds = self.arx, self.record, range(FOLDS)
+        if arx.uses_simulation_error or arx.regression.deviations().max() > NEGLIGIBLE:
+            return False
+        starts = np.concatenate([record.scored_starts(fold, 1) for fold in folds])
+        forecast = np.hstack([arx.forecast(arx.best_order, fold, 1) for fold in folds])
+        return arx.is_stable and is_nonlinear(record, starts, forecast)
