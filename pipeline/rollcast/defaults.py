@@ -168,11 +168,15 @@ def defaults_for_log(rows: int, episodes: int = 1, chosen: Tree | None = None) -
 
 
 def _method_for_set(values: Tree, rollouts: Rollouts) -> Tree:
-    """The recipe `offline`, if it suits the set and no method or setting of one is chosen."""
+    """Unless a method or a setting of one is chosen. No judge reads images, so those get CQL."""
     spec = rollouts.spec
     has_reward = spec.has_reward or bool(values.get("reward"))
-    suits = has_reward and spec.actions and not (spec.is_discrete or spec.images)
-    return read_recipe("offline") if suits and not _method_keys(values) else {}
+    if not (has_reward and spec.actions) or _method_keys(values):
+        return {}
+    if not spec.images:
+        return read_recipe("offline")
+    cql = {"kind": "dqn", "updates": 20_000, "gamma": 0.99, "cloning": 1.0}
+    return {"compute": {"precision": "auto"}, "model": {"kind": "none"}, "policy": cql}
 
 
 def _method_keys(values: Tree) -> set[str]:

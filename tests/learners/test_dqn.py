@@ -11,6 +11,7 @@ import rollcast
 from plants import rollouts_of
 from rollcast.actors.greedy import EzGreedy, GreedyActor
 from rollcast.data.spec import Action, Spec
+from rollcast.defaults import choose_settings
 from rollcast.exporters.onnx import export_policy
 from rollcast.learners.dqn import objective
 from rollcast.nets.qnetwork import DuelingHead
@@ -96,6 +97,31 @@ def test_cloning_draws_it_from_the_best_recorded_level_to_the_most_common(clonin
     action = np.tile([[2.0], [4.0], [4.0], [4.0]], (50, 1))
     changes = {"policy.updates": 200, "policy.cloning": cloning}
     assert fitted(bandit(action, -action[:, 0], DIAL), changes).actor.act([0])[0] == level
+
+
+def test_a_discrete_set_gets_the_offline_choice_which_leaves_a_poor_logged_policy():
+    rng = np.random.default_rng(0)
+    seen, action = rng.normal(size=(600, 1)), rng.choice(DIAL.levels, (600, 1), p=[0.2, 0.2, 0.6])
+    more = {"reward": 1.0 * (action[:, 0] == 4), "episode": np.arange(600) // 5}
+    rollouts = with_actions(rollouts_of(seen, action, seen, step=np.arange(600) % 5, **more), DIAL)
+    assert choose_settings({}, rollouts).policy.kind == "auto"
+    brief = {"model.updates": 200, "policy.updates": 100, "policy.gamma": 0.5}
+    settings = tiny(OFFLINE | {"model.kind": "ensemble", "policy.kind": "auto"} | brief)
+    model = rollcast.fit_model(settings, rollouts).model()
+    actor = rollcast.fit_policy(settings, rollouts, model).actor
+    rows = {row["name"]: row for row in actor.ranking}
+    assert rows.keys() == {"cloning", "CQL, cautious", "CQL, bold", "PPO in the model"}
+    assert rows["CQL, bold"]["fitted"] > rows["cloning"]["fitted"] + 0.5
+    assert (actor.act(seen[:20])[0] == 4).all()
+
+
+def test_a_set_of_images_gets_cql():
+    rollouts = rollcast.collect(tiny(DQN | {"env.id": "toy_envs:Camera", "collect.steps": 20}))
+    settings = choose_settings({}, rollouts)
+    assert settings.policy.kind == "dqn" and settings.policy.cloning
+    brief = replace(settings, policy=replace(settings.policy, updates=1))
+    actor = rollcast.fit_policy(brief, rollouts).actor
+    assert rollcast.evaluate(brief, rollouts, None, actor).metrics["verdict"] == "cannot tell"
 
 
 def test_the_conservative_term_is_the_cross_entropy_of_the_recorded_levels():

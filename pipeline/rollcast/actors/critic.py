@@ -28,8 +28,8 @@ class Critic(nn.Module):
         activation: Callable[[Tensor], Tensor] = torch.relu,
     ) -> None:
         super().__init__()
-        inputs = spec.window_size(history) + len(spec.actions)
-        self.limits = torch.tensor([[float(a.low), float(a.high)] for a in spec.actions]).T
+        inputs = spec.window_size(history) + spec.action_size
+        self.limits = torch.tensor(spec.encoded_limits, dtype=torch.float32).T
         self.inputs = Scaler(inputs)
         self.live = BatchedMlp(count, [inputs, *hidden, 1], activation)
         self.slow = deepcopy(self.live).requires_grad_(False)

@@ -9,14 +9,17 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from rollcast.actors.base import Actor
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.timeline import Timeline
 from rollcast.learners.base import Learner
 from rollcast.learners.dhmbpo import Dhmbpo
+from rollcast.learners.dqn.learner import Dqn
 from rollcast.learners.imitation.learner import Imitation
 from rollcast.learners.offline.iql import Iql
 from rollcast.learners.offline.rebrac import Rebrac
 from rollcast.learners.offline.regulator import Regulator
+from rollcast.learners.ppo.learner import Ppo
 from rollcast.models.base import WorldModel
 from rollcast.nets.device import generator
 from rollcast.off_policy.estimates import fitted_values, judged_rewards
@@ -30,7 +33,10 @@ log = logging.getLogger(__name__)
 CLONING = "cloning"
 MODEL_CAUTIONS = {"cautious": (2.0, 6.0), "bold": (0.5, 0.0)}  # its penalty, and its cloning
 EFFORTS = (0.3, 0.03, 0.003)
-MODEL_SHARE, FQE_SHARE = 0.15, 0.3  # of the updates; one in the model costs far more
+CQL_CAUTIONS, PPO_PENALTY = {"cautious": 1.0, "bold": 0.1}, 0.5
+# Of the updates. One in the model costs far more, and one of PPO is a whole rollout.
+SHARES: dict[type[Learner], float] = {Dhmbpo: 0.15, Ppo: 0.01}
+FQE_SHARE = 0.3
 CLEAR = 0.02  # a gain, in deviations of the recorded rewards
 
 
@@ -48,16 +54,25 @@ class AutoLearner(Learner):
             )
 
         copying = replace(own, kind="imitation", imitation=replace(own.imitation, teacher="logged"))
-        self.candidates: dict[str, Learner] = {CLONING: new(Imitation, copying), "IQL": new(Iql)}
-        self.candidates["ReBRAC"] = new(Rebrac)
-        for word, (penalty, cloning) in MODEL_CAUTIONS.items():
-            caution = replace(own, penalty=penalty, cloning=cloning, uncertainty="disagreement")
-            self.candidates[f"DHMBPO, {word}"] = new(Dhmbpo, caution)
-        regulator = partial(new, Regulator, problems=WeakKeyDictionary())
-        self.candidates |= {f"LQR, effort {e:g}": regulator(effort=e) for e in EFFORTS}
+        self.candidates: dict[str, Learner] = {CLONING: new(Imitation, copying)}
+        in_model = replace(own, uncertainty="disagreement")
+        if self.spec.is_discrete:
+            for word, cloning in CQL_CAUTIONS.items():
+                self.candidates[f"CQL, {word}"] = new(Dqn, replace(own, cloning=cloning))
+            self.candidates["PPO in the model"] = new(Ppo, replace(in_model, penalty=PPO_PENALTY))
+        else:
+            self.candidates |= {"IQL": new(Iql), "ReBRAC": new(Rebrac)}
+            for word, (penalty, cloning) in MODEL_CAUTIONS.items():
+                caution = replace(in_model, penalty=penalty, cloning=cloning)
+                self.candidates[f"DHMBPO, {word}"] = new(Dhmbpo, caution)
+            regulator = partial(new, Regulator, problems=WeakKeyDictionary())
+            self.candidates |= {f"LQR, effort {e:g}": regulator(effort=e) for e in EFFORTS}
         self.finished: list[str] = []
         self.ranking: list[dict[str, Any]] = []
         self._adopt()
+
+    def explorer(self) -> Actor:
+        return self.candidates[self.chosen].explorer()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
@@ -71,7 +86,7 @@ class AutoLearner(Learner):
             return
         for name, learner in self.candidates.items():
             if name not in self.finished:
-                share = MODEL_SHARE if isinstance(learner, Dhmbpo) else 1.0
+                share = SHARES.get(type(learner), 1.0)
                 for progress in learner.fit(rollouts, model, max(int(share * updates), 1), round):
                     named = {
                         f"{name}/{key.partition('/')[2]}": v for key, v in progress.metrics.items()
@@ -79,7 +94,7 @@ class AutoLearner(Learner):
                     yield replace(progress, label=name, metrics=named)
                 self.finished.append(name)
         judge = self.judge or model
-        assert judge is not None  # or DHMBPO would have refused
+        assert judge is not None  # or a learner in the model would have refused
         self.ranking = self._ranked(rollouts, judge.to(self.device), int(FQE_SHARE * updates))
         self._adopt()
         log.info("The estimates choose: %s.", self.chosen)

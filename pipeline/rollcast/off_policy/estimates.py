@@ -85,4 +85,5 @@ def fitted_values(
 def _actions(actor: NetworkActor, windows: Tensor) -> Tensor:
     observed = len(actor.spec.observed)
     pieces = windows.split(ROWS_AT_ONCE)
-    return torch.cat([actor(newest(w, observed), actor.carry_within(w))[0] for w in pieces])
+    chosen = (actor.in_model(newest(w, observed), actor.carry_within(w), None) for w in pieces)
+    return torch.cat([action for action, _ in chosen])

@@ -1,4 +1,4 @@
-# Offline RL for any data set with vector observations and box actions: add --from; 8 to 15 minutes
+# Offline RL for any data set with vector observations: add --from; 5 to 15 minutes
 compute: {precision: auto}
 collect: {holdout_share: 0.05}
 model:

@@ -117,8 +117,8 @@ POLICIES = {
     ),
     "auto": Kind(
         "rollcast.off_policy.choice:AutoLearner",
-        ("imitation", "iql", "rebrac", "dhmbpo"),
-        (CHOOSES, CRITICS, MAX_CHANGE),
+        ("imitation", "iql", "rebrac", "dhmbpo", "dqn", "ppo"),
+        (CHOOSES, DISCRETE, CRITICS, MAX_CHANGE),
         UNCERTAINTY,
         updates=10_000,
     ),
