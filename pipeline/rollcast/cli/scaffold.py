@@ -50,13 +50,11 @@ def create_project(folder: Path, settings: Settings, data: Mapping[str, Path]) -
         for name, lines in IGNORED.items():
             _add_lines(folder / name, lines)
         shared = _named_data(folder, settings, data) if has_others else ["data"]
-        ignores = [Path(name).with_name(".gitignore").as_posix() for name in shared]
-        pointers = [*ignores, *(f"{name}.dvc" for name in shared)]
-        with _undone_on_failure(folder, pointers):
-            code = [name for name in written if not (name in data and name.startswith("data/"))]
-            _start_versioning(folder, [*code, *pointers], shared)
+        code = [name for name in written if not (name in data and name.startswith("data/"))]
+        with _undone_on_failure(folder, _pointers(shared)):
+            _start_versioning(folder, [*code, *_pointers(shared)], shared)
     if shared != ["data"]:
-        log.info("data/ holds other files too. DVC shares none of those until you `dvc add` it.")
+        log.info("Other files in data/ are not shared. To share one, run `dvc add` on it.")
 
 
 @contextmanager
@@ -90,6 +88,12 @@ def _named_data(folder: Path, settings: Settings, copied: Iterable[str]) -> list
         found = set(existing([*patterns, settings.collect.policy, settings.bonus.encoder]))
     tops = (p for p in found if p.is_relative_to("data") and found.isdisjoint(p.parents))
     return sorted(path.as_posix() for path in tops)
+
+
+def _pointers(shared: Sequence[str]) -> list[str]:
+    """What `dvc add` writes for git."""
+    ignores = [Path(name).with_name(".gitignore").as_posix() for name in shared]
+    return [*ignores, *(f"{name}.dvc" for name in shared)]
 
 
 def _require_room(folder: Path, copies: Mapping[str, Path]) -> None:

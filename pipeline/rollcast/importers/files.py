@@ -86,7 +86,7 @@ def find_files(patterns: tuple[str, ...], setting: str) -> list[Path]:
         if not found:
             raise RollcastError(
                 f"data.{setting}: there is no {pattern}. Copy it into data/ and list it as "
-                f"data/{Path(pattern).name}, or fetch it with `dvc pull`."
+                f"data/{Path(pattern).name}, or fetch just that file with `dvc pull FILE`."
             )
         inside = [files_in(path) if path.is_dir() else [path] for path in map(Path, found)]
         paths += sorted((path for files in inside for path in files), key=_natural_order)

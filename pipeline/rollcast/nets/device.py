@@ -44,8 +44,9 @@ def tf32(is_allowed: bool, device: torch.device) -> Iterator[None]:
         yield
         return
     # torch has an old switch and a new one, and reading the old raises whenever they disagree.
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    operations: list[Any] = [matmul, cudnn.conv, cudnn.rnn]
+    backends: Any = torch.backends
+    matmul, cudnn = backends.cuda.matmul, backends.cudnn
+    operations = [matmul, cudnn.conv, cudnn.rnn]
     with ExitStack() as undo:
         for operation in operations:
             undo.callback(setattr, operation, "fp32_precision", operation.fp32_precision)

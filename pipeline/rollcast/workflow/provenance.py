@@ -64,13 +64,11 @@ class Provenance:
     def stamp(self, spec: Spec) -> dict[str, Any]:
         """From the stages' own records, since `params.yaml` may have moved on."""
         record = _record(self.folder)
-        reward, policy = (
-            record.settings.get(k, {}) if record else {} for k in ("reward", "policy")
-        )
+        settings = record.settings if record else {}
         limits = {
             "actions": {action.name: [action.low, action.high] for action in spec.actions},
-            "max_change": policy.get("max_change", []),
-            "states": reward.get("limits", []),
+            "max_change": settings.get("policy", {}).get("max_change", []),
+            "states": settings.get("reward", {}).get("limits", []),
         }
         return {
             "rollcast": __version__,

@@ -39,8 +39,8 @@ def log_policy(store: Store, run: TrackedRun, settings: Tree) -> None:
         folder = Path(drafts)
         places = {file: Path("data", file.name) for file in saved[0].glob("policy.*")}
         places |= {file: "code" / file for file in _own_code(settings)}
-        for place in ("data", "code"):
-            (folder / place).mkdir()
+        for name in ("data", "code"):
+            (folder / name).mkdir()
         for file, place in places.items():
             (folder / place).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, folder / place)
