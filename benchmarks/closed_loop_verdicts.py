@@ -132,12 +132,10 @@ def try_log(number: int, tally: Counter) -> None:
         Path("params.yaml").write_text(render(settings))
         rollouts.save("out/collect")
         fit.save("out/model")
-        share = write_experiment(Path("test.csv"), True)[-1].split("test_share to ")[1].split()[0]
+        write_experiment(Path("test.csv"), True)
         test = pl.read_csv("test.csv").select(process.setpoint_names).to_numpy()
         process.write(Path("more.csv"), case.run(process.pi(), test, seed=1))
-        settings, rollouts, fit = case.learn(
-            ["log.csv", "more.csv"], {"data.test_share": float(share)}
-        )
+        settings, rollouts, fit = case.learn(["log.csv", "more.csv"])
         policy = rollcast.fit_policy(settings, rollouts, fit.model()).actor
         both = np.vstack([fresh[:rows], test])
         word, truth = words["after the test"] = case.judged(settings, rollouts, fit, policy, both)

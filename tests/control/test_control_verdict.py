@@ -87,8 +87,7 @@ def test_a_plant_test_settles_a_log_without_setpoint_changes(tank, story, tmp_pa
     assert test.columns == ["seconds", "h1_sp", "h2_sp"] and "in automatic" in lines[1]
     more = logged(process, tmp_path / "more.csv", test[:, 1:])
     assert pl.read_csv(more)["h1"].is_between(10.5, 12.5 + 3 * 0.05).all()
-    share = float(lines[-1].split("test_share to ")[1].split()[0])
-    files = {"data.files": [str(tmp_path / "still.csv"), str(more)], "data.test_share": share}
+    files = {"data.files": [str(tmp_path / "still.csv"), str(more)]}
     both = story(process, more, still.values | files)
     verdict = both.evaluate(both.default()).verdict
     assert verdict.word == "better", verdict.reasons

@@ -1,6 +1,5 @@
 """What `rollcast experiment` writes and says."""
 
-import math
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -22,7 +21,6 @@ from rollcast.settings.pairings import check_tracked_columns
 from rollcast.storage.files import publishing_file
 from rollcast.storage.tables import write_csv
 
-TEST_SHARE = 0.3  # of the new log
 SECONDS = {"h": 3600, "min": 60, "s": 1}
 
 
@@ -32,7 +30,7 @@ def write_experiment(path: Path, force: bool) -> list[str]:
         raise RollcastError(f"{path.name}: the test is written as a table. End the name in .csv.")
     if path.exists() and not force:
         raise RollcastError(f"{path} exists. Name another file, or add --force.")
-    settings, rollouts = rollcast.load_settings(), rollcast.open_rollouts(".")
+    settings, rollouts = rollcast.load_settings(), rollcast.open_rollouts(".").for_delivery()
     if not rollouts.spec.actions or WINDOW not in settings.model.facts.has:
         raise RollcastError(
             "a plant test needs actions and a model of the plant. Name an --action, and set "
@@ -68,11 +66,7 @@ def _instructions(test: Experiment, rollouts: Rollouts, path: Path) -> Iterator[
         yield "Their effect is not known for sure, so watch the first steps against your limits."
     if not (test.is_closed_loop or test.settles):
         yield "The plant may not settle. If it drifts, add the steps to a controller's output."
-    share = math.ceil(1000 * TEST_SHARE * length / (length + len(rollouts))) / 1000
-    yield (
-        f"Then add the test's log to data.files, set data.test_share to {share:g} so that most of "
-        "it trains the model, and run again."
-    )
+    yield "Then add the test's log to data.files, and run again."
 
 
 def _lasting(rows: int, period: float | None) -> str:

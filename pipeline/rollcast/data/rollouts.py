@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from rollcast.data.spec import Spec
-from rollcast.data.splits import Split
+from rollcast.data.splits import Holdout, Split, holdout_split
 from rollcast.errors import RollcastError
 from rollcast.storage.arrays import ChunkedArray, read_arrays, write_arrays
 from rollcast.storage.project import find_newest
@@ -69,6 +69,8 @@ class Rollouts:
     setpoints: Mapping[str, np.ndarray] = field(default_factory=dict)
     # What the import took out of a log. None if the rows have not been screened.
     removed: tuple[Removal, ...] | None = None
+    # How the test part joins training once it has been scored. None if it never does.
+    rejoins: Holdout | None = None
 
     @classmethod
     def of(cls, spec: Spec, arrays: Mapping[str, Any], **rest: Any) -> "Rollouts":
@@ -101,6 +103,13 @@ class Rollouts:
     @property
     def env_steps(self) -> int:
         return self.dropped + int(self.learnable.sum())
+
+    def for_delivery(self) -> "Rollouts":
+        """As the delivered model and policy see them. Only a test that the user named is left."""
+        if self.rejoins is None:
+            return self
+        joined = holdout_split(np.arange(len(self)), *self.rejoins)
+        return replace(self, split=np.where(self.learnable, self.split, joined), rejoins=None)
 
     def newest_round_size(self) -> int:
         """How many rows that training may see came with the last round."""
@@ -162,6 +171,8 @@ class Rollouts:
             arrays["setpoint"] = np.column_stack(list(self.setpoints.values()))
         if self.removed is not None:
             attributes["removed"] = [removal._asdict() for removal in self.removed]
+        if self.rejoins:
+            attributes["rejoins"] = self.rejoins._asdict()
         write_arrays(Path(folder), "rollouts", arrays, attributes)
 
 
@@ -199,7 +210,10 @@ def open_rollouts(path: str | Path) -> Rollouts:
     counts = {"dropped": attributes["dropped"], "source": attributes["source"]}
     if (removed := attributes.get("removed")) is not None:
         removed = tuple(Removal(**each) for each in removed)
-    return Rollouts.of(spec, arrays, **counts, setpoints=setpoints, removed=removed)
+    rejoins = Holdout(**attributes["rejoins"]) if "rejoins" in attributes else None
+    return Rollouts.of(
+        spec, arrays, **counts, setpoints=setpoints, removed=removed, rejoins=rejoins
+    )
 
 
 def require_finite(values: np.ndarray, place: str) -> None:

@@ -1,6 +1,7 @@
 """Which rows train, which judge training, and which only test."""
 
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,13 @@ class Split(IntEnum):
     HOLDOUT = 1
     TEST = 2
     SEAM = 3  # leads from a training row to the first test row, so it serves neither
+
+
+class Holdout(NamedTuple):
+    """How validation rows are spread among the training rows."""
+
+    share: float
+    block: int
 
 
 def holdout_split(clock: np.ndarray, share: float, block: int) -> np.ndarray:

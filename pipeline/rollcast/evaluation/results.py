@@ -146,12 +146,14 @@ class Evaluation:
         if model and forecasts:
             pictures |= {
                 "error": figures.error_figure(forecasts),
-                "forecasts": plant_figures.forecasts_figure(model, test, forecasts.horizons[-1]),
+                "forecasts": plant_figures.forecasts_figure(
+                    model.tested, test, forecasts.horizons[-1]
+                ),
                 "calibration": plant_figures.calibration_figure(forecasts),
                 "responses": self._responses_figure(model, forecasts.horizons[-1]),
             }
         if model:
-            pictures["film"] = figures.film_figure(model, test)
+            pictures["film"] = figures.film_figure(model.tested, test)
         if verdict and (compared := verdict.counterfactual):
             pictures["actions"] = plant_figures.actions_figure(compared, rollouts.spec)
         if self.performance:

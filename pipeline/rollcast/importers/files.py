@@ -10,7 +10,7 @@ import numpy as np
 
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
-from rollcast.data.splits import Split, holdout_split
+from rollcast.data.splits import Holdout, Split, holdout_split
 from rollcast.errors import RollcastError, require_one_each
 from rollcast.importers.datasets.reader import import_set, is_set
 from rollcast.importers.episodes import Imported, join
@@ -68,13 +68,15 @@ def require_states(tables: list[Table], data: DataSettings) -> None:
 
 def split_parts(parts: list[Imported], data: DataSettings, collect: CollectSettings) -> Rollouts:
     rollouts = join([part.rollouts for part in parts], [part.path for part in parts])
-    split = holdout_split(np.arange(len(rollouts)), collect.holdout_share, collect.holdout_block)
+    holdout = Holdout(collect.holdout_share, collect.holdout_block)
+    split = holdout_split(np.arange(len(rollouts)), *holdout)
     if named := sum(len(part.rollouts) for part in parts if part.is_test):
         split[-named:] = Split.TEST
     elif data.test_share:
         _mark_test_part(rollouts, split, data.test_share)
-    rollouts = replace(rollouts, split=split)
-    spec = _with_training_range(rollouts) if parts[0].is_log else rollouts.spec
+    rejoins = holdout if not named and (split > Split.HOLDOUT).any() else None
+    rollouts = replace(rollouts, split=split, rejoins=rejoins)
+    spec = _with_training_range(rollouts.for_delivery()) if parts[0].is_log else rollouts.spec
     require_one_each("data.action_low", data.action_low, spec.action_names)
     return replace(rollouts, spec=spec.with_limits(data.action_low, data.action_high))
 
@@ -114,7 +116,7 @@ def _mark_test_part(rollouts: Rollouts, split: np.ndarray, share: float) -> None
 
 
 def _with_training_range(rollouts: Rollouts) -> Spec:
-    """A log's test part serves nothing but the test, so it sets no limits either."""
+    """A log that is named as the test serves nothing but the test, so it sets no limits either."""
     count = max(int(rollouts.learnable.sum()), 1)
     actions = (
         action if action.levels else replace(action, low=float(v.min()), high=float(v.max()))

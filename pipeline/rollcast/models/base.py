@@ -20,7 +20,7 @@ from rollcast.plant.system import StateSpace, observer_form
 from rollcast.plugins import kind_of, resolve_kind
 from rollcast.settings.kinds import MODELS as KINDS
 from rollcast.storage.migrations import migrate_model
-from rollcast.storage.project import find_newest
+from rollcast.storage.project import TESTED_FOLDER, find_newest
 from rollcast.storage.state import State
 from rollcast.storage.tensors import read_state, write_state
 
@@ -75,6 +75,15 @@ class WorldModel(nn.Module, ABC):
         # Factors [steps ahead][state] on a forecast's deviation. The last holds from there on.
         self.band_factors: list[list[float]] = []
         self.selection: State = {}  # the candidates that it was chosen from, if it was
+        self._tested: list[WorldModel] = []  # a list, so that it is no part of the weights
+
+    @property
+    def tested(self) -> "WorldModel":
+        """The model as it was before it learned from the test part. Itself, if it never did."""
+        return self._tested[0].to(self.device) if self._tested else self
+
+    def keep_tested(self, earlier: "WorldModel | None") -> None:
+        self._tested = [] if earlier is None else [earlier]
 
     @property
     def device(self) -> torch.device:
@@ -242,8 +251,10 @@ class WorldModel(nn.Module, ABC):
         return self.description() | {"weights": self.state_dict()}
 
     def save(self, folder: str | Path) -> None:
-        """Write `model.json` and `model.safetensors`."""
+        """Write `model.json` and `model.safetensors`, and the tested model in a folder below."""
         write_state(Path(folder), "model", self.whole_state())
+        for earlier in self._tested:
+            earlier.save(Path(folder) / TESTED_FOLDER)
 
 
 def model_like(description: State, source: str) -> WorldModel:
@@ -268,4 +279,7 @@ def model_from(state: State, source: str) -> WorldModel:
 def load_model(path: str | Path) -> WorldModel:
     """The model in a stage's folder, or a project's newest. Use it through `.forecast()`."""
     folder = find_newest(Path(path), "model.json", "model")
-    return model_from(read_state(folder, "model"), str(folder / "model.json"))
+    model = model_from(read_state(folder, "model"), str(folder / "model.json"))
+    if (folder / TESTED_FOLDER).exists():
+        model.keep_tested(load_model(folder / TESTED_FOLDER))
+    return model

@@ -1,14 +1,14 @@
 """A trainer, and the steps around it that suit any model: bands, a judge and terminations."""
 
 from collections.abc import Callable, Iterator
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import replace
 from pathlib import Path
 
 from rollcast.data.neighbors import Neighbors
 from rollcast.data.rollouts import Rollouts
 from rollcast.models.bands import fold_factors, holdout_factors
-from rollcast.models.base import WorldModel
+from rollcast.models.base import WorldModel, model_from
 from rollcast.models.ensemble.trainer import EnsembleTrainer
 from rollcast.models.termination import TerminationClassifier
 from rollcast.models.trainer import JudgeTrainer, ModelTrainer
@@ -24,7 +24,7 @@ from rollcast.storage.tensors import write_state
 class ModelFit(Stateful):
     """What `fit_model` returns."""
 
-    kept = ("trainer", "termination", "judging", "band_factors", "finished")
+    kept = ("trainer", "termination", "judging", "band_factors", "finished", "tested")
 
     def __init__(self, trainer: ModelTrainer) -> None:
         self.trainer = trainer
@@ -35,6 +35,7 @@ class ModelFit(Stateful):
         self.judging: JudgeTrainer | None = None
         self.band_factors: list[list[float]] = []
         self.finished: list[str] = []  # steps of the fit that is under way
+        self.tested: State = {}  # the model before it learned from the test part
 
     def run(
         self,
@@ -45,7 +46,11 @@ class ModelFit(Stateful):
         slopes_only: bool = False,
     ) -> Iterator[Progress]:
         trainer, steps = self.trainer, dict[str, Callable[..., Iterator[Progress]]]()
-        if not slopes_only:
+        # A trainer that has learned from the test part can never again be tested on it.
+        if not slopes_only and rollouts.rejoins and (not self.tested or "tested" in self.finished):
+            steps["tested"] = lambda _, *given: self._fit_tested(rollouts, *given)
+            steps["model"] = self._extend_model
+        elif not slopes_only:
             steps["model"] = self._fit_model
         if neighbors and isinstance(trainer, EnsembleTrainer):
             steps["slopes"] = lambda *given: trainer.fit_slopes(neighbors, *given)
@@ -55,7 +60,7 @@ class ModelFit(Stateful):
             steps["termination"] = self._fit_termination
         for name, step in steps.items():
             if name not in self.finished:
-                yield from step(rollouts, updates, round)
+                yield from step(rollouts.for_delivery(), updates, round)
                 self.finished.append(name)
         self.finished = []
 
@@ -63,7 +68,11 @@ class ModelFit(Stateful):
         """A frozen copy of the model as last fitted."""
         model = self.trainer.model()
         model.band_factors = self.band_factors or model.band_factors
-        return self._with_termination(model) if self.lacks_termination else model
+        model = self._with_termination(model) if self.lacks_termination else model
+        if self.tested:
+            model = copy(model)
+            model.keep_tested(model_from(self.tested, "the trainer"))
+        return model
 
     def judge(self) -> WorldModel | None:
         """Its members are the plausible plants. No policy trains in it, so none exploits it."""
@@ -93,9 +102,24 @@ class ModelFit(Stateful):
         yield from trainer.fit(rollouts, updates, round)
         if isinstance(trainer, EnsembleTrainer) and trainer.is_choosing(round):
             self.band_factors = fold_factors(trainer.model(), trainer.selection, rollouts)
-        elif WINDOW in self.has and NOISE not in self.has:
-            steps = trainer.settings.ensemble.scored_steps
-            self.band_factors = holdout_factors(trainer.model(), rollouts, steps, warn=round == 0)
+        else:
+            self._calibrate(rollouts, warn=round == 0)
+
+    def _fit_tested(self, rollouts: Rollouts, updates: int, round: int) -> Iterator[Progress]:
+        yield from self._fit_model(rollouts, updates, round)
+        self.tested = deepcopy(self.model().whole_state())
+
+    def _extend_model(self, rollouts: Rollouts, updates: int, round: int) -> Iterator[Progress]:
+        for progress in self.trainer.extend(rollouts, updates):
+            metrics = {f"all rows/{name}": value for name, value in progress.metrics.items()}
+            yield replace(progress, label=f"all rows: {progress.label}", metrics=metrics)
+        self._calibrate(rollouts, warn=False)
+
+    def _calibrate(self, rollouts: Rollouts, warn: bool) -> None:
+        """The bands of a model that predicts no noise."""
+        if WINDOW in self.has and NOISE not in self.has:
+            steps = self.trainer.settings.ensemble.scored_steps
+            self.band_factors = holdout_factors(self.trainer.model(), rollouts, steps, warn=warn)
 
     def _fit_termination(self, rollouts: Rollouts, updates: int, round: int) -> Iterator[Progress]:
         is_needed = self.lacks_termination or round == 0  # later rounds leave the judge alone

@@ -1,6 +1,7 @@
 """What trains a world model."""
 
 import logging
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -22,6 +23,8 @@ from rollcast.settings.model import ModelSettings
 from rollcast.storage.state import State, Stateful
 
 log = logging.getLogger(__name__)
+
+WARM_SHARE = 0.5  # of the first fit's updates, for one that goes on from it
 
 
 class JudgeTrainer(Protocol):
@@ -58,6 +61,10 @@ class ModelTrainer(ABC):
     @abstractmethod
     def model(self) -> WorldModel:
         """A frozen copy of the model as last fitted."""
+
+    def extend(self, rollouts: Rollouts, updates: int) -> Iterator[Progress]:
+        """Go on from a first fit of `updates`, now that the test part has joined its rows."""
+        return self.fit(rollouts, math.ceil(WARM_SHARE * updates), 1)
 
     def judge_trainer(self) -> JudgeTrainer:
         """Asked after the first fit. By default it trains an ensemble from other seeds."""

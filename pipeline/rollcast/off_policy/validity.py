@@ -18,14 +18,19 @@ NEGLIGIBLE = 0.05  # as a share of the state's change in a step, by their root m
 
 
 def poor_forecasts(
-    judge: WorldModel, compared: Timeline, test: Timeline, targets: Sequence[int]
+    judge: WorldModel,
+    compared: Timeline,
+    tested: WorldModel,
+    test: Timeline,
+    targets: Sequence[int],
 ) -> Iterator[str]:
-    """It must beat persistence on some state, and on no state lose to it in the test part.
+    """It must beat persistence on some state, and on no state may `tested` lose to it on `test`.
 
     Nothing could forecast the jumps of `targets`, so they do not count.
     """
     states = np.delete(judge.spec.states, targets)
-    held_out, overall = (np.delete(_error_ratios(judge, t), targets) for t in (test, compared))
+    held_out = np.delete(_error_ratios(tested, test), targets)
+    overall = np.delete(_error_ratios(judge, compared), targets)
     if (held_out > TIE).any():
         names = ", ".join(states[held_out > TIE])
         yield f"The model does not beat {PERSISTENCE} on {names}."

@@ -63,10 +63,12 @@ def judge_policy(
     max_steps: int,
     cautions: Sequence[str],
     performance: Performance | None = None,
+    tested: WorldModel | None = None,
 ) -> Verdict:
     """`cautions` are the keys of `policy` that could keep it nearer its data.
 
-    With a `performance`, the policy has been run beside the log already.
+    With a `performance`, the policy has been run beside the log already. If the judge has learned
+    from the test part, `tested` is the model that has not.
     """
     if not goal.has_reward:
         return _undecided("There is no reward to judge by. Give one under `reward`.")
@@ -81,8 +83,13 @@ def judge_policy(
         compared = performance.policy
     else:
         compared = Replay(judge, goal, test, max_steps).under(actor)
-    case = _Case(judge, goal, rollouts, compared, performance)
-    refutations = [*review.invalid, *case.refutations(is_present, test)]
+    case = _Case(judge, goal, rollouts.for_delivery(), compared, performance)
+    # A model of the plant as it was before a change tells nothing of the judge.
+    knows_plant = is_present[rollouts.learnable].sum() >= min(
+        len(test.rows), rollouts.learnable.sum()
+    )
+    tested = tested if tested and knows_plant else judge
+    refutations = [*review.invalid, *case.refutations(is_present, tested, test)]
     gaps = [*review.unsupported, *case.gaps_in_data(max_steps, cautions)]
     if not np.isfinite(compared.gains).all():
         return _undecided(*refutations, *gaps, "Under the policy, the reward stops being finite.")
@@ -126,11 +133,14 @@ class _Case:
             return "better"
         return "worse" if self.high < -slight and high < 0 else "cannot tell"
 
-    def refutations(self, is_present: np.ndarray, test: Timeline) -> Iterator[str]:
+    def refutations(
+        self, is_present: np.ndarray, tested: WorldModel, test: Timeline
+    ) -> Iterator[str]:
         """The first gate: is the model valid?"""
         rollouts, is_compared = self.rollouts, np.zeros_like(is_present)
         is_compared[self.compared.timeline.rows] = True
-        yield from poor_forecasts(self.judge, Timeline(rollouts, is_compared), test, self.targets)
+        compared = Timeline(rollouts, is_compared)
+        yield from poor_forecasts(self.judge, compared, tested, test, self.targets)
         yield from missing_dynamics(self.judge, Timeline(rollouts, is_present & rollouts.learnable))
 
     def gaps_in_data(self, max_steps: int, cautions: Sequence[str]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Fits the networks of `ensemble` and `ddppo`, one after the other."""
 
 import logging
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -87,6 +88,11 @@ class EnsembleTrainer(ModelTrainer):
         most, seed = updates * self.selection.winner.budget, derive(self.seed, "model", round)
         stop = self.selection.stop if is_choosing else most
         yield from self.trainers[self.role].fit(self.selection.task(task, train), most, seed, stop)
+
+    def extend(self, rollouts: Rollouts, updates: int) -> Iterator[Progress]:
+        if self.size.loss_steps:  # nothing would stop it from overfitting
+            updates = math.ceil(self.selection.stop / self.selection.winner.budget)
+        return super().extend(rollouts, updates)
 
     def fit_slopes(
         self, neighbors: Neighbors, rollouts: Rollouts, updates: int, round: int

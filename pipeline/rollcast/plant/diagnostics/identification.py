@@ -82,9 +82,9 @@ def identify(model: WorldModel, log: PlantLog, test: Timeline, arx: Arx | None) 
     is_small = len(spec.states) * len(spec.input_columns) <= MAX_PAIRS
     return Identification(
         model,
-        free_run(model, test, arx),
+        free_run(model.tested, test, arx),
         measure_responses(model, record) if is_small and len(record) else [],
-        residual_tests(model, test) if is_small else [],
+        residual_tests(model.tested, test) if is_small else [],
         PlantLog.whole(rollouts).faults,
         _thinness(log.raw),
         arx.order if arx else None,

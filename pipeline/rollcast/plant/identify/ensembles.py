@@ -30,6 +30,7 @@ class Ensembles(Family):
     """The ensemble's own trial members hold out the same folds, so the scores compare."""
 
     name = ENSEMBLE.family
+    is_network, can_be_decisive = True, False
     kept = ("brief_trial", "ensemble")
 
     def __init__(self, trainer: ModelTrainer) -> None:
@@ -60,6 +61,10 @@ class Ensembles(Family):
 
     def refit(self, model: WorldModel, log: PlantLog, budget: Budget) -> Work:
         yield from self.ensemble.fit(log.clean.rollouts, budget.updates, budget.round)
+        return self.model(model.band_factors)
+
+    def extend(self, model: WorldModel, log: PlantLog, budget: Budget) -> Work:
+        yield from self.ensemble.extend(log.clean.rollouts, budget.updates)
         return self.model(model.band_factors)
 
     def judge_trainer(self) -> JudgeTrainer:

@@ -37,6 +37,8 @@ class Family(Stateful, ABC):
     """A resumed trainer calls `search` and `fit` again, and they find their finished jobs."""
 
     name: ClassVar[str]  # as in `Candidate.family`
+    is_network: ClassVar[bool] = False  # too slow to search a second time
+    can_be_decisive: ClassVar[bool] = True  # see `Finalist`
 
     def __init__(self, trainer: ModelTrainer) -> None:
         self.trainer = trainer
@@ -52,6 +54,10 @@ class Family(Stateful, ABC):
     @abstractmethod
     def refit(self, model: WorldModel, log: PlantLog, budget: Budget) -> Work:
         """Returns that model after a later round has added rows."""
+
+    def extend(self, model: WorldModel, log: PlantLog, budget: Budget) -> Work:
+        """Returns that model after the test part has joined its rows."""
+        return self.refit(model, log, budget)
 
     def judge_trainer(self) -> JudgeTrainer:
         return FamilyJudge(self)

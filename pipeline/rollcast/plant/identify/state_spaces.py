@@ -68,6 +68,7 @@ class StateSpaceFamily(Family):
 
 class ArxModels(StateSpaceFamily):
     name = "arx"
+    can_be_decisive = False
 
     def search(self, validation: CrossValidation, budget: Budget) -> Work:
         arx = validation.arx
@@ -99,6 +100,8 @@ class ArxStandIn(ArxModels):
 
 
 class SearchedFamily(StateSpaceFamily):
+    can_be_decisive = False
+
     def fold_fits(self, validation: CrossValidation, chosen: Candidate, budget: Budget) -> Work:
         search = yield from self._size_search(validation, budget)
         return search.problem, (yield from search.finish(chosen))
@@ -125,6 +128,7 @@ class LinearModels(SearchedFamily):
 
 class NeuralModels(SearchedFamily):
     name = "neural"
+    is_network = True
 
     def search(self, validation: CrossValidation, budget: Budget) -> Work:
         units = self.trainer.settings.statespace.units

@@ -1,7 +1,7 @@
 """Tries families of models, simplest first, and fits the one that the held-out rows choose."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import ClassVar
 
 from rollcast.data.faults import describe
@@ -54,21 +54,11 @@ class IdentifyingTrainer(ModelTrainer):
         return Candidate(*self.selection["winner"])
 
     def fit(self, rollouts: Rollouts, updates: int, round: int) -> Iterator[Progress]:
-        seed = derive(self.seed, "model", round)
-        if not self.is_identified:
-            plant_log, budget = PlantLog(rollouts), Budget(Jobs(self.done), updates, seed, round)
-            plant_log.require_folds(self.history)
-            if round and self.stored:
-                family = self.families[self.winner.family]
-                model = yield from family.refit(self.model(), plant_log, budget)
-            else:
-                model = yield from self._identify(plant_log, budget)
-            self.stored, self.done, self.is_identified = stored(model), {}, True
-        if self.reward and _has_reward_net(self.model()):
-            assert isinstance(self.reward.net, RewardNet)
-            task = RewardTask(self.reward.net, *self.split(rollouts))
-            yield from self.reward.fit(task, updates, seed)
-        self.is_identified = False
+        work = self._refit if round and self.stored else self._identify
+        return self._run(work, rollouts, updates, round)
+
+    def extend(self, rollouts: Rollouts, updates: int) -> Iterator[Progress]:
+        return self._run(self._identify_again, rollouts, updates, 0)
 
     def model(self) -> WorldModel:
         model = restored(self.stored)
@@ -87,21 +77,60 @@ class IdentifyingTrainer(ModelTrainer):
         if isinstance(ensembles, Ensembles) and state.get("band_factors"):
             self.stored = stored(ensembles.model(state["band_factors"]))
 
+    def _run(
+        self, work: Callable[[PlantLog, Budget], Work], rollouts: Rollouts, updates: int, round: int
+    ) -> Iterator[Progress]:
+        seed = derive(self.seed, "model", round)
+        if not self.is_identified:
+            plant_log, budget = PlantLog(rollouts), Budget(Jobs(self.done), updates, seed, round)
+            plant_log.require_folds(self.history)
+            model = yield from work(plant_log, budget)
+            self.stored, self.done, self.is_identified = stored(model), {}, True
+        if self.reward and _has_reward_net(self.model()):
+            assert isinstance(self.reward.net, RewardNet)
+            task = RewardTask(self.reward.net, *self.split(rollouts))
+            yield from self.reward.fit(task, updates, seed)
+        self.is_identified = False
+
+    def _refit(self, plant_log: PlantLog, budget: Budget) -> Work:
+        return self.families[self.winner.family].refit(self.model(), plant_log, budget)
+
     def _identify(self, plant_log: PlantLog, budget: Budget) -> Work:
         for fault in [f for f in plant_log.faults if f.kind != "saturated"][:MAX_WARNINGS]:
             what = "has a spike" if fault.kind == "spike" else "is frozen"
             where = describe(fault, self.spec.period_s)
             log.warning("%r %s in %s. The fit leaves it out.", fault.column, what, where)
-        validation, finalists = CrossValidation(plant_log, self.history), list[Finalist]()
-        for family in self.families.values():
-            if finalist := (yield from family.search(validation, budget)):
-                finalists.append(finalist)
-                if finalist.is_decisive:
-                    finalists = [finalist]
-                    break
-        self.selection = self._selection(validation, finalists)
-        log.info("The held-out rows choose: %s.", self.winner)
-        return (yield from self.families[self.winner.family].fit(validation, self.winner, budget))
+        validation = CrossValidation(plant_log, self.history)
+        finalists = yield from _search(self.families.values(), validation, budget)
+        return (yield from self._fit_best(validation, finalists, budget))
+
+    def _identify_again(self, plant_log: PlantLog, budget: Budget) -> Work:
+        """The newest rows may show another plant, so all but the networks are searched anew.
+
+        A network that won goes on from its weights, unless a family is now decisive. One that lost
+        stays out, and one that the earlier rows did not call for gets its chance.
+        """
+        former, tried = self.families[self.winner.family], self.selection.get("tried", ())
+        validation = CrossValidation(plant_log, self.history)
+        if former.is_network:
+            families = [f for f in self.families.values() if f.can_be_decisive]
+        else:
+            families = [f for f in self.families.values() if not (f.is_network and f.name in tried)]
+        finalists = yield from _search(families, validation, budget)
+        if finalists and (finalists[0].is_decisive or not former.is_network):
+            return (yield from self._fit_best(validation, finalists, budget))
+        return (yield from former.extend(self.model(), plant_log, budget))
+
+    def _fit_best(
+        self, validation: CrossValidation, finalists: list[Finalist], budget: Budget
+    ) -> Work:
+        selection = self._selection(validation, finalists)
+        winner = Candidate(*selection["winner"])
+        if not self.stored or winner != self.winner:
+            log.info("The held-out rows %schoose: %s.", "now " * bool(self.stored), winner)
+        model = yield from self.families[winner.family].fit(validation, winner, budget)
+        self.selection = selection  # only now, since a resumed fit needs the former one
+        return model
 
     def _selection(self, validation: CrossValidation, finalists: list[Finalist]) -> State:
         signs, candidates = self.settings.statespace.signs, [f.candidate for f in finalists]
@@ -117,6 +146,7 @@ class IdentifyingTrainer(ModelTrainer):
         return {
             "winner": list(winner),
             "chosen": str(winner),
+            "tried": sorted({candidate.family for candidate in validation.scores}),
             "loss": "simulation" if validation.arx.uses_simulation_error else "prediction",
             "baseline": str(Candidate("arx", validation.arx.best_order)),
             "candidates": [
@@ -137,6 +167,17 @@ class StateSpaceTrainer(IdentifyingTrainer):
 
 class AutoTrainer(IdentifyingTrainer):
     tries = (ArxModels, LinearModels, NeuralModels, Ensembles)
+
+
+def _search(families: Iterable[Family], validation: CrossValidation, budget: Budget) -> Work:
+    """Returns their finalists, or only the first that is decisive."""
+    finalists = []
+    for family in families:
+        if finalist := (yield from family.search(validation, budget)):
+            if finalist.is_decisive:
+                return [finalist]
+            finalists.append(finalist)
+    return finalists
 
 
 def _has_reward_net(model: WorldModel) -> bool:

@@ -71,8 +71,9 @@ def _score(
 ) -> None:
     """Fill in whatever there is a model, a policy, an environment or a test part for."""
     rollouts, model, test, own = found.rollouts, found.model, found.test, settings.evaluate
+    whole = rollouts.for_delivery()
     is_control = policy and settings.reward.is_control
-    tracking = Tracking.of(settings.reward, rollouts) if is_control else None
+    tracking = Tracking.of(settings.reward, whole) if is_control else None
     goal, played = tracking.goal if tracking else Goal(settings.reward, rollouts.spec), test
     found.ranking = policy.ranking if policy else ()
     found.coverage = measure_coverage(rollouts, own) if rollouts.round.any() else None
@@ -96,18 +97,22 @@ def _score(
         found.model_returns = imagined_returns(model, policy, goal, played, own)
     trained, found.test = Timeline(rollouts, rollouts.learnable), test if len(test.rows) else played
     if model and is_scored:
-        plant_log = PlantLog(rollouts) if rollouts.source else None
-        arx = plant_log and fit_best_arx(plant_log)
-        found.forecasts = score_forecasts(model, trained, found.test, own, settings.seed, arx)
-        found.plant = plant_log and identify(model, plant_log, test, arx)
+        arx = fit_best_arx(PlantLog(rollouts)) if rollouts.source else None
+        found.forecasts = score_forecasts(
+            model.tested, trained, found.test, own, settings.seed, arx
+        )
+        found.plant = identify(model, PlantLog(whole), test, arx) if rollouts.source else None
         if found.forecasts is None:
             log.warning("The test part is too short to score forecasts. Raise data.test_share.")
     if policy and (judge or settings.env.id is None):
         keys, steps = cautions(settings.model.facts, settings.policy.facts), own.verdict_steps
         if tracking and model and judge:
-            given = tracking, rollouts, model, judge, policy
+            given = tracking, whole, model, judge, policy
             found.performance = measure_performance(*given, steps, settings.seed)
-        verdict = judge_policy(judge, policy, goal, rollouts, steps, keys, found.performance)
+        tested = model.tested if model and rollouts.rejoins else None
+        verdict = judge_policy(
+            judge, policy, goal, rollouts, steps, keys, found.performance, tested
+        )
         log.info("Verdict: %s. %s", verdict.word, " ".join(verdict.reasons))
         found.verdict = verdict
 

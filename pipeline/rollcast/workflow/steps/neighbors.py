@@ -7,4 +7,4 @@ from rollcast.settings.params import Settings
 
 def find_neighbors(settings: Settings, rollouts: Rollouts) -> Neighbors:
     """The exact nearest neighbours of the newest training rows."""
-    return index_rollouts(rollouts, settings.history, settings.neighbors)
+    return index_rollouts(rollouts.for_delivery(), settings.history, settings.neighbors)

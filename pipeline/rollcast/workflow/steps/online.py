@@ -49,10 +49,11 @@ def learn_online(
     watcher: Watcher = QUIET,
 ) -> "OnlineLoop":
     """Continue from what `fit_model` and `fit_policy` saved. The result has `.save()`."""
-    trainer, learner = None, None
+    trainer, learner, rollouts = None, None, rollouts.for_delivery()
     if model_folder is not None:
         trainer = new_trainer(settings, rollouts.spec)
         trainer.load_state_dict(read_state(Path(model_folder), "trainer"))
+        trainer.tested = {}  # fresh episodes test the last round's model
     if policy_folder is not None:
         learner = new_learner(settings, rollouts.spec)
         learner.load_state_dict(read_state(Path(policy_folder), "learner"))

@@ -40,7 +40,7 @@ def fit_policy(
     first = kind_inherited("policy", _kind(settings)).updates if first is None else first
     with reproducible(settings, "policy"), training(settings.compute, learner.device):
         work = Reseeded(learner, settings.seed, "policy", round)
-        reports = learner.fit(rollouts, model, later if round else first, round)
+        reports = learner.fit(rollouts.for_delivery(), model, later if round else first, round)
         watcher.follow(work.reports(reports), work)
     return learner
 
