@@ -135,7 +135,7 @@ def try_log(number: int, tally: Counter) -> None:
         write_experiment(Path("test.csv"), True)
         test = pl.read_csv("test.csv").select(process.setpoint_names).to_numpy()
         process.write(Path("more.csv"), case.run(process.pi(), test, seed=1))
-        settings, rollouts, fit = case.learn(["log.csv", "more.csv"])
+        settings, rollouts, fit = case.learn(["log.csv", "more.csv"], {})
         policy = rollcast.fit_policy(settings, rollouts, fit.model()).actor
         both = np.vstack([fresh[:rows], test])
         word, truth = words["after the test"] = case.judged(settings, rollouts, fit, policy, both)
