@@ -57,7 +57,7 @@ def test_a_table_without_roles_may_be_resampled(log):
 
 def test_roles_count_missing_readings_and_names_stay_text(log):
     facts = inspect(log, *ROLES)
-    assert (facts["episodes"], facts["transitions"], facts["columns"][3]["missing"]) == (3, 96, 1)
+    assert (facts["episodes"], facts["transitions"], facts["columns"][3]["missing"]) == (3, 95, 2)
     assert "\n[red]x  state" in run("inspect", log, *ROLES)
 
 
@@ -72,11 +72,11 @@ def test_init_keeps_odd_names_and_inspect_follows_the_project(log, tmp_path, mon
         section, _, name = key.rpartition(".")
         if key.count(".") < 2 and key != "policy.kind":
             assert getattr(getattr(settings, section) if section else settings, name) == value
-    assert inspect(".")["transitions"] == 96
+    assert inspect(".")["transitions"] == 95
     rollcast.collect(settings).save("out/collect")
     for path in (".", "out/collect", "out/collect/rollouts.zarr"):
         facts = inspect(path)
-        assert (facts["rows"], facts["transitions"], facts["period_s"]) == (100, 96, 1)
+        assert (facts["rows"], facts["transitions"], facts["period_s"]) == (100, 95, 1)
         assert [column["name"] for column in facts["columns"]] == ["[red]x", "a, #b", "1"]
 
 
@@ -86,7 +86,7 @@ def test_a_recipe_keeps_its_environment_and_test_files_are_copied(log, tmp_path)
     run("init", tmp_path / "new", "--from", log, *ROLES, tests, "--recipe", "ddppo-pendulum")
     settings = rollcast.load_settings(tmp_path / "new/params.yaml")
     assert (settings.env.id, settings.data.test_files) == ("Pendulum-v1", ("data/later.csv",))
-    assert inspect(tmp_path / "new")["split"]["test"] == 96
+    assert inspect(tmp_path / "new")["split"]["test"] == 95
 
 
 @pytest.mark.parametrize(

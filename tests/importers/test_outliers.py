@@ -133,6 +133,12 @@ def test_what_an_action_really_did_stays_and_so_does_its_effect(kind, pole, dela
     assert rollouts.removed == () and len(rollouts) == ROWS - 1
 
 
+def test_a_kick_that_dies_away_needs_no_answer():
+    columns = loop()
+    columns["op"][200:204] += [40, 16, 6, 2]
+    assert imported(columns).removed == ()
+
+
 @pytest.mark.parametrize("name", ["op", "sp"])
 def test_a_short_move_within_the_usual_range_needs_no_answer(name):
     columns = loop()

@@ -142,7 +142,7 @@ class Screening:
             if column < len(roles) and last - first < MAX_SPIKE_ROWS:
                 self.spikes[first : last + 1, column] = True
         self.readings[self.spikes] = np.nan
-        for column in np.flatnonzero(self.spikes.any(axis=0)):
+        for column in np.flatnonzero(self.spikes.any(axis=0)).tolist():
             self.readings[:, column] = bridged(self.readings[:, column])
 
     def _spikes(self) -> Iterator[Fault]:

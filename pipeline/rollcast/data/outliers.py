@@ -25,6 +25,7 @@ JUMP = 10  # times as far as nine in ten of a column's changes go
 # How far a suspect lies beyond the levels that its column holds, in widths of their range.
 ABSURD = 10
 REACH = {"state": ABSURD, "outside": ABSURD, "action": 1, "setpoint": 0.5}
+MIN_KICK_TAIL = 0.3  # of its height
 INPUTS = ("action", "discrete", "outside")
 FULL_TURNS = (360, 2 * np.pi)
 
@@ -125,11 +126,15 @@ def _spikes(readings: np.ndarray, role: str, episode: np.ndarray) -> np.ndarray:
         return found
     if len(runs) > max(MAX_SPIKE_SHARE * len(readings), MAX_SPIKE_ROWS):
         return found & beyond(ABSURD)
-    if role in ("action", "setpoint"):  # at an episode's edge, it cannot be told from a step
-        padded = np.pad(episode, 1, constant_values=-1)
-        at_edge = covered(runs[padded[runs[:, 0]] != padded[runs[:, 1] + 2]], len(found))
-        return found & (~at_edge | beyond(ABSURD))
-    return found
+    if role in ("state", "outside"):
+        return found
+    # At an episode's edge, a command's spike cannot be told from its step.
+    padded, (firsts, lasts) = np.pad(episode, 1, constant_values=-1), runs.T
+    is_real = padded[firsts] != padded[lasts + 2]
+    if role == "action":  # a controller's kick dies away, whereas a spike comes straight back
+        before, after = readings[firsts - 1], readings[(lasts + 1) % len(readings)]
+        is_real |= np.abs(after - before) > MIN_KICK_TAIL * np.abs(readings[firsts] - before)
+    return found & (~covered(runs[is_real], len(found)) | beyond(ABSURD))
 
 
 def _held_jumps(readings: np.ndarray, episode: np.ndarray) -> np.ndarray:

@@ -49,7 +49,7 @@ def find_switches(logs: Sequence[Series], data: DataSettings) -> tuple[str, ...]
             values = log.values[:, position]
             values = values[~np.isnan(values)]
             is_binary &= bool(np.isin(values, (0, 1)).all())
-            switchings += np.count_nonzero(np.diff(values))
+            switchings += int(np.count_nonzero(np.diff(values)))
             is_worded |= bool(log.table.share(log.roles.columns[position].source, SWITCH))
         if is_binary and (is_worded or switchings >= MIN_SWITCHINGS):
             guessed(logs[0].table.path, f"{name!r} is either on or off", "continuous")
