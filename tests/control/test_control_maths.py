@@ -13,9 +13,10 @@ from rollcast.data.timeline import Timeline
 from rollcast.models.base import Draw
 from rollcast.plant.control import observer
 from rollcast.plant.control.dynamics import dynamics_of
-from rollcast.plant.control.law import ControlProblem, LawInput
+from rollcast.plant.control.law import LawInput
 from rollcast.plant.control.mpc import LIMIT_WEIGHT, MpcLaw
 from rollcast.plant.control.pid import paired, relative_gains
+from rollcast.plant.control.problem import ControlProblem
 from rollcast.plant.control.trials import LinearLaw, Trials
 from rollcast.plant.identify.model import StateSpaceModel
 from rollcast.plant.log import Record, flat
@@ -118,7 +119,10 @@ def test_the_plan_is_the_least_of_the_cost_written_out(rate, limit):
     record = record_of(1)
     plant = dynamics_of(LinearModel(spec_for()), record, record.positions)[0]
     actions, limits = np.array([[-1.0], [1.5], [rate]]), np.array([[1.0], [limit]])
-    problem = ControlProblem(np.stack(record.scales), np.array([0]), actions, np.array([1]), limits)
+    plain = np.zeros(1), np.zeros(1), np.ones(1), np.zeros(1)
+    problem = ControlProblem(
+        np.stack(record.scales), np.array([0]), actions, np.array([1]), limits, *plain
+    )
     mpc = MpcLaw(problem, plant, horizon=12, dead_steps=0, move_weight=0.05)
     state = np.zeros((1, plant.order))
     now = LawInput(

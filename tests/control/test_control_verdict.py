@@ -93,6 +93,17 @@ def test_a_plant_test_settles_a_log_without_setpoint_changes(tank, story, tmp_pa
     assert verdict.word == "better", verdict.reasons
 
 
+def test_a_plant_test_keeps_untracked_limits_and_the_logged_setpoints(reactor, tmp_path):
+    process, logged = reactor.process, reactor.rollouts.setpoints["temperature_sp"]
+    test, _ = experiment_for(reactor, tmp_path, {"reward.limits": ["concentration <= 0.87"]})
+    setpoints = test[:, 1:].to_numpy()
+    assert logged.min() <= setpoints.min() < setpoints.max() - 2 and setpoints.max() <= logged.max()
+    run = process.run(process.pi(), setpoints[:400], np.random.default_rng(0))
+    assert run.truth[30:, 1].max() < 0.87
+    with pytest.raises(rollcast.RollcastError, match="sure to keep concentration"):
+        experiment_for(reactor, tmp_path, {"reward.limits": ["concentration <= 0.5"]})
+
+
 def test_without_logged_setpoints_the_test_moves_actions_within_the_limits(tank, tmp_path):
     blind = replace(tank.rollouts, setpoints={})
     own = type("Blind", (), {"settings": tank.settings, "rollouts": blind, "fit": tank.fit})
@@ -102,7 +113,7 @@ def test_without_logged_setpoints_the_test_moves_actions_within_the_limits(tank,
     run = tank.process.run(
         lambda *_: next(actions), np.zeros((len(test), 2)), np.random.default_rng(0)
     )
-    assert 12.7 < run.truth[:, 0].max() < 13.5
+    assert run.truth[:, 0].max() < 13.5 and np.ptp(run.truth[100:, 0]) > 1.5
     with pytest.raises(rollcast.RollcastError, match="--force"):
         write_experiment(tmp_path / "test.csv", force=False)
 

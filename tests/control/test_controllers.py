@@ -128,10 +128,10 @@ def test_a_return_from_manual_is_bumpless(tank, pid, kind):
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -999, 0, None, "Bad", ...])
-def test_a_bad_reading_is_bridged_and_then_the_action_holds(tank, bad):
+def test_bad_readings_are_bridged_and_then_the_action_holds(tank, bad):
     policy = tank.default()
     before, carry = settled(policy)
-    readings = {name: value for name, value in (USUAL | {"h1": bad}).items() if value is not ...}
+    readings = {k: v for k, v in (USUAL | {"h1": bad, "h2": bad}).items() if v is not ...}
     actions, words = [], []
     for _ in range(14):
         action, carry = policy.act(readings, carry)
@@ -169,13 +169,15 @@ def test_a_level_that_drifts_out_of_the_data_is_believed_and_flagged(tank):
         max_size=15,
     )
 )
-def test_nothing_makes_an_action_leave_its_range(tank, pid, rows):
+def test_nothing_takes_an_action_further_from_its_range_than_it_was(tank, pid, rows):
     for policy in (tank.default(), pid):
         low, high = np.float32([(a.low, a.high) for a in policy.spec.actions]).T
-        carry = None
+        action, carry = low, None
         for row in rows:
+            told = np.where(np.abs(row[4:]) < 100, row[4:], low)
+            least, most = np.min([low, told, action], axis=0), np.max([high, told, action], axis=0)
             action, carry = policy.act(row[:4], carry, applied=row[4:])
-            assert ((low <= action) & (action <= high)).all() and np.isfinite(carry).all()
+            assert ((least <= action) & (action <= most)).all() and np.isfinite(carry).all()
 
 
 def test_a_misspelt_reading_is_an_error_at_the_start(tank):

@@ -36,10 +36,12 @@ def planned(log, track=("h1=h1_sp",), limits=(), changes=None):
         ("Room temp (°C) ≥ \N{MINUS SIGN}2.5", [("Room temp (°C)", -1, -2.5)]),
         ("1e-3 =< `a<b` <= .5", [("a<b", -1, 0.001), ("a<b", 1, 0.5)]),
         ("'101' >= 3", [("101", -1, 3)]),
+        ("2 <= h1 <= 3, Rank 1", [("h1", -1, 2, 1), ("h1", 1, 3, 1)]),
+        ("3 >= rank 2", [("rank 2", 1, 3)]),
     ],
 )
 def test_limits_are_read_as_people_type_them(text, limits):
-    assert parse_limits([text]) == limits
+    assert parse_limits([text]) == [Limit(*limit) for limit in limits]
 
 
 @given(
@@ -65,6 +67,8 @@ def test_a_setpoint_is_a_column_a_number_or_a_new_name(log, caplog):
     assert found.reward.track == {"h1": "h1_sp", "h2": 12.5} and found.data.setpoints == ("h1_sp",)
     assert (found.policy.kind, found.policy.mpc.method, found.policy.penalty) == ("mpc", "qp", 0)
     assert "no column" not in caplog.text
+    zone = planned(log, ["h1=12..13"]).reward
+    assert (zone.track, zone.zones) == ({"h1": 12.5}, {"h1": 0.5})
     assert planned(log, ["h1=wanted"]).data.setpoints == () and "no column 'wanted'" in caplog.text
 
 
@@ -82,6 +86,11 @@ def test_a_setpoint_is_a_column_a_number_or_a_new_name(log, caplog):
         (["h1=12"], ["h1 <= h2"], {}, "one state with a number"),
         (["h1=12"], ["h1 <= 10", "h1 >= 11"], {}, "no room"),
         (["h1=12"], ["v1 <= 5"], {}, "action_high"),
+        (["h1=12"], ["h2 <= 15"], {"policy.kind": "pid"}, "a PID cannot keep h2 <= 15"),
+        (["h1=12"], ["h1 <= 15 rank 4"], {}, "Choose 1, the highest, to 3"),
+        (["h1=12"], [], {"reward.weights": {"h2": 2}}, "Name a state of reward.track"),
+        (["h1=12"], [], {"reward.zones": {"h1": -2}}, "choose 0 to"),
+        (["h1=13..12"], [], {}, "LOW..HIGH"),
         ([], ["h1 <= 15"], {}, "something to aim for"),
         ([], [], {"policy.kind": "pid"}, "needs a setpoint"),
         (["h1=12"], [], {"model.kind": "none", "policy.kind": "sac"}, "need a model"),

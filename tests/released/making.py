@@ -63,7 +63,7 @@ SAMPLES = {
             "model.statespace.order": 3,
             "model.statespace.units": 0,
             "reward.track": {"obs_2": 0},
-            "reward.limits": ["obs_1 <= 0.5"],
+            "reward.limits": ["obs_2 <= 0.5" if kind == "pid" else "obs_1 <= 0.5"],
             "policy.kind": kind,
             "policy.mpc.method": "qp",
             "policy.imitation.teacher": "planner",

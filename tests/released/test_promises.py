@@ -30,6 +30,8 @@ def assert_same(found, expected, name=""):
 def resumed(folder, rounds):
     settings = rollcast.load_settings(folder / "params.yaml")
     settings = replace(settings, online=replace(settings.online, rounds=rounds))
+    if settings.policy.kind == "pid":  # one was stored with a limit that no PID can keep
+        settings = replace(settings, reward=replace(settings.reward, limits=()))
     return rollcast.learn_online(settings, rollcast.open_rollouts(folder), folder, folder)
 
 

@@ -3,13 +3,20 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rollcast.data.spec import Spec
 
 ROUNDING = 1e-6
+
+
+def constant(values: Any) -> Tensor:
+    """A buffer that the config holds already."""
+    return nn.Buffer(torch.tensor(np.asarray(values), dtype=torch.float32), persistent=False)
 
 
 def decoded(encoded: Tensor, decoder: Tensor) -> Tensor:
@@ -59,7 +66,9 @@ class Limits(nn.Module):
 
     def admit(self, action: Tensor, window: Tensor) -> Tensor:
         """The nearest action that is allowed."""
-        low, high = self.bounds(window)
+        return self.within(action, *self.bounds(window))
+
+    def within(self, action: Tensor, low: Tensor, high: Tensor) -> Tensor:
         action = torch.minimum(torch.maximum(action, low), high)
         if not self.places:
             return action

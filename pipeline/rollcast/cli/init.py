@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 def with_goal(chosen: Tree, track: Sequence[str], limits: Sequence[str]) -> Tree:
     """`chosen`, with what `--track` and `--limit` say."""
     setpoints: Tree = {}
+    zones: Tree = {}
     for text in track:
         state, _, setpoint = (part.strip() for part in text.partition("="))
         if not (state and setpoint) or re.fullmatch(r"[-+]?\d+,\d+|[-+]?\d[\d.]* +\S+", setpoint):
@@ -40,17 +41,17 @@ def with_goal(chosen: Tree, track: Sequence[str], limits: Sequence[str]) -> Tree
         if state in setpoints:
             raise RollcastError(f"--track names {state!r} twice. Give it one setpoint.")
         setpoints[state] = setpoint if (number := as_number(setpoint)) is None else number
-    goal = {"track": setpoints, "limits": list(limits)}
+        _, low, high = _with_range("--track", text)
+        if low is not None and high is not None:
+            setpoints[state], zones[state] = (low + high) / 2, (high - low) / 2
+    goal = {"track": setpoints, "zones": zones, "limits": list(limits)}
     return merge({"reward": {key: value for key, value in goal.items() if value}}, chosen)
 
 
 def with_ranges(chosen: Tree) -> Tree:
     """`chosen`, with each range of `--action NAME=LOW..HIGH` moved to the policy's settings."""
     data = chosen["data"]
-    try:
-        ranges = [split_range(text) for text in data.get("actions", ())]
-    except ValueError as error:
-        raise RollcastError(f"--action {error}") from None
+    ranges = [_with_range("--action", text) for text in data.get("actions", ())]
     if all(low is None for _, low, _ in ranges):
         return chosen
     names, low, high = map(list, zip(*ranges, strict=True))
@@ -58,6 +59,13 @@ def with_ranges(chosen: Tree) -> Tree:
     policy = {"action_low": low + others, "action_high": high + others}
     named = {"actions": names, "continuous": [name for name, end, _ in ranges if end is not None]}
     return merge(chosen, {"data": named, "policy": policy})
+
+
+def _with_range(option: str, text: str) -> tuple[str, float | None, float | None]:
+    try:
+        return split_range(text)
+    except ValueError as error:
+        raise RollcastError(f"{option} {error}") from None
 
 
 def plan_project(

@@ -93,7 +93,7 @@ def init(
     reward: Reward = None,
     track: Annotated[
         list[str] | None,
-        typer.Option(metavar="STATE=X", help="Its setpoint: a column, a number or a new name."),
+        typer.Option(metavar="STATE=X", help="A column, number, new name, or zone such as 4..6."),
     ] = None,
     limits: Annotated[
         list[str] | None, typer.Option("--limit", metavar="TEST", help="Such as 'level <= 15'.")

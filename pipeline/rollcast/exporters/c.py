@@ -1,8 +1,8 @@
 """A policy as one C99 file, with no heap and no library but the standard one.
 
-emx-onnx-cgen writes the policy's graph. A linear MPC's graph also gives its situation, and the
-file's own active-set solver finds the move for it. DAQP generates no code from Python, and OSQP's
-is a project of many files.
+emx-onnx-cgen writes the policy's graph. A linear MPC's graph also poses its programme, and the
+file's own active-set solver finds the move. DAQP generates no code from Python, and OSQP's is a
+project of many files.
 """
 
 import ctypes
@@ -13,9 +13,10 @@ import shutil
 import subprocess
 from collections.abc import Mapping
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
@@ -25,46 +26,56 @@ from torch import Tensor
 from rollcast.actors.network import NetworkActor
 from rollcast.errors import RollcastError, describe
 from rollcast.exporters.onnx import traced
+from rollcast.exporters.qp import DeferredMpc, qp_tables
 from rollcast.exporters.service import Exported, InService, require_agreement
-from rollcast.plant.control.controller import STATUSES, Controller
-from rollcast.plant.control.law import Law, LawContext, LawInput
-from rollcast.plant.control.mpc import MpcLaw, at_zero
+from rollcast.plant.control.controller import Controller
+from rollcast.plant.control.mpc import MpcLaw
+from rollcast.plant.control.operation import limits_of
+from rollcast.plant.control.status import Status
 from rollcast.plugins import import_extra
 from rollcast.storage.files import publishing_file
 
 MARK = "/* Written by rollcast."
-FIRMNESS = 1e-9  # the softness of a hard constraint, which keeps the solver's matrices invertible
+LIBRARY_STACK = 1024  # bytes, for the deepest function of the C library
+MEANINGS = {
+    "limits": "as listed above",
+    "low": "of each action's range",
+    "high": "likewise",
+    "off": "1 switches off the setpoint of that state",
+    "manual": "1 leaves that action to the operator",
+}
 
 
-class _Deferred(Law):
-    """Stands in for an MPC. It notes the situation, and makes the move that it is handed."""
+class _Field(NamedTuple):
+    """Of the settings' struct."""
 
-    move: Tensor
-    situation: Tensor
-
-    def forward(self, now: LawInput, memory: Tensor, more: LawContext) -> tuple[Tensor, Tensor]:
-        self.situation = torch.cat([part.flatten(1) for part in now], dim=1)
-        return self.moved(more.applied, self.move), memory
+    name: str
+    meaning: str
+    start: int  # in the operation
+    values: np.ndarray
 
 
 class _Graph(torch.nn.Module):
-    """C has no empty arrays, so the carry gets a last column, which says if a reading was bad."""
+    """C has no empty arrays, so the carry gets a last column, which holds the status."""
 
-    def __init__(self, policy: NetworkActor, has_qp: bool) -> None:
+    def __init__(self, policy: NetworkActor, mpc: MpcLaw | None) -> None:
         super().__init__()
-        self.service, self.has_qp = InService(deepcopy(policy)), has_qp
-        if isinstance(own := self.service.policy, Controller) and has_qp:
-            own.law = _Deferred(own.problem, own.dynamics)
+        self.service = InService(deepcopy(policy))
+        if mpc:
+            self.service.policy.law = DeferredMpc(mpc.problem, mpc.dynamics, **mpc.config)
 
-    def forward(self, observation: Tensor, carry: Tensor, applied: Tensor, move: Tensor) -> Any:
+    def forward(
+        self, observation: Tensor, carry: Tensor, applied: Tensor, operation: Tensor, moves: Tensor
+    ) -> Any:
         law = getattr(self.service.policy, "law", None)
-        if isinstance(law, _Deferred):
-            law.move = move
-        action, following = self.service(observation, carry[:, :-1], applied)
+        if isinstance(law, DeferredMpc):
+            law.handed = moves
+        action, following = self.service(observation, carry[:, :-1], applied, operation)
         is_read = self.service.is_good(observation).all(dim=1, keepdim=True)
-        status = following[:, :1] if law else (~is_read).float() * STATUSES.index("holding")
-        situation = law.situation if isinstance(law, _Deferred) else move + 1
-        return action, torch.cat([following, status], dim=1), situation
+        status = following[:, :1] if law else (~is_read).float() * float(Status.HOLDING)
+        # An input that nothing reads would be left out of the generated function.
+        noted = law.parameters_noted if isinstance(law, DeferredMpc) else moves + operation[:, :1]
+        return action, torch.cat([following, status], dim=1), noted
 
 
 def export_c(policy: NetworkActor, path: Path, stamp: Mapping[str, object] = {}) -> None:
@@ -81,31 +92,34 @@ def export_c(policy: NetworkActor, path: Path, stamp: Mapping[str, object] = {})
         loader=jinja2.PackageLoader("rollcast.exporters", ""), trim_blocks=True, lstrip_blocks=True
     )
     pages.filters |= {"comment": _comment, "numbers": _numbers}
-    source = pages.get_template("controller.c.jinja").render(
+    is_controller = isinstance(policy, Controller)
+    operation = policy.operation[0].numpy(force=True) if is_controller else np.zeros(1)
+    graph = _graph_source(_Graph(policy, mpc), name, [*sizes.values(), len(operation), 2 * actions])
+    render = partial(
+        pages.get_template("controller.c.jinja").render,
         mark=MARK,
         stamp=stamp,
         name=name,
         spec=spec,
         sizes=sizes,
-        statuses=STATUSES,
-        graph=_graph_source(_Graph(policy, bool(mpc)), name, [*sizes.values(), actions]),
-        qp=mpc and _dual_programme(mpc),
+        statuses=Status,
+        limits=limits_of(policy.problem, spec) if is_controller else (),
+        operation=operation,
+        settings=_settings(policy) if is_controller else (),
+        graph=graph,
+        qp=mpc and qp_tables(mpc),
     )
     with TemporaryDirectory() as scratch:
-        require_agreement(policy, compiled(source, name, Path(scratch)), "the C code", path)
+        draft_source = render(stack=0)
+        require_agreement(policy, compiled(draft_source, name, Path(scratch)), "the C code", path)
+        source = render(stack=f"{_stack_bytes(Path(scratch)):,}")
     with publishing_file(path) as draft:
         draft.write_text(source + "\n", encoding="ascii")
 
 
 def compiled(source: str, name: str, folder: Path) -> Exported:
-    compiler = shutil.which(os.environ.get("CC", "cc"))
-    if compiler is None:
-        raise RollcastError("the C code is checked before it is written. Install a C compiler.")
     (folder / "policy.c").write_text(source)
-    flags = ["-std=c99", "-O2", "-shared", "-fPIC", "policy.c", "-o", "policy.so", "-lm"]
-    built = subprocess.run([compiler, *flags], cwd=folder, capture_output=True, text=True)
-    if built.returncode:
-        raise RollcastError(f"{compiler} cannot compile the C code: {built.stderr[:300]}")
+    _compile(folder, "-O2", "-shared", "-o", "policy.so", "-lm")
     step = getattr(ctypes.CDLL(str(folder / "policy.so")), f"{name}_step")
     step.argtypes = [np.ctypeslib.ndpointer(np.float32, flags="C")] * 4
 
@@ -116,6 +130,38 @@ def compiled(source: str, name: str, folder: Path) -> Exported:
         return action, carry[:, :-1]
 
     return run
+
+
+def _compile(folder: Path, *flags: str) -> None:
+    """It leaves the size of each function's stack frame in a file."""
+    compiler = shutil.which(os.environ.get("CC", "cc"))
+    if compiler is None:
+        raise RollcastError("the C code is checked before it is written. Install a C compiler.")
+    command = [compiler, "-std=c99", "-fPIC", "-fstack-usage", "policy.c", *flags]
+    built = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if built.returncode:
+        raise RollcastError(f"{compiler} cannot compile the C code: {built.stderr[:300]}")
+
+
+def _stack_bytes(folder: Path) -> int:
+    """With and without optimisation. No function calls itself, and no node of the graph another."""
+    _compile(folder, "-O0", "-c", "-o", "plain.o")
+    totals = []
+    for file in folder.glob("*.su"):
+        frames = [line.split("\t") for line in file.read_text().splitlines()]
+        nodes = [int(size) for place, size, _ in frames if re.search(r":node\d+_", place)]
+        totals.append(sum(int(size) for _, size, _ in frames) - sum(nodes) + max(nodes, default=0))
+    return max(totals) + LIBRARY_STACK
+
+
+def _settings(controller: Controller) -> list[_Field]:
+    values = controller.operation[0].numpy(force=True)
+    fields = (
+        _Field(key, MEANINGS[key], place.start, values[place])
+        for key, place in controller.operation_places._asdict().items()
+    )
+    fixed = () if controller.law.is_adjustable else ("limits", "off")
+    return [field for field in fields if len(field.values) and field.name not in fixed]
 
 
 def _exportable_mpc(policy: NetworkActor) -> MpcLaw | None:
@@ -133,7 +179,10 @@ def _exportable_mpc(policy: NetworkActor) -> MpcLaw | None:
 
 def _graph_source(graph: _Graph, name: str, sizes: list[int]) -> str:
     generator = import_extra("emx_onnx_cgen.compiler", "c", "C export")
-    inputs, outputs = ["observation", "carry", "applied", "move"], ["action", "kept", "situation"]
+    inputs, outputs = (
+        ["observation", "carry", "applied", "operation", "moves"],
+        ["action", "kept", "noted"],
+    )
     examples = tuple(torch.zeros(1, size) for size in sizes)
     model = traced(graph, examples, inputs, outputs, "policy", is_batched=False)
     # Thresholds of 0 keep every temporary off the heap, and every weight in the file.
@@ -155,38 +204,12 @@ def _self_contained(source: str, name: str) -> str:
     return calls.sub(lambda m: f"{m[1]}(void *){m[2].replace(', ', ', (void *)')});", source)
 
 
-def _dual_programme(mpc: MpcLaw) -> dict[str, np.ndarray]:
-    """With p = [situation, 1], the constraints' multipliers m >= 0 minimise
-
-        m coupling m / 2 - m excess p,   and then   move = free p - pull m.
-
-    The QP is affine in p, so its matrices are read off at unit vectors.
-    """
-    zero = at_zero(mpc.problem, mpc.dynamics)
-    edges = np.cumsum([part.size for part in zero])
-    probes = np.hsplit(np.eye(edges[-1] + 1, edges[-1]), edges[:-1])
-    shaped = (p.reshape(len(p), *z.shape[1:]) for p, z in zip(probes, zero, strict=True))
-    programme = mpc.programme(LawInput(*shaped))
-    rows, plans = programme.rows[0], programme.unconstrained()
-    pull = np.linalg.solve(programme.hessian[0], rows.T)
-    coupling = rows @ pull + np.diag(programme.softness)
-    # Each constraint is scaled to a coupling of 1, so that one tolerance suits them all.
-    scale = coupling.diagonal() ** -0.5
-    free, excess = plans[:, : mpc.actions], (plans @ rows.T - programme.bounds) * scale
-    for values in (free, excess):
-        values[:-1] -= values[-1]
-    return {
-        "free": free.T,
-        "excess": excess.T,
-        "coupling": coupling * scale * scale[:, None] + FIRMNESS * np.eye(len(rows)),
-        "pull": pull[: mpc.actions] * scale,
-    }
-
-
 def _comment(text: object) -> str:
     """No name can then end the comment that it stands in."""
     return json.dumps(text).replace("*", r"\u002a").replace("?", r"\u003f")
 
 
-def _numbers(matrix: np.ndarray) -> str:
-    return ",\n".join(f"    {{{', '.join(map(repr, row))}}}" for row in matrix.tolist())
+def _numbers(table: np.ndarray) -> str:
+    if table.ndim == 1:
+        return f"{{{', '.join(map(repr, table.tolist()))}}}"
+    return "{\n" + ",\n".join(f"    {_numbers(row)}" for row in table) + "\n}"

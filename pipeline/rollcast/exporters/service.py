@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rollcast.actors.limits import constant
 from rollcast.actors.network import NetworkActor
 from rollcast.errors import RollcastError
-from rollcast.plant.control.law import constant
+from rollcast.plant.control.controller import Controller
 
 ABSURD = 100.0  # standard deviations from the training rows' mean
 CHECKED_STEPS = 60
@@ -31,10 +32,13 @@ class InService(torch.nn.Module):
         self.reach = constant(np.pad(reach, (0, spec.pixels), constant_values=255))
         self.low, self.high = map(constant, np.transpose([(a.low, a.high) for a in spec.actions]))
 
-    def forward(self, observation: Tensor, carry: Tensor, applied: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, observation: Tensor, carry: Tensor, applied: Tensor, operation: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         policy = self.policy
-        if policy.is_guarded:
-            return policy(observation, policy.told(observation, carry, applied))
+        if isinstance(policy, Controller):
+            carry = policy.told(observation, carry, applied, operation)
+            return policy(observation, carry, operation=operation)
         is_good = self.is_good(observation)
         observation, is_read = observation.where(is_good, self.usual), is_good.all(1, keepdim=True)
         if policy.carry_size:

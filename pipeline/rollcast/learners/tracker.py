@@ -15,6 +15,7 @@ from rollcast.learners.base import Learner
 from rollcast.learners.designs import DesignTask
 from rollcast.models.base import WorldModel
 from rollcast.models.setpoints import with_setpoints
+from rollcast.plant.control.controller import Controller
 from rollcast.plant.control.design import Design
 from rollcast.plant.control.policy import PolicyLaw
 from rollcast.plant.control.tracking import Tracking
@@ -70,6 +71,7 @@ class Tracker(Learner):
         if not self.learner:
             task = DesignTask(design, tracking, rollouts, settings, updates, self.seed, rng)
             self.actor = resolve(settings.facts.law, "policy.kind")(task)
+            _require_steering(self.actor, self.reward)
             yield self.report({"horizon": design.horizon}, 1, 1)
             return
         # Only cloning needs the setpoints that the logged actions were meant for.
@@ -85,3 +87,16 @@ class Tracker(Learner):
             self.learner = self.learner_for(tracking.goal, tracking.spec)
             self.uses_slopes = self.learner.uses_slopes
         return tracking
+
+
+def _require_steering(controller: Controller, reward: RewardSettings) -> None:
+    """A limit on a state that no action steers would be passed over in silence."""
+    is_steered = controller.objectives.steering.any(dim=1)
+    for limit in reward.bounds:
+        if not is_steered[controller.spec.states.index(limit.state)]:
+            raise RollcastError(
+                f"reward.limits: this policy cannot keep {limit}, since none of its actions steers "
+                f"{limit.state}. A PID steers one tracked state with each action, so use "
+                "policy.kind mpc for any other. If the log shows no effect on that state, drop the "
+                "limit or add a plant test from `rollcast experiment`."
+            )

@@ -200,6 +200,16 @@ def _check_tracking(settings: Settings) -> None:
         )
 
 
+def check_pid_limits(settings: Settings) -> None:
+    """Apart from the other checks, so that a project that was stored with such a limit opens."""
+    for limit in settings.reward.bounds if settings.policy.kind == "pid" else ():
+        if limit.state not in settings.reward.track:
+            raise RollcastError(
+                f"reward.limits: a PID cannot keep {limit}, since it only follows the setpoints of "
+                "other states. Set policy.kind to mpc, or drop the limit."
+            )
+
+
 def check_tracked_columns(reward: RewardSettings, spaces: Any) -> None:
     """Like `check_spaces`."""
     named = [("track", name) for name in reward.track]

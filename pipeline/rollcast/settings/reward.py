@@ -1,6 +1,6 @@
 from rollcast.settings.expression import ColumnReference, columns_in, parse
 from rollcast.settings.fields import REFERENCE, section, setting
-from rollcast.settings.limits import Limit, parse_limits
+from rollcast.settings.limits import LARGEST, Limit, parse_limits
 
 
 @section
@@ -13,7 +13,9 @@ class RewardSettings:
         None, "module:function; null learns the recorded", shown=True, pattern=f"^{REFERENCE}$"
     )
     track: dict[str, float | str] = setting({}, "for a state, its setpoint: a number or a name")
-    limits: tuple[str, ...] = setting((), "soft limits on states, such as [level <= 15]")
+    weights: dict[str, float] = setting({}, "for a tracked state, a factor on its error")
+    zones: dict[str, float] = setting({}, "for a tracked state, the distance that is no error")
+    limits: tuple[str, ...] = setting((), "soft limits on states, such as [level <= 15 rank 1]")
     speed: float = setting(1.0, "above 1 tracks faster, and below 1 more calmly", ge=0.01, le=100)
 
     def __post_init__(self) -> None:
@@ -24,6 +26,7 @@ class RewardSettings:
             )
         if self.bounds and not self.track and self.expression is None:
             raise ValueError("limits need something to aim for. Add reward.track or an expression.")
+        self._check_priorities()
         if self.expression is None:
             return
         if self.function is not None:
@@ -32,6 +35,14 @@ class RewardSettings:
             parse(self.expression)
         except ValueError as error:
             raise ValueError(f"expression {error}") from None
+
+    def _check_priorities(self) -> None:
+        for key, least, most in (("weights", 0.01, 100), ("zones", 0, LARGEST)):
+            for state, value in getattr(self, key).items():
+                if state not in self.track:
+                    raise ValueError(f"{key} names {state!r}. Name a state of reward.track.")
+                if not least <= value <= most:
+                    raise ValueError(f"{key} has {value:g} for {state}; choose {least} to {most}.")
 
     @property
     def columns(self) -> list[ColumnReference]:
@@ -49,6 +60,12 @@ class RewardSettings:
     @property
     def bounds(self) -> list[Limit]:
         return parse_limits(self.limits)
+
+    @property
+    def priorities(self) -> list[int]:
+        """For each of `bounds`, how many of the ranks in use lie below its own."""
+        ranks = [limit.rank for limit in self.bounds]
+        return [len({other for other in ranks if other > rank}) for rank in ranks]
 
     @property
     def setpoint_names(self) -> tuple[str, ...]:

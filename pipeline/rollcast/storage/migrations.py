@@ -30,8 +30,38 @@ def migrate_model(description: State) -> State:
 
 def migrate_actor(state: State) -> State:
     """`ranking` was optional, and the first planners drew all their plans at the full spread."""
+    if state["kind"] == "controller" and "frame" in state["config"]:
+        config = _controller_with_profiles(state["config"], state["spec"]["actions"])
+        state = state | {"config": config}
     earlier = {"refines": False} if state["kind"] == "planner" else {}
     return {"ranking": []} | state | {"config": earlier | state["config"]}
+
+
+def _controller_with_profiles(config: State, actions: list[State]) -> State:
+    """It knew only its readings' ranges, so no sensor is found frozen and no range is the log's.
+
+    Its limits were stored with their back-off already in them.
+    """
+    import numpy as np  # an idle stage imports this module, and should not wait for NumPy
+
+    _, tracked, _, limited, _ = frame = config["frame"]
+    (low, high), never = config["ranges"], 1e30
+    priorities = [np.zeros(len(limited)), np.zeros(len(limited), int)]
+    problem = [*frame, *priorities, np.ones(len(tracked)), np.zeros(len(tracked))]
+    unscreened = never, 1, never, never, never, -never, never, 0
+    sensors = [low, high, (high - low) / 20, *(np.full(len(low), float(v)) for v in unscreened)]
+    ends = np.array([(action["low"], action["high"]) for action in actions]).T
+    span, count = ends[1] - ends[0], len(actions)
+    actuators = [
+        np.full((2, count), never),
+        ends + np.outer([-2, 2], span),
+        np.where([bool(action["levels"]) for action in actions], never, span / 100),
+        np.zeros(count),
+        np.ones((len(config["observer"][0]), count)),
+        np.full(count, never),
+    ]
+    kept = {key: part for key, part in config.items() if key not in ("frame", "ranges")}
+    return kept | {"problem": problem, "sensors": sensors, "actuators": actuators}
 
 
 def migrate_model_fit(state: State) -> State:

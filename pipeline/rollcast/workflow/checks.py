@@ -12,7 +12,7 @@ from rollcast.errors import RollcastError
 from rollcast.evaluation.visits import check_coverage_settings
 from rollcast.settings.expression import find_column
 from rollcast.settings.kinds import MODELS, WINDOW, having
-from rollcast.settings.pairings import check_spaces
+from rollcast.settings.pairings import check_pid_limits, check_spaces
 from rollcast.settings.params import Settings
 
 MAX_TRIED_ROWS = 100_000
@@ -33,6 +33,7 @@ def check_rollouts(settings: Settings, rollouts: Rollouts) -> None:
     check_spec(settings, spec)
     if rollouts.source and settings.data.test_share > 0.5 and not settings.is_on_policy:
         _check_training_part(settings, rollouts)
+    check_pid_limits(settings)
     if settings.online.is_on:
         check_coverage_settings(spec.states, settings.evaluate)
     is_used = settings.policy.kind != "none" and spec.actions and not settings.reward.is_control

@@ -1,7 +1,8 @@
-"""A control law in service: its observer, bad readings, bumpless transfer and a status."""
+"""A control law in service, between the guards on its readings and on its actions."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,14 +10,21 @@ import torch
 from torch import Tensor
 
 from rollcast.actors.base import Rng
-from rollcast.actors.limits import Limits
+from rollcast.actors.limits import constant
 from rollcast.actors.network import NetworkActor
 from rollcast.data.columns import as_matrix, names_of
 from rollcast.data.spec import Spec
 from rollcast.errors import RollcastError, suggest
-from rollcast.maths.state_space import advance
-from rollcast.plant.control.law import ControlProblem, Law, LawContext, LawInput, constant
+from rollcast.plant.control.actuators import IGNORED_MOVES, ActuatorGuard, ActuatorMemory
+from rollcast.plant.control.estimator import Estimator
+from rollcast.plant.control.law import Law, LawContext, LawInput
+from rollcast.plant.control.objectives import Objectives
 from rollcast.plant.control.observer import Observer
+from rollcast.plant.control.operation import Operation, known_names, with_limits, with_ranges
+from rollcast.plant.control.problem import ControlProblem
+from rollcast.plant.control.profiles import ActuatorProfile
+from rollcast.plant.control.sensors import Screened, SensorGuard, SensorMemory
+from rollcast.plant.control.status import ActionFindings, ReadingFindings, Status, statuses
 from rollcast.plant.system import StateSpace
 from rollcast.plugins import kind_of, resolve_kind
 from rollcast.storage.state import State
@@ -27,26 +35,22 @@ LAWS = {
     "gain network": "rollcast.plant.control.imitation:GainNetwork",
     "policy": "rollcast.plant.control.policy:PolicyLaw",
 }
-STATUSES = ("ok", "outside its data", "bridging", "holding")
-NEW, TOLD, RUNNING, HELD = 0.0, 1.0, 2.0, 3.0  # phases; when told, it knows the action alone
-# In spans of the logged range: how far beyond it a reading is unusual, and always absurd.
-UNUSUAL, ABSURD = 0.25, 10.0
-SAME_ACTION = 1e-5  # of its range
+NEW, TOLD, RUNNING = 0.0, 1.0, 2.0  # phases; when told, it knows the action but not the state
+UNDER_WAY = 0.05  # of a step of bridging, since an action held in mid-move would overshoot far
 
 
 class Carry(NamedTuple):
-    status: Tensor
+    statuses: Tensor  # its own, the readings' and the actions'; exported code reads them here
     phase: Tensor
-    missed: Tensor  # steps in a row with a bad reading
-    chosen: Tensor  # the last action
-    applied: Tensor  # what became of it
-    good: Tensor  # the last good readings
+    missed: Tensor  # for each reading, the steps since a good one
+    sensors: Tensor
+    actuators: Tensor
     state: Tensor  # the observer's
     memory: Tensor  # the law's
 
 
 class Controller(NetworkActor):
-    """It gives an action within the limits whatever it is told."""
+    """It gives a safe action whatever it is told."""
 
     is_guarded = True
 
@@ -54,37 +58,38 @@ class Controller(NetworkActor):
         self,
         spec: Spec,
         *,
-        frame: Sequence[np.ndarray],
+        problem: Sequence[np.ndarray],
         dynamics: Sequence[np.ndarray],
         observer: Sequence[np.ndarray],
+        law: State,
         setpoints: Sequence[float | str],
-        ranges: np.ndarray,
+        sensors: Sequence[np.ndarray],
+        actuators: Sequence[np.ndarray],
         max_change: Sequence[float | None],
         bridge_steps: int,
-        law: State,
+        off: Sequence[str] = (),
+        manual: Sequence[str] = (),
     ) -> None:
-        """`ranges` [2, O] are those of the training rows, and a setpoint's is its state's."""
-        parts = {"frame": frame, "dynamics": dynamics, "observer": observer, "law": law}
-        rules = {"ranges": ranges, "max_change": max_change, "bridge_steps": bridge_steps}
-        super().__init__(spec, **parts, **rules, setpoints=setpoints)
-        self.problem, self.dynamics = ControlProblem(*frame), StateSpace(*dynamics)
+        parts = {"problem": problem, "dynamics": dynamics, "observer": observer, "law": law}
+        guards = {"sensors": sensors, "actuators": actuators, "bridge_steps": bridge_steps}
+        rules = {"setpoints": setpoints, "max_change": max_change, "off": off, "manual": manual}
+        super().__init__(spec, **parts, **guards, **rules)
+        self.problem, self.dynamics = ControlProblem(*problem), StateSpace(*dynamics)
         kind = resolve_kind(law["kind"], LAWS, Law, "the policy")
         self.law: Law = kind(self.problem, self.dynamics, **law["config"])
-        self.limits, self.bridge_steps = Limits(spec, max_change), bridge_steps
-        self.hidden, self.readout = map(constant, self.dynamics[:2])
-        self.gain, self.start = map(constant, Observer(*observer))
-        self.mean, self.deviation = map(constant, self.problem.scales)
-        self.measured = len(self.mean) - spec.action_size  # the columns before the setpoints
-        self.low, self.high = map(constant, ranges)
-        self.admissible = constant(self.problem.admissible_setpoints())
-        named = [[name == setpoint for setpoint in setpoints] for name in spec.observed]
-        self.to_setpoints = constant(np.reshape(named, (len(named), len(setpoints))))
-        self.fixed_setpoints = constant([0 if isinstance(s, str) else s for s in setpoints])
-        # A state cannot jump to an unusual value, as an outside input or a setpoint can.
-        self.can_jump = constant(np.arange(len(spec.observed)) >= len(spec.states))
-        actions, self.plans = len(spec.actions), self.law.plans
-        self.sizes = [1, 1, 1, actions, actions, len(spec.observed), self.dynamics.order]
-        self.sizes.append(self.law.memory_size)
+        self.estimator = Estimator(self.problem, self.dynamics, Observer(*observer))
+        self.sensors = SensorGuard(sensors, len(spec.states))
+        self.actuators = ActuatorGuard(actuators, spec, max_change)
+        steering = self.law.steering(ActuatorProfile(*actuators).affects)
+        self.objectives = Objectives(self.problem, spec, setpoints, steering)
+        self.limits, self.bridge_steps = self.actuators.limits, bridge_steps
+        self.plans, self.signals = self.law.plans, (*spec.observed, *spec.action_names)
+        operation = Operation.of(self.problem, spec, off, manual)
+        self.operation = constant(np.concatenate(operation)[None])
+        edges = [*accumulate(map(len, operation), initial=0)]
+        self.operation_places = Operation(*map(slice, edges, edges[1:]))
+        self.sizes = [1 + len(self.signals), 1, len(spec.observed), self.sensors.memory_size]
+        self.sizes += [self.actuators.memory_size, self.dynamics.order, self.law.memory_size]
         self.carry_size = sum(self.sizes)
 
     def act(
@@ -105,50 +110,121 @@ class Controller(NetworkActor):
         return self._act(observation, carry, applied, **more)
 
     def status(self, carry: np.ndarray) -> Any:
-        """One of `STATUSES` for the step that returned `carry`, or a list for several rows."""
-        words = [STATUSES[int(number)] for number in np.asarray(carry)[:, 0]]
+        """A word for the step that returned `carry`, or a list of them for several rows."""
+        words = [str(Status(int(number))) for number in np.asarray(carry)[:, 0]]
         return words[0] if len(words) == 1 else words
 
-    def told(self, observation: Tensor, carry: Tensor, applied: Tensor) -> Tensor:
-        last, low, high = self._parts(carry), self.limits.low, self.limits.high
-        is_sane = (2 * applied - low - high).abs() <= 2 * ABSURD * (high - low)
-        phase = last.phase.where((last.phase != NEW) | ~is_sane.all(dim=1, keepdim=True), TOLD)
-        applied = applied.where(is_sane, last.applied)
-        return torch.cat(last._replace(phase=phase, applied=applied), dim=1)
+    def signal_status(self, carry: np.ndarray) -> Any:
+        """Likewise, but a word for each reading and each action, by its name."""
+        rows = [
+            {
+                name: str(Status(int(number)))
+                for name, number in zip(self.signals, row, strict=False)
+            }
+            for row in np.asarray(carry)[:, 1:]
+        ]
+        return rows[0] if len(rows) == 1 else rows
+
+    def adjusted(
+        self,
+        *,
+        limits: str | Iterable[str] = (),
+        ranges: Mapping[str, Sequence[float]] = {},
+        off: str | Iterable[str] | None = None,
+        manual: str | Iterable[str] | None = None,
+    ) -> "Controller":
+        """A copy with these limits and ranges moved. It goes on from this one's carry.
+
+        `off` lists all the states whose setpoints are to be off, and `manual` all the actions that
+        are left to the operator.
+        """
+        if (limits or off) and not self.law.is_adjustable:
+            raise RollcastError(
+                "this policy has learned its limits and setpoints, so it cannot change them. "
+                "Change reward.limits or reward.track and run again, or use policy.kind mpc."
+            )
+        spec = with_ranges(self.spec, ranges)
+        config = self.config | {"problem": with_limits(self.problem, spec, limits)}
+        tracked = [spec.states[state] for state in self.problem.tracked]
+        for key, names, known in (("off", off, tracked), ("manual", manual, spec.action_names)):
+            if names is not None:
+                config[key] = known_names(key, names, known)
+        copy = Controller(spec, **config)
+        copy.load_state_dict(self.state_dict())
+        return copy.requires_grad_(False).to(self.device)
+
+    def told(
+        self, observation: Tensor, carry: Tensor, applied: Tensor, operation: Tensor | None = None
+    ) -> Tensor:
+        last, wanted = self._parts(carry), self._operation(operation)
+        moves = self.actuators.parts(last.actuators)
+        is_credible = self.actuators.is_credible(applied, wanted.low, wanted.high)
+        is_told = (last.phase == NEW) & is_credible.all(dim=1, keepdim=True)
+        moves = moves._replace(applied=applied.where(is_credible, moves.applied))
+        changes = {"phase": last.phase.where(~is_told, TOLD), "actuators": torch.cat(moves, dim=1)}
+        return torch.cat(last._replace(**changes), dim=1)
 
     def forward(
-        self, observation: Tensor, carry: Tensor, rng: Rng = None, forecast: Tensor | None = None
+        self,
+        observation: Tensor,
+        carry: Tensor,
+        rng: Rng = None,
+        forecast: Tensor | None = None,
+        operation: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """`forecast` is [steps, outside inputs], with NaN for those that stay as they are."""
-        last, count, limits = self._parts(carry), len(self.spec.states), self.limits
-        is_fresh, is_new = last.phase != RUNNING, last.phase < RUNNING
-        before = last.good.where(~is_new, (self.low + self.high) / 2)
-        is_good, is_unusual = self._screen(observation, before, is_new)
-        good, is_whole = observation.where(is_good, before), is_good.all(dim=1, keepdim=True)
-        missed = torch.where(is_whole, 0.0, last.missed + 1)
-        applied = last.applied.where(last.phase != NEW, self._resting_action(good))
-        state, seen = self._observe(last.state, good, before, applied, is_good[:, :count], is_fresh)
-        is_overridden = (applied - last.chosen).abs() > SAME_ACTION * (limits.high - limits.low)
-        is_overridden = (is_overridden | is_fresh) & (last.phase != NEW)
+        last, wanted = self._parts(carry), self._operation(operation)
+        actuators, objectives, count = self.actuators, self.objectives, len(self.spec.states)
+        moves, is_fresh = actuators.parts(last.actuators), last.phase != RUNNING
+        screened, sensed, seen, state, applied = self._observe(observation, last, moves, wanted)
+
         ahead = self._ahead(seen, forecast)
-        more = LawContext(seen, applied, is_overridden, is_fresh, ahead, rng)
-        now = self._situation(state, seen, applied, ahead)
+        setpoints = objectives.setpoints(seen[:, None] if ahead is None else ahead)
+        setpoints = self.sensors.turned(setpoints, seen[:, None, :count])
+        tolerance, is_known = self.sensors.profile.tolerance[:count], sensed.is_known > 0
+        standing = objectives.standing(seen[:, :count], setpoints[:, 0], wanted, tolerance)
+        pace = self._for_readings(torch.where(standing.is_astray, UNDER_WAY, 1.0), 1.0)
+        missed = torch.where(screened.is_good, 0.0, last.missed + pace)
+        is_lost = (missed > self.bridge_steps) | ~is_known
+        remaining = objectives.remaining(is_lost[:, :count], is_known, wanted)
+
+        is_declared, ignored = wanted.manual > 0, actuators.ignored_moves(moves)
+        is_kept, is_ignored = remaining.is_held | is_declared, ignored >= IGNORED_MOVES
+        is_overridden = (actuators.is_overridden(moves) | is_fresh) & (last.phase != NEW)
+        low, high = actuators.reach(applied, wanted.low, wanted.high, is_kept, is_overridden)
+        bounds = objectives.bounds(remaining, *map(self._standard_action, (low, high)))
+        now = self._law_input(state, seen, applied, ahead, objectives.aims(setpoints, remaining))
+        is_overridden = is_overridden | (moves.was_kept > 0)
+        more = LawContext(bounds, seen, applied, is_overridden, is_ignored, is_fresh, ahead, rng)
         action, memory = self.law(now, last.memory.where(~is_fresh, 0.0), more)
+
         kept = torch.cat([state, memory], dim=1)
         is_sound = torch.cat([action, kept], dim=1).isfinite().all(dim=1, keepdim=True)
-        runs = is_sound & (is_whole | (~is_fresh & (missed <= self.bridge_steps)))
-        row = torch.cat([limits.encode(applied), seen], dim=1)
-        action = limits.admit(action.where(runs, applied), row)
-        status = torch.where(runs, torch.where(is_whole, is_unusual.float(), 2.0), 3.0)
-        phase = torch.where(runs, RUNNING, torch.where(is_new, TOLD, HELD))
-        parts = status, phase, missed, action, action, good, kept.where(runs, 0.0)
-        return action, torch.cat(parts, dim=1)
+        runs = is_sound & ~remaining.is_blind
+        action = actuators.admit(action.where(runs, applied), applied, low, high)
+        is_needed = objectives.steers(
+            (standing.is_astray | standing.is_beyond) & ~is_lost[:, :count]
+        )
+        pinned = actuators.pinned_rows(moves, action, wanted.low, wanted.high, is_needed)
+        moves = ActuatorMemory(action, action, applied, is_kept.float(), ignored, pinned)
+
+        is_beyond, is_off = (
+            self._for_readings(part.float(), 0.0) > 0 for part in (standing.is_beyond, wanted.off)
+        )
+        is_unusual = objectives.is_unusual(self.sensors.beyond(seen), seen > self.sensors.middle)
+        is_held, is_pinned = remaining.is_held | ~runs, pinned > actuators.settling
+        words = statuses(
+            ReadingFindings(screened.fault, is_lost, is_beyond, is_unusual, is_off),
+            ActionFindings(is_declared, is_ignored, is_held, is_pinned),
+        )
+        parts = words, torch.where(runs, RUNNING, TOLD), missed, *sensed, *moves
+        return action, torch.cat([*parts, kept.where(runs, 0.0)], dim=1)
 
     def carry_within(self, window: Tensor) -> Tensor:
         return self.carry_after_watching(window)
 
     def in_units(self, standardised: np.ndarray) -> np.ndarray:
-        low, high = self.config["ranges"]
+        low, high = self.config["sensors"][:2]
         return (low + high) / 2 + (high - low) / 4 * standardised
 
     def _parts(self, carry: Tensor) -> Carry:
@@ -156,67 +232,67 @@ class Controller(NetworkActor):
         carry = carry.where(carry.isfinite().all(dim=1, keepdim=True), 0.0)
         return Carry(*carry.split(self.sizes, dim=1))
 
-    def _screen(self, observation: Tensor, before: Tensor, is_new: Tensor) -> tuple[Tensor, Tensor]:
-        """Whether each reading is good [B, O], and whether any lies outside the data [B, 1]."""
-        span = self.high - self.low
-        beyond = ((2 * observation - self.low - self.high).abs() - span) / (2 * span)
-        is_near = (observation - before).abs() <= span
-        could_jump = (beyond <= ABSURD) & (is_new | (self.can_jump > 0))
-        is_usual = beyond <= UNUSUAL
-        return is_usual | is_near | could_jump, ~is_usual.all(dim=1, keepdim=True)
-
-    def _resting_action(self, observation: Tensor) -> Tensor:
-        """The one that holds the plant where it is: the log's mean plus the load that it needs."""
-        standard = self._standard(observation[:, : self.measured], slice(self.measured))
-        last = self.dynamics.order - len(self.spec.states)
-        loads = self.start[:, last - self.spec.action_size : last]
-        load = standard @ loads[: self.measured] + loads[-1]
-        usual = self.mean[self.measured :] + self.deviation[self.measured :] * load
-        return self.limits.decode(usual).clamp(self.limits.low, self.limits.high)
+    def _operation(self, given: Tensor | None) -> Operation:
+        """A value that is no number, or a range with its ends crossed, stays as it was built."""
+        built = Operation(*(self.operation[:, place] for place in self.operation_places))
+        if given is None:
+            return built
+        given = given.where(given.isfinite(), self.operation)
+        wanted = Operation(*(given[:, place] for place in self.operation_places))
+        is_range = wanted.low <= wanted.high
+        low, high = wanted.low.where(is_range, built.low), wanted.high.where(is_range, built.high)
+        wanted = wanted._replace(low=low, high=high)
+        return (
+            wanted
+            if self.law.is_adjustable
+            else wanted._replace(limits=built.limits, off=built.off)
+        )
 
     def _observe(
-        self,
-        state: Tensor,
-        observation: Tensor,
-        before: Tensor,
-        applied: Tensor,
-        is_good: Tensor,
-        is_fresh: Tensor,
-    ) -> tuple[Tensor, Tensor]:
-        """The observer's next state, and the readings with its prediction for each bad one."""
-        count, encoded = len(self.spec.states), self.limits.encode(applied)
-        last, row = (
-            self._standard(torch.cat([part[:, : self.measured], encoded], dim=1), slice(None))
-            for part in (before, observation)
-        )
-        state, predicted = advance(self.hidden, self.readout, state, last[:, count:])
-        state = state + (row[:, :count] - predicted).where(is_good, 0.0) @ self.gain
-        expected = self.mean[:count] + self.deviation[:count] * predicted
-        steady = row @ self.start[:-1] + self.start[-1]
-        bridged = observation[:, :count].where(is_good | is_fresh, expected)
-        return steady.where(is_fresh, state), torch.cat([bridged, observation[:, count:]], dim=1)
+        self, observation: Tensor, last: Carry, moves: ActuatorMemory, wanted: Operation
+    ) -> tuple[Screened, SensorMemory, Tensor, Tensor, Tensor]:
+        """And the readings with a stand-in for each bad one, the state and the applied action."""
+        estimator, limits, is_fresh = self.estimator, self.limits, last.phase != RUNNING
+        before = self.sensors.parts(last.sensors)
+        state, predicted = estimator.predict(last.state, before.good, limits.encode(moves.applied))
+        expected = torch.cat([predicted, before.good[:, predicted.shape[1] :]], dim=1)
+        expected = before.good.where(is_fresh, expected)
+        is_driven = self.objectives.is_steered((moves.ignored == 0) & (wanted.manual <= 0))
+        is_driven = self._for_readings(is_driven.float(), 0.0) > 0
+        screened, sensed = self.sensors(observation, before, expected, is_driven)
+        seen = screened.good.where(screened.is_good, expected)
+        resting = limits.decode(estimator.resting_action(seen)).clamp(wanted.low, wanted.high)
+        applied = moves.applied.where(last.phase != NEW, resting)
+        is_back = (last.missed > self.bridge_steps) | (before.is_known == 0)
+        state = estimator.correct(state, screened.innovation, is_back | screened.has_jumped)
+        state = estimator.steady_state(seen, limits.encode(applied)).where(is_fresh, state)
+        return screened, sensed, seen, state, applied
+
+    def _for_readings(self, of_states: Tensor, value: float) -> Tensor:
+        others = len(self.spec.observed) - len(self.spec.states)
+        return torch.nn.functional.pad(of_states, (0, others), value=value)
 
     def _ahead(self, seen: Tensor, forecast: Tensor | None) -> Tensor | None:
         """[B, steps, O]. The present value stands for one that is not given, or absurd."""
         if forecast is None:
             return None
         rows = torch.nn.functional.pad(forecast, (len(self.spec.states), 0), value=math.nan)
-        is_good = self._screen(rows, self.low, self.can_jump > 0)[0]
-        return rows.where(is_good, seen[:, None])
+        return self.sensors.turned(rows, seen[:, None]).where(
+            self.sensors.is_credible(rows), seen[:, None]
+        )
 
-    def _situation(
-        self, state: Tensor, seen: Tensor, applied: Tensor, ahead: Tensor | None
+    def _law_input(
+        self, state: Tensor, seen: Tensor, applied: Tensor, ahead: Tensor | None, aims: Tensor
     ) -> LawInput:
-        count = len(self.spec.states)
+        count, measured = len(self.spec.states), self.estimator.measured
         rows = seen[:, None] if ahead is None else torch.cat([seen[:, None], ahead], dim=1)
-        standard = self._standard(rows[..., : self.measured], slice(self.measured))
-        setpoint = (rows if ahead is None else ahead) @ self.to_setpoints + self.fixed_setpoints
-        setpoint = self._standard(setpoint, self.problem.tracked.tolist()).clamp(*self.admissible)
-        action = self._standard(self.limits.encode(applied), slice(self.measured, None))
-        return LawInput(state, standard[:, 0, :count], standard[..., count:], setpoint, action)
+        standard = self.estimator.standard(rows[..., :measured], slice(measured))
+        action = self._standard_action(applied)
+        return LawInput(state, standard[:, 0, :count], standard[..., count:], aims, action)
 
-    def _standard(self, values: Tensor, columns: slice | list[int]) -> Tensor:
-        return (values - self.mean[columns]) / self.deviation[columns]
+    def _standard_action(self, action: Tensor) -> Tensor:
+        columns = slice(self.estimator.measured, None)
+        return self.estimator.standard(self.limits.encode(action), columns)
 
     def _forecast(self, forecast: Any) -> Tensor:
         outside, given = self.spec.outside, names_of(forecast)

@@ -13,8 +13,10 @@ from rollcast.models.base import WorldModel
 from rollcast.models.forecast import Z_90
 from rollcast.plant.control.controller import Controller, stored_law
 from rollcast.plant.control.dynamics import dynamics_of
-from rollcast.plant.control.law import ControlProblem, Law
+from rollcast.plant.control.law import Law
 from rollcast.plant.control.observer import Observer, kalman_observer
+from rollcast.plant.control.problem import ControlProblem
+from rollcast.plant.control.profiles import actuator_profile, observer_lags, sensor_profile
 from rollcast.plant.control.tracking import Tracking
 from rollcast.plant.identify.model import StateSpaceModel
 from rollcast.plant.log import Record
@@ -94,22 +96,10 @@ class Design:
 
     @cached_property
     def problem(self) -> ControlProblem:
-        spec, scales, bounds = self.spec, self.record.scales, self.tracking.settings.bounds
-        mean, deviation = (part[-spec.action_size :] for part in scales)
-        rates = [np.inf if most is None else most for most in self.max_change]
-        rates = np.resize(rates or np.inf, spec.action_size) / deviation
-        actions = np.vstack([(np.transpose(spec.encoded_limits) - mean) / deviation, rates])
-        limited = np.array([spec.states.index(limit.state) for limit in bounds], int)
-        side, value = np.reshape([limit[1:] for limit in bounds], (-1, 2)).T
-        value = (value - scales.mean[limited]) / scales.deviation[limited]
-        # Two limits that back off would cross if they were nearer to each other than the band.
-        gaps = np.abs(value - value[:, None])
-        room = np.where((limited == limited[:, None]) & (side != side[:, None]), gaps, np.inf)
         # A model that the log leaves in doubt may have bands far wider than the log itself.
-        back_off = np.minimum(Z_90 * self.bands[-1, limited], MOST_BACK_OFF)
-        back_off = np.minimum(back_off, room.min(axis=1, initial=np.inf) / 2)
-        limits = np.stack([side, value - side * back_off])
-        return ControlProblem(np.stack(scales), self.tracked, actions, limited, limits)
+        back_off = np.minimum(Z_90 * self.bands[-1], MOST_BACK_OFF)
+        goal, scales = self.tracking.settings, self.record.scales
+        return ControlProblem.of(goal, self.spec, scales, self.max_change, back_off)
 
     def observer(self, speed: float) -> Observer:
         """At a speed of 1, a load's drift in one step moves the states about as much as noise."""
@@ -120,18 +110,16 @@ class Design:
     def controller(self, law: Law, dynamics: StateSpace, speed: float, bridge: int) -> Controller:
         """The observer runs in `dynamics` at that `speed`."""
         record, track = self.record, self.tracking.settings.track
-        observed = record.scales.restore(record.values[:, : len(self.tracking.plant.observed)])
-        of_setpoints = {name: self.spec.states.index(state) for state, name in track.items()}
-        columns = [of_setpoints.get(name, index) for index, name in enumerate(self.spec.observed)]
-        low, high = observed.min(axis=0)[columns], observed.max(axis=0)[columns]
-        least = np.where(high > low, 0, np.maximum(np.abs(high), 1) / 20)
+        observer = self.observer(speed)
+        lags = observer_lags(self.linear, observer.gain, self.horizon)
         controller = Controller(
             self.spec,
-            frame=self.problem,
+            problem=self.problem,
             dynamics=dynamics,
-            observer=self.observer(speed),
+            observer=observer,
             setpoints=list(track.values()),
-            ranges=np.stack([low - least, high + least]),
+            sensors=sensor_profile(record, self.spec, track, lags),
+            actuators=actuator_profile(record, self.spec, self.responses[: self.horizon]),
             max_change=self.max_change,
             bridge_steps=bridge,
             law=stored_law(law),

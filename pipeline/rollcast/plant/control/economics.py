@@ -25,7 +25,7 @@ class Economics(NamedTuple):
     curvature: np.ndarray
 
     def terms(self, rows: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The Hessian and gradient of its sum over a plan. See `MpcLaw.predict` for the arguments."""
+        """The Hessian and gradient of its sum over a plan, from what `MpcLaw.predict` gives."""
         back, column = self.places
         read = (np.arange(1, rows.shape[1] - 1)[:, None] - back).clip(0), column
         values, slopes = rows[:, *read], slopes[:, :, *read]

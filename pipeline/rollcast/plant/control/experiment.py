@@ -4,14 +4,20 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d, minimum_filter1d
+from scipy.optimize import linprog
 
+from rollcast.errors import RollcastError
 from rollcast.plant.control.design import LONGEST_HORIZON, Design
 
-STEPS, FEWEST_ROWS = 24, 1200  # of each input, and of the whole test
-MOST_MATCHED_ROWS = 2400  # the verdict weighs all rows alike, so a test should match a dull log
-SHORTEST_HOLD = 40  # on average; a model in doubt may be far too quick
+STEPS, MIN_ROWS = 24, 1200  # of each input, and of the whole test
+MAX_MATCHED_ROWS = 2400  # the verdict weighs all rows alike, so a test should match a dull log
+MIN_HOLD = 40  # on average; a model in doubt may be far too quick
 SIGNAL = 15.0  # the least height of a step's effect, in deviations of the noise
 OVERSHOOT = 1.5  # the room that a step gets, beside its expected effect
+MIN_SHARE = 0.05  # of the wanted steps, below which a test shows nothing
+MAX_SHIFT = 0.5  # of an action's mean, in deviations; a test shows the plant where it runs
+UPSETS = 0.995  # the share of the log's own upsets that the limits leave room for
 
 
 class Move(NamedTuple):
@@ -30,6 +36,20 @@ class Experiment(NamedTuple):
     hold: int
 
 
+class Steps(NamedTuple):
+    """The steps that M inputs would best take, and their effects, in standard units."""
+
+    names: list[str]
+    columns: np.ndarray  # [M] of the record, whose units they have
+    centre: np.ndarray  # [M]
+    half: np.ndarray  # [M]
+    ranges: np.ndarray  # [2, M]
+    gains: np.ndarray  # [M, S]: of the centres
+    peaks: np.ndarray  # [M, S]: the largest effect of steps with a `half` of 1
+    upsets: np.ndarray  # [N, S]: what these inputs do not explain of the logged states
+    max_shift: float | None = None  # of a centre
+
+
 def design_experiment(
     design: Design, doubted: Sequence[str], rng: np.random.Generator
 ) -> Experiment:
@@ -38,59 +58,121 @@ def design_experiment(
     That takes a logged setpoint for each action. Otherwise the `doubted` actions move, or all.
     """
     spec, logged = design.spec, design.record.timeline.rollouts.setpoints
-    loops = {
-        name: state for state, name in design.tracking.settings.track.items() if name in logged
-    }
+    track = design.tracking.settings.track
+    loops = {str(name): state for state, name in track.items() if name in logged}
     is_closed_loop = len(loops) >= len(spec.actions)
-    if is_closed_loop:
-        moves = [_setpoint_move(design, str(name), state) for name, state in loops.items()]
-    else:
-        moves = _action_moves(design, doubted or spec.action_names)
+    names = list(loops) if is_closed_loop else list(doubted or spec.action_names)
     # Half the settling time serves both the gain and the dynamics, and a loop settles sooner.
-    hold = max(design.horizon // 2, SHORTEST_HOLD)
-    length = max(STEPS * hold, FEWEST_ROWS, min(len(design.record), MOST_MATCHED_ROWS))
-    columns = []
-    for move in moves:
-        turns = np.repeat(np.arange(length), rng.integers(hold // 2, 3 * hold // 2 + 1, length))
-        columns.append(np.array(move[1:])[(turns[:length] + rng.integers(2)) % 2])
+    hold = max(design.horizon // 2, MIN_HOLD)
+    length = max(STEPS * hold, MIN_ROWS, min(len(design.record), MAX_MATCHED_ROWS))
+    is_high = np.column_stack([_turns(length, hold, rng) for _ in names])
     settles = design.horizon < LONGEST_HORIZON and len(design.responses) > LONGEST_HORIZON
-    return Experiment(moves, np.column_stack(columns), is_closed_loop, settles, hold)
+    if is_closed_loop:
+        steps = _setpoint_steps(design, loops)
+    else:
+        steps = _action_steps(design, names, 2 * is_high - 1, settles)
+    centre, half = _within_limits(design, steps)
+    mean, deviation = (part[steps.columns] for part in design.record.scales)
+    moves = list(map(_rounded, names, mean + deviation * centre, deviation * half))
+    discrete = {a.name: Move(a.name, a.low, a.high) for a in spec.actions if a.levels}
+    moves = [discrete.get(move.name, move) for move in moves]
+    rows = np.where(is_high, [move.high for move in moves], [move.low for move in moves])
+    return Experiment(moves, rows, is_closed_loop, settles, hold)
 
 
-def _setpoint_move(design: Design, name: str, state: str) -> Move:
-    """Around the last setpoint, or as near it as the limits allow."""
-    record, index = design.record, design.spec.states.index(state)
-    mean, deviation = (part[index] for part in record.scales)
-    logged = (record.timeline.rollouts.setpoints[name] - mean) / deviation
-    least, most = design.problem.admissible_setpoints()[:, list(design.tracked).index(index)]
+def _turns(length: int, hold: int, rng: np.random.Generator) -> np.ndarray:
+    turns = np.repeat(np.arange(length), rng.integers(hold // 2, 3 * hold // 2 + 1, length))
+    return (turns[:length] + rng.integers(2)) % 2
+
+
+def _setpoint_steps(design: Design, loops: dict[str, str]) -> Steps:
+    """Around the last setpoints. One that never moved has no logged range to keep to."""
+    record, columns = design.record, np.array([*map(design.spec.states.index, loops.values())])
+    mean, deviation = (part[columns] for part in record.scales)
+    logged = np.column_stack([record.timeline.rollouts.setpoints[name] for name in loops])
+    logged, states = (logged - mean) / deviation, record.values[:, : record.states]
     # A model in doubt overstates the noise, which would make the steps far too large.
-    noise = min(design.noise[index], np.diff(record.values[:, index]).std() / 2**0.5)
-    half = min(max(logged.std(), SIGNAL * noise / 2), (most - least) / 2 / OVERSHOOT)
-    centre = np.clip(logged[-1], least + OVERSHOOT * half, most - OVERSHOOT * half)
-    return _move(name, mean + deviation * centre, deviation * half)
+    noise = np.minimum(design.noise, np.diff(states, axis=0).std(axis=0) / 2**0.5)[columns]
+    half = np.maximum(logged.std(axis=0), SIGNAL * noise / 2)
+    room = np.where(np.ptp(logged, axis=0) > noise, 0, SIGNAL * noise)
+    ranges = np.stack([logged.min(axis=0) - room, logged.max(axis=0) + room])
+    # The other states go where the actions take them, on the way to these setpoints.
+    settled = design.responses[: design.horizon][-1]
+    gains = np.linalg.pinv(settled[:, columns]) @ settled
+    gains[:, columns] = np.eye(len(columns))
+    # A state that only lags behind the others is no upset, but one that overshoots is.
+    recent = {"size": design.horizon, "axis": 0, "origin": (design.horizon - 1) // 2}
+    static = states[:, columns] @ gains
+    least, most = (bound(static, **recent) for bound in (minimum_filter1d, maximum_filter1d))
+    upsets = states - states.clip(least, most)
+    upsets[:, columns] = 0
+    return Steps(list(loops), columns, logged[-1], half, ranges, gains, np.abs(gains), upsets)
 
 
-def _action_moves(design: Design, names: Sequence[str]) -> list[Move]:
-    """Around the log's mean. Together, their effects in the model leave the limits some room."""
-    spec, record, (side, limit) = design.spec, design.record, design.problem.limits
-    moved = [action for action in spec.actions if action.name in names]
-    columns = [spec.input_columns[a.name].start - len(spec.observed) for a in moved]
-    effects = np.abs(design.responses[: design.horizon, columns]).max(axis=0) + 1e-12
-    half = np.maximum(SIGNAL / 2 / (effects / design.noise).max(axis=1), 1.0)
-    reach = OVERSHOOT * (half @ effects)[design.problem.limited]
-    # Where the log's mean is beyond a limit already, the steps stay as small as is of any use.
-    half *= np.clip((side * limit / reach).min(initial=1.0), 0.1, 1.0)
-    mean, deviation = (part[-record.actions :][columns] for part in record.scales)
-    found = []
-    for action, centre, size in zip(moved, mean, half * deviation, strict=True):
-        size = min(size, (action.high - action.low) / 2)
-        move = _move(action.name, np.clip(centre, action.low + size, action.high - size), size)
-        found.append(Move(action.name, action.low, action.high) if action.levels else move)
-    return found
+def _action_steps(design: Design, names: list[str], signs: np.ndarray, settles: bool) -> Steps:
+    """Around the log's mean. `signs` [rows, M] tell when each is high."""
+    spec, record, linear = design.spec, design.record, design.linear
+    moved = [spec.actions[spec.action_names.index(name)] for name in names]
+    if still := [action.name for action in moved if action.low == action.high]:
+        raise RollcastError(
+            f"{still[0]} never moved in the log, so its range is not known. Give it in "
+            "policy.action_low and action_high."
+        )
+    own = np.array([spec.input_columns[name].start - len(spec.observed) for name in names])
+    columns, effects = (
+        own + record.columns - record.actions,
+        design.responses[: design.horizon, own],
+    )
+    half = SIGNAL / 2 / (np.abs(effects).max(axis=0) / design.noise + 1e-12).max(axis=1)
+    # The runs are with no input, with each one's steps alone, and with all as they were logged.
+    inputs = np.zeros((max(len(signs), len(record.values)), 2 + len(own), linear.inputs))
+    inputs[: len(signs), 1 + np.arange(len(own)), columns - record.states] = signs
+    inputs[: len(record.values), -1, columns - record.states] = record.values[:, columns]
+    with np.errstate(all="ignore"):
+        runs = linear.run(np.zeros((inputs.shape[1], linear.order)), inputs).predicted
+        runs = runs[:, 1:] - runs[:, :1]
+    peaks = np.abs(runs[: len(signs) if linear.spectral_radius < 1.001 else design.horizon, :-1])
+    upsets = record.target - runs[: len(record.values), -1] if settles else record.target
+    ranges = design.problem.actions[:2, own]
+    centre, half = np.zeros(len(own)), np.maximum(half, 1.0)
+    return Steps(
+        names, columns, centre, half, ranges, effects[-1], peaks.max(axis=0), upsets, MAX_SHIFT
+    )
 
 
-def _move(name: str, centre: float, half: float) -> Move:
-    """Rounded inwards, to numbers that an operator would type."""
+def _within_limits(design: Design, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+    """The largest steps that keep every limit, and then the nearest centres: a linear programme.
+
+    Its unknowns are the steps' share, the centres, and their distances from the wanted ones.
+    """
+    problem, count, (low, high) = design.problem, len(steps.names), steps.ranges
+    (side, limit), limited = problem.limits, problem.limited
+    half = np.minimum(steps.half, (high - low) / 2)[:, None]
+    margins = np.quantile(side * steps.upsets[:, limited], UPSETS, axis=0)
+    reach, shift = OVERSHOOT * steps.peaks[:, limited].T @ half, (side * steps.gains[:, limited]).T
+    one, none = np.eye(count), np.zeros((count, count))
+    constraints = [
+        ([reach, shift, 0 * shift], side * limit - np.maximum(margins, problem.back_off)),
+        ([half, one, none], high),
+        ([half, -one, none], -low),
+        ([0 * half, one, -one], steps.centre),
+        ([0 * half, -one, -one], -steps.centre),
+    ]
+    rows, bounds = zip(*constraints, strict=True)
+    costs = [-10 * count * (1 + half.max())] + [0] * count + [1] * count
+    ends = [(MIN_SHARE, 1)] + [(None, None)] * count + [(0, steps.max_shift)] * count
+    found = linprog(costs, np.block(list(rows)), np.hstack(bounds), bounds=ends)
+    if not found.success:
+        limits = ", ".join(map(str, design.tracking.settings.bounds))
+        raise RollcastError(
+            f"no steps of {', '.join(steps.names)} within their range are sure to keep {limits}, "
+            "beside the upsets that the log shows. Widen reward.limits for the test."
+        )
+    return found.x[1 : 1 + count], found.x[0] * half[:, 0]
+
+
+def _rounded(name: str, centre: float, half: float) -> Move:
+    """Inwards, to numbers that an operator would type."""
     digits = 1 - int(np.floor(np.log10(half))) if half > 0 else 6
     low, high = np.ceil((centre - half) * 10.0**digits), np.floor((centre + half) * 10.0**digits)
     return Move(

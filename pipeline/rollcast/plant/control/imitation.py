@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rollcast.actors.limits import constant
 from rollcast.data.timeline import Timeline
 from rollcast.maths.state_space import advance
 from rollcast.nets.device import generator
@@ -20,8 +21,9 @@ from rollcast.nets.supervised import Examples, Output, SupervisedTask, average
 from rollcast.nets.trainer import Trainer
 from rollcast.plant.control.controller import Controller, stored_law
 from rollcast.plant.control.design import Design
-from rollcast.plant.control.law import ControlProblem, Law, LawContext, LawInput, constant
+from rollcast.plant.control.law import Law, LawContext, LawInput
 from rollcast.plant.control.practice import practise
+from rollcast.plant.control.problem import Bounds, ControlProblem
 from rollcast.plant.system import StateSpace
 from rollcast.seeds import derive
 from rollcast.settings.imitation import ImitationSettings
@@ -44,8 +46,7 @@ class GainNetwork(Law):
     ) -> None:
         super().__init__(problem, dynamics, outlook=outlook, hidden=hidden)
         self.hidden, self.readout = map(constant, dynamics[:2])
-        self.outlook, self.limits = constant(outlook), constant(problem.limits)
-        self.tracked, self.limited = problem.tracked.tolist(), problem.limited.tolist()
+        self.outlook, self.limited = constant(outlook), problem.limited.tolist()
         self.actions, states = problem.actions.shape[1], dynamics.outputs
         count = len(self.tracked) + outlook.shape[1] + len(self.limited)
         inputs = count + states + dynamics.inputs + self.actions
@@ -53,18 +54,19 @@ class GainNetwork(Law):
         self.sizes = nn.Buffer(torch.ones(count))
 
     def forward(self, now: LawInput, memory: Tensor, more: LawContext) -> tuple[Tensor, Tensor]:
-        return self.moved(more.applied, self.move(*self.inputs(now))), memory
+        return self.moved(more.applied, self.move(*self.inputs(now, more.bounds))), memory
 
-    def inputs(self, now: LawInput) -> tuple[Tensor, Tensor]:
+    def inputs(self, now: LawInput, bounds: Bounds) -> tuple[Tensor, Tensor]:
         """What the gains multiply, and where the plant stands."""
         given, states = torch.cat([now.outside[:, 0], now.applied], dim=1), now.reading.shape[1]
         following, predicted = advance(self.hidden, self.readout, now.state, given)
         parts = [
-            now.setpoint[:, 0] - predicted[:, self.tracked],
+            self.target(now, bounds, predicted) - predicted[:, self.tracked],
             (following - now.state) @ self.outlook,
         ]
         if self.limited:
-            parts.append((self.limits[0] * (predicted[:, self.limited] - self.limits[1])).relu())
+            excess = self.state_limits.side * (predicted[:, self.limited] - bounds.limits)
+            parts.append(excess.relu())
         load = now.state[:, -states - self.actions : -states]
         return torch.cat(parts, dim=1), torch.cat([predicted, given, load], dim=1)
 
@@ -130,13 +132,20 @@ def _labels(
     """The teacher watches the runs in manual mode. Each tensor is [steps, runs, .]."""
     rows: list[tuple[Tensor, ...]] = []
 
+    def as_if_followed(_: Law, given: tuple[Any, ...]) -> tuple[Any, ...]:
+        now, memory, more = given
+        return now, memory, more._replace(is_ignored=torch.zeros_like(more.is_ignored))
+
     def note(_: Law, given: tuple[Any, ...], answer: tuple[Tensor, Tensor]) -> None:
         now, _, more = given
         move = ((answer[0] - more.applied) / law.action_deviation).nan_to_num()
-        rows.append((*law.inputs(now), now.applied, move))
+        rows.append((*law.inputs(now, more.bounds), now.applied, move))
 
     carry = np.zeros((actions.shape[1], teacher.carry_size), np.float32)
-    with teacher.law.register_forward_hook(note):
+    with (
+        teacher.law.register_forward_pre_hook(as_if_followed),
+        teacher.law.register_forward_hook(note),
+    ):
         for observation, applied in zip(observations[1:], actions, strict=True):
             carry = teacher.with_applied(observation, carry, applied)
             carry = teacher.step(observation, carry, None)[1]

@@ -4,28 +4,12 @@ from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from rollcast.actors.base import Rng
+from rollcast.actors.limits import constant
+from rollcast.plant.control.problem import Bounds, ControlProblem, StateLimits
 from rollcast.plant.system import StateSpace
-
-
-class ControlProblem(NamedTuple):
-    """The task. All but `scales` is in standard units."""
-
-    scales: np.ndarray  # [2, columns]: mean and deviation of states, outside inputs and actions
-    tracked: np.ndarray  # [T] numbers of states
-    actions: np.ndarray  # [3, A]: the lowest, the highest and the largest move
-    limited: np.ndarray  # [L] numbers of states
-    limits: np.ndarray  # [2, L]: the side, which is 1 for an upper limit, and the backed-off value
-
-    def admissible_setpoints(self) -> np.ndarray:
-        """[2, T]: the least and the most that the limits allow."""
-        (side, value), is_own = self.limits, self.limited == self.tracked[:, None]
-        least = np.where(is_own & (side < 0), value, -np.inf).max(axis=1, initial=-np.inf)
-        most = np.where(is_own & (side > 0), value, np.inf).min(axis=1, initial=np.inf)
-        return np.stack([least, most])
 
 
 class LawInput(NamedTuple):
@@ -39,11 +23,13 @@ class LawInput(NamedTuple):
 
 
 class LawContext(NamedTuple):
-    """For a law with a memory of its own."""
+    """All else that a law is told."""
 
+    bounds: Bounds
     observation: Tensor  # in the data's units, bridged
     applied: Tensor  # likewise
     is_overridden: Tensor  # [B, A]: the action is not the one that the law last chose
+    is_ignored: Tensor  # [B, A]: it has not been for a while, so the choice is only advice
     is_fresh: Tensor  # [B, 1]: the memory is zeros
     ahead: Tensor | None  # [B, steps, O]: a forecast of the observation
     rng: Rng
@@ -54,21 +40,28 @@ class Law(nn.Module, ABC):
 
     memory_size = 0
     plans = False
+    is_adjustable = True  # it reads its limits and zones from the bounds
 
     def __init__(self, problem: ControlProblem, dynamics: StateSpace, **config: Any) -> None:
         super().__init__()
         self.problem, self.dynamics, self.config = problem, dynamics, config
         self.action_deviation = constant(problem.scales[1, -problem.actions.shape[1] :])
+        self.tracked, self.state_limits = problem.tracked.tolist(), StateLimits(problem)
 
     @abstractmethod
     def forward(self, now: LawInput, memory: Tensor, more: LawContext) -> tuple[Tensor, Tensor]:
         """The action in the data's units, and the next memory."""
 
+    def steering(self, affects: np.ndarray) -> np.ndarray:
+        """[S, A]: which actions it steers each state with, given which ones affect it."""
+        return affects
+
     def moved(self, applied: Tensor, move: Tensor) -> Tensor:
         """The action after a move in standard units. No move leaves it exactly as it is."""
         return applied + move * self.action_deviation
 
-
-def constant(values: Any) -> Tensor:
-    """A buffer that the config holds already."""
-    return nn.Buffer(torch.tensor(np.asarray(values), dtype=torch.float32), persistent=False)
+    def target(self, now: LawInput, bounds: Bounds, states: Tensor) -> Tensor:
+        """[B, T]: the nearest point to `states` [B, S] that is in the zone and within limits."""
+        setpoint, zones = now.setpoint[:, 0], bounds.zones
+        least, most = (end[:, self.tracked] for end in self.state_limits.tightest(bounds.limits))
+        return states[:, self.tracked].clamp(setpoint - zones, setpoint + zones).clamp(least, most)

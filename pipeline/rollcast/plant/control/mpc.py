@@ -3,10 +3,10 @@
 The unknowns x are the action's offsets from the applied one, held over ever longer blocks of the
 horizon. With the forecast y linearised along the last plan, the QP minimises
 
-    sum |y - setpoint|^2 + move_weight sum |x_b - x_(b-1)|^2 / length_b + the limits' penalties
+    sum |weight (y - setpoint)|^2 + move_weight sum |x_b - x_(b-1)|^2 / length_b + penalties
 
 within the actions' ranges and rates. That is zero in a steady state at the setpoint, so there is
-no offset.
+no offset. The penalties are on any excess over a limit, or over either edge of a zone.
 """
 
 from functools import cached_property
@@ -18,11 +18,13 @@ import torch
 from torch import Tensor
 
 from rollcast.plant.control.economics import Economics
-from rollcast.plant.control.law import ControlProblem, Law, LawContext, LawInput
+from rollcast.plant.control.law import Law, LawContext, LawInput
+from rollcast.plant.control.problem import Bounds, ControlProblem
 from rollcast.plant.system import StateSpace
 
 BLOCKS, CHECKED_STEPS = 7, 16
 # On a squared excess, beside a squared error. A setpoint never pulls against its own state's limit.
+# Each rank weighs as much more than the next.
 OWN_LIMIT_WEIGHT, LIMIT_WEIGHT = 10.0, 300.0
 NUDGE = 1e-4
 
@@ -84,39 +86,72 @@ class MpcLaw(Law):
         # No action reaches the steps before these, so a limit there could only cause wild moves.
         self.checked = dead_steps + _spaced(horizon - dead_steps, CHECKED_STEPS)
         self.memory_size = 0 if dynamics.is_linear else self.size
+        self.zoned = np.flatnonzero(problem.zones)
+        is_own = np.isin(problem.limited, problem.tracked) & ~problem.priorities.any()
+        weights = np.where(is_own, OWN_LIMIT_WEIGHT, LIMIT_WEIGHT ** (1 + problem.priorities))
+        of_zones = np.tile(problem.weights[self.zoned] ** 2, 2)
+        self.penalties = np.append(weights * problem.weights.max(initial=1) ** 2, of_zones)
 
     def forward(self, now: LawInput, memory: Tensor, more: LawContext) -> tuple[Tensor, Tensor]:
-        arrays = LawInput(*(part.numpy(force=True).astype(float) for part in now))
-        plan = torch.from_numpy(self.plan(arrays, memory.numpy(force=True))).to(memory)
+        """An ignored action is advised as if it followed. The others plan on its staying put."""
+        bounds, is_ignored = more.bounds, more.is_ignored
+        low, high = (now.applied.where(is_ignored, end) for end in (bounds.low, bounds.high))
+        advice, plan = self.plans_for(now, memory, bounds, bounds._replace(low=low, high=high))
         move = plan[:, : self.actions]
-        rest = plan - move.tile(self.size // self.actions)
+        rest = plan - move.tile(plan.shape[1] // self.actions)
+        move = advice[:, : self.actions].where(is_ignored, move)
         return self.moved(more.applied, move), rest[:, : self.memory_size]
 
-    def plan(self, now: LawInput, last: np.ndarray) -> np.ndarray:
+    def plans_for(
+        self, now: LawInput, memory: Tensor, first: Bounds, second: Bounds
+    ) -> tuple[Tensor, Tensor]:
+        arrays, last = LawInput(*map(_array, now)), memory.numpy(force=True)
+
+        def solved(bounds: Bounds) -> Tensor:
+            return torch.from_numpy(self.plan(arrays, last, Bounds(*map(_array, bounds)))).to(
+                memory
+            )
+
+        plan = solved(first)
+        return plan, plan if all(map(torch.equal, first, second)) else solved(second)
+
+    def plan(self, now: LawInput, last: np.ndarray, bounds: Bounds | None = None) -> np.ndarray:
         with np.errstate(all="ignore"):
             try:
-                return self.programme(now, last if self.memory_size else None).solve()
+                return self.programme(now, last if self.memory_size else None, bounds).solve()
             except np.linalg.LinAlgError:  # the forecast has run away
                 return np.full((len(last), self.size), np.nan)
 
-    def programme(self, now: LawInput, last: np.ndarray | None = None) -> Programme:
-        problem, count = self.problem, len(now.state)
+    def programme(
+        self, now: LawInput, last: np.ndarray | None = None, bounds: Bounds | None = None
+    ) -> Programme:
+        bounds, count = bounds or self.problem.nominal_bounds(), len(now.state)
         last = np.zeros((count, self.size)) if last is None else last
         rows, slopes = self.predict(now, last)
         rows = rows - (last[..., None, None] * slopes).sum(axis=1)  # as for x = 0
-        errors = (
-            rows[:, 2:, problem.tracked] - rows[:, 1:-1, rows.shape[2] - len(problem.tracked) :]
-        )
-        effects = slopes[:, :, 2:, problem.tracked].reshape(len(slopes), self.size, -1)
+        errors = rows[:, 2:, self.tracked] - rows[:, 1:-1, rows.shape[2] - len(self.tracked) :]
+        # Mostly, one Hessian serves the whole batch.
+        terms = bounds.terms[:1] if (bounds.terms == bounds.terms[0]).all() else bounds.terms
+        weights = (terms[:, :-1] * self.problem.weights)[:, None]
+        effects = weights[:, None] * slopes[:, :, 2:, self.tracked]
+        effects = effects.reshape(len(effects), self.size, -1)
         hessian = 2 * (effects @ effects.mT + self.move_cost)
-        gradient = 2 * (effects @ errors.reshape(count, -1, 1))[..., 0]
+        gradient = 2 * (effects @ (weights * errors).reshape(count, -1, 1))[..., 0]
         if self.economics:
             curvature, slope = self.economics.terms(rows, slopes)
             sizes, directions = np.linalg.eigh(curvature)  # a QP must be convex
-            hessian = hessian + (directions * sizes.clip(0)[:, None]) @ directions.mT
-            gradient = gradient + slope
-        hessian = np.broadcast_to(hessian, (count, self.size, self.size))
-        return Programme(hessian, gradient, *self._constraints(now, rows, slopes))
+            curvature = (directions * sizes.clip(0)[:, None]) @ directions.mT
+            hessian = hessian + terms[:, -1:, None] * curvature
+            gradient = gradient + terms[:, -1:] * slope
+        hard, soft = self._on_actions(now, bounds), self._on_states(rows, slopes, errors, bounds)
+        spans = np.diff(self.checked, prepend=self.checked[0] - 1)
+        return Programme(
+            np.broadcast_to(hessian, (count, self.size, self.size)),
+            gradient,
+            np.hstack([np.broadcast_to(m, (count, *m.shape[-2:])) for m in (hard[0], soft[0])]),
+            np.hstack([hard[1], soft[1]]),
+            np.append(np.zeros(len(hard[0])), 0.5 / np.outer(spans, self.penalties)),
+        )
 
     def predict(self, now: LawInput, plan: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows [B, horizon + 2, columns] from the last one on, and their slopes [B, n, ...].
@@ -152,30 +187,34 @@ class MpcLaw(Law):
         states = np.hstack([now.reading[:, None], now.reading[:, None], predicted])
         return np.dstack([states, outside, action, setpoint])
 
-    def _constraints(
-        self, now: LawInput, rows: np.ndarray, slopes: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        problem, count, blocks = self.problem, len(rows), self.size // self.actions
-        (low, high, rate), (side, limit) = problem.actions, problem.limits
-        below, above = (np.tile(room, blocks) for room in (now.applied - low, high - now.applied))
-        # The range wins over the rate when the applied action lies outside it.
-        outside = np.maximum(np.maximum(-below, -above), 0)
-        rates = np.tile(rate, blocks) * self.lengths + outside
-        is_slowed = np.isfinite(rates[0])
-        moves, rates = self.moves[is_slowed], rates[:, is_slowed]
-        hard = np.vstack([np.eye(self.size), -np.eye(self.size), moves, -moves])
-        steps, states = 2 + self.checked[:, None], problem.limited
-        effects = (side * slopes[:, :, steps, states]).reshape(len(slopes), self.size, -1).mT
-        room = (side * (limit - rows[:, steps, states])).reshape(count, -1)
-        weights = np.where(
-            np.isin(problem.limited, problem.tracked), OWN_LIMIT_WEIGHT, LIMIT_WEIGHT
-        )
-        spans = np.diff(self.checked, prepend=self.checked[0] - 1)
-        parts = (np.broadcast_to(part, (count, *part.shape[-2:])) for part in (hard, effects))
+    def _on_actions(self, now: LawInput, bounds: Bounds) -> tuple[np.ndarray, np.ndarray]:
+        """The ranges and the rates, as rows and their bounds."""
+        blocks, identity = self.size // self.actions, np.eye(self.size)
+        rooms = bounds.high - now.applied, now.applied - bounds.low
+        rates = np.tile(self.problem.actions[2], blocks) * self.lengths
+        is_slowed = np.isfinite(rates)
+        moves, rates = self.moves[is_slowed], np.tile(rates[is_slowed], (len(now.applied), 1))
         return (
-            np.hstack(list(parts)),
-            np.hstack([above, below, rates, rates, room]),
-            np.append(np.zeros(len(hard)), 0.5 / np.outer(spans, weights)),
+            np.vstack([identity, -identity, moves, -moves]),
+            np.hstack([*(np.tile(room, blocks) for room in rooms), rates, rates]),
+        )
+
+    def _on_states(
+        self, rows: np.ndarray, slopes: np.ndarray, errors: np.ndarray, bounds: Bounds
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Likewise the limits and both edges of each zone, at every checked step."""
+        problem, steps = self.problem, self.checked[:, None]
+        side, zoned = problem.limits[0], self.zoned
+        of_zones, widths = (
+            slopes[:, :, 2 + steps, problem.tracked[zoned]],
+            bounds.zones[:, None, zoned],
+        )
+        effects = side * slopes[:, :, 2 + steps, problem.limited], of_zones, -of_zones
+        room = side * (bounds.limits[:, None] - rows[:, 2 + steps, problem.limited])
+        rooms = room, widths - errors[:, steps, zoned], widths + errors[:, steps, zoned]
+        return (
+            np.concatenate(effects, axis=-1).reshape(len(slopes), self.size, -1).mT,
+            np.concatenate(rooms, axis=-1).reshape(len(rows), -1),
         )
 
 
@@ -184,6 +223,10 @@ def at_zero(problem: ControlProblem, dynamics: StateSpace) -> LawInput:
     actions = problem.actions.shape[1]
     shapes = (dynamics.order,), (dynamics.outputs,), (1, dynamics.inputs - actions)
     return LawInput(*(np.zeros((1, *s)) for s in (*shapes, (1, len(problem.tracked)), (actions,))))
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.numpy(force=True).astype(float)
 
 
 def _spaced(steps: int, count: int) -> np.ndarray:

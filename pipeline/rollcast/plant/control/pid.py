@@ -11,7 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rollcast.plant.control.law import ControlProblem, Law, LawContext, LawInput, constant
+from rollcast.actors.limits import constant
+from rollcast.plant.control.law import Law, LawContext, LawInput
+from rollcast.plant.control.problem import FAR, ControlProblem
 from rollcast.plant.system import StateSpace
 
 FILTER = 8.0  # the derivative time over its filter's time constant
@@ -37,22 +39,34 @@ class Pid(Law):
         super().__init__(problem, dynamics, pairs=pairs, gains=gains)
         self.loops, self.driven = pairs.tolist()
         self.measured = problem.tracked[pairs[0]].tolist()
-        self.gains, self.limits = constant(gains), constant(problem.actions[:, pairs[1]])
+        self.gains, self.rate = (
+            constant(gains),
+            constant(problem.actions[2, pairs[1]].clip(max=FAR)),
+        )
         self.to_actions = constant(np.eye(problem.actions.shape[1])[pairs[1]])
         self.memory_size = 3 * len(self.loops)
+
+    def steering(self, affects: np.ndarray) -> np.ndarray:
+        steering = np.zeros_like(affects)
+        steering[self.measured, self.driven] = 1
+        return steering
 
     def forward(self, now: LawInput, memory: Tensor, more: LawContext) -> tuple[Tensor, Tensor]:
         integral, filtered, wanted = memory.chunk(3, dim=1)
         reading, applied = now.reading[:, self.measured], now.applied[:, self.driven]
         filtered = reading.where(more.is_fresh, filtered)
-        terms = pid_terms(self.gains, reading, now.setpoint[:, 0, self.loops], filtered)
+        target = self.target(now, more.bounds, now.reading)[:, self.loops]
+        terms = pid_terms(self.gains, reading, target, filtered)
         proportional, derivative, filtered = terms
         # So that it goes on from the applied action without a bump.
         integral = applied.where(more.is_fresh, integral)
         wanted = (applied + proportional).where(more.is_fresh, wanted)
         integral = integral + (applied - wanted) * more.is_overridden[:, self.driven]
-        wanted, (low, high, rate) = proportional + derivative + integral, self.limits
-        move = (wanted.clamp(low, high) - applied).clamp(-rate, rate)
+        is_idle = (more.bounds.zones[:, self.loops] >= FAR) & (proportional == 0)
+        wanted = applied.where(is_idle, proportional + derivative + integral)
+        integral = (applied - derivative).where(is_idle, integral)
+        low, high = (end[:, self.driven] for end in (more.bounds.low, more.bounds.high))
+        move = (wanted.clamp(low, high) - applied).clamp(-self.rate, self.rate)
         integral = next_integral(self.gains, integral, derivative, applied + move)
         action = self.moved(more.applied, move @ self.to_actions)
         return action, torch.cat([integral, filtered, wanted], dim=1)

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from rollcast.actors.network import actor_from
 from rollcast.planning.planner import Planner
-from rollcast.plant.control.law import ControlProblem, Law, LawContext, LawInput
+from rollcast.plant.control.law import Law, LawContext, LawInput
+from rollcast.plant.control.problem import ControlProblem
 from rollcast.plant.system import StateSpace
 from rollcast.storage.state import State
 
@@ -13,10 +14,11 @@ from rollcast.storage.state import State
 class PolicyLaw(Law):
     """Its memory is the actor's carry. The controller stores the actor's weights with its own."""
 
+    is_adjustable = False
+
     def __init__(self, problem: ControlProblem, dynamics: StateSpace, *, actor: State) -> None:
-        super().__init__(
-            problem, dynamics, actor={k: v for k, v in actor.items() if k != "weights"}
-        )
+        stored = {key: part for key, part in actor.items() if key != "weights"}
+        super().__init__(problem, dynamics, actor=stored)
         self.actor = actor_from(actor, "the policy")
         self.memory_size, self.plans = self.actor.carry_size, self.actor.plans
 

@@ -49,17 +49,19 @@ class Tracking:
     def goal(self) -> Goal:
         """The user's own expression, less the absolute errors, the moves and any excess."""
         settings, deviations = self.settings, self.deviations
+        errors = {s: f"abs(next({s!r}) - {setpoint!r})" for s, setpoint in settings.track.items()}
+        errors |= {s: f"max({errors[s]} - {zone}, 0)" for s, zone in settings.zones.items()}
         costs = [
-            f"abs(next({state!r}) - {setpoint!r}) / {deviations[state]}"
-            for state, setpoint in settings.track.items()
+            f"{error} / {deviations[state] / settings.weights.get(state, 1)}"
+            for state, error in errors.items()
         ]
         costs += [
             f"{cost} * abs({name!r} - prev({name!r}))" for name, cost in self.move_costs.items()
         ]
-        costs += [
-            f"{LIMIT_COST / deviations[state]} * max({side} * (next({state!r}) - {value}), 0)"
-            for state, side, value in settings.bounds
-        ]
+        heaviest = max([1, *settings.weights.values()])
+        for limit, priority in zip(settings.bounds, settings.priorities, strict=True):
+            cost = heaviest * LIMIT_COST ** (1 + priority) / deviations[limit.state]
+            costs.append(f"{cost} * max({limit.side} * (next({limit.state!r}) - {limit.value}), 0)")
         expression = " - ".join([f"({settings.expression or 0})", *costs])
         return Goal(
             RewardSettings(expression=expression, termination=settings.termination), self.spec
