@@ -104,8 +104,10 @@ def test_a_bent_plant_with_a_saturating_sensor_gets_a_network():
     assert model.forecast(rows[:50], np.ones((80, 1))).mean.max() == pytest.approx(102)
 
 
-def test_arx_wins_a_tie_and_is_then_the_baseline_itself():
-    metrics = fitted(simulate(340, delay=0, noise=0, drift=0.02), AUTO | {"history": 12})[1]
+def test_a_chosen_arx_model_is_the_baseline_itself():
+    rows = simulate(360, delay=0)
+    rows[:, 0] += simulate(360, delay=0, pole=-0.5, gain=8)[:, 0]  # too much for one state
+    metrics = fitted(rows, AUTO)[1]
     assert metrics["chosen_model"] == f"ARX({metrics['arx_best_order']})"
     errors = metrics["forecast"]["obs_0"]
     assert errors["model"] == pytest.approx(errors["arx_best"], rel=1e-3)
@@ -141,7 +143,7 @@ def test_the_ensemble_wins_on_a_bent_plant_and_reads_the_newest_rows_of_its_wind
     for model in (rollcast.load_model(tmp_path), fit.judge()):
         means = [
             model.forecast(rows[:6] + (np.arange(6) == changed)[:, None], [1, 0]).mean
-            for changed in (None, 3, 4)
+            for changed in (None, 2, 3)
         ]
         assert model.history == 6
         assert (means[0] == means[1]).all() and (means[0] != means[2]).all()

@@ -122,10 +122,12 @@ class ArxFamily:
 
     @cached_property
     def best_order(self) -> int:
-        """A short ARX model lends the plant's poles to the noise. That biases its slow response,
-        which one-step errors hardly show, so under those the longest order comes first."""
-        orders = self.orders if self.uses_simulation_error else reversed(self.orders)
-        return choose({order: self.scores[order] for order in orders})
+        """The longest that is as good as any.
+
+        A short ARX model lends the plant's poles to the noise. That biases its slow response,
+        which the scored horizons hardly show, so here a short order must earn its place.
+        """
+        return choose(dict(reversed(self.scores.items())))
 
 
 def regression_table(record: Record, order: int) -> tuple[np.ndarray, np.ndarray]:

@@ -38,8 +38,8 @@ class Ensembles(Family):
         settings, history = trainer.settings, trainer.history
         size = replace(settings.ensemble, loss_steps=settings.ensemble.loss_steps or (1,))
         plain = replace(settings, kind="ensemble", ensemble=size)
-        # Given the long window that ARX needs, a network too would merely extend the last rows.
-        order = min(max(history // 3, 2), history)
+        # Of the long window that ARX needs, it reads about as much as `model.kind: ensemble` would.
+        order = min(max(history // 2, 2), history)
         given = plain, trainer.spec, order, trainer.seed, trainer.device
         self.ensemble = EnsembleTrainer(*given, given_rows=history)
         self.brief_trial = Selection(*given)
