@@ -207,7 +207,8 @@ class _Case:
     def _gains_at_worst(self) -> bool:
         """Whether a gain is left if every step outside the data earns the worst."""
         logged, policy = self.compared.logged, self.compared.policy
-        worst = worst_reward(logged.reward[logged.is_running], self.rollouts.terminated.any())
+        can_terminate = bool(self.rollouts.terminated.any())
+        worst = worst_reward(logged.reward[logged.is_running], can_terminate)
         rewards = np.where(self.is_outside, worst, policy.reward)
         return interval(rewards.sum(axis=0, dtype=float) - logged.returns)[0] > 0
 
