@@ -98,7 +98,9 @@ stages:
       pipeline/rollcast/off_policy, pipeline/rollcast/plant,
       pipeline/rollcast/planning, pipeline/rollcast/workflow/records.py,
       pipeline/rollcast/workflow/streams.py,
-      pipeline/rollcast/workflow/stage.py, pipeline/rollcast/workflow/steps/evaluate.py]
+      pipeline/rollcast/workflow/stage.py, pipeline/rollcast/workflow/steps/evaluate.py,
+      pipeline/rollcast/bonuses, pipeline/rollcast/workflow/steps/former.py,
+      pipeline/rollcast/workflow/steps/policy.py]
     outs: [out/evaluate/metrics.json, out/evaluate/plots, out/evaluate/report.html,
       out/evaluate/record.json, out/evaluate/curves.csv]
 

@@ -11,6 +11,8 @@ from rollcast.plant.diagnostics.residuals import errors_at
 from support import settings
 
 SMALL = {"model.updates": 150, "policy.kind": "none", "history": 2}
+SMALL |= {"model.statespace.order": 1, "model.statespace.units": 0}
+TRACKING = {"model.kind": "statespace", "policy.kind": "pid", "reward.track": {"level": "aim"}}
 
 
 def write_log(path, seed, gain=1.0, rows=400):
@@ -34,7 +36,7 @@ def is_same(model, other):
     return all(map(torch.equal, model.state_dict().values(), other.state_dict().values()))
 
 
-@pytest.mark.parametrize("kind", ["auto", "ensemble", "delta"])
+@pytest.mark.parametrize("kind", ["statespace", "ensemble", "delta"])
 def test_the_newest_rows_reach_the_delivered_model_and_never_the_tested_one(tmp_path, kind):
     old, models = write_log(tmp_path / "old.csv", 0, rows=700), []
     for gain in (1, 3):
@@ -73,3 +75,22 @@ def test_stored_rollouts_still_know_that_their_test_part_rejoins(tmp_path):
     assert whole.learnable.all()
     assert (whole.split == rollouts.split)[rollouts.learnable].all()
     assert (whole.split == Split.HOLDOUT)[~rollouts.learnable].any()
+
+
+@pytest.mark.parametrize(("gain", "advice"), [(1, "keep"), (4, "replace")])
+def test_the_report_compares_with_what_the_older_log_gave(tmp_path, gain, advice):
+    old = write_log(tmp_path / "old.csv", 0)
+    new = write_log(tmp_path / "<new>.csv", 1, gain, rows=1200)
+    chosen, rollouts, fit = project([old, new], TRACKING)
+    assert is_same(fit.model().earlier["former"], project([old], TRACKING)[2].model())
+    policy = rollcast.fit_policy(chosen, rollouts, fit.model()).actor
+    found = rollcast.evaluate(chosen, rollouts, fit.model(), policy, judge=fit.judge())
+    assert found.metrics["rows"] == {"delivered": 1598, "tested": 1118, "test": 479}
+    compared = found.metrics["retraining"]
+    assert (compared["former_controller"] == "keep") == (advice == "keep")
+    if gain == 1:
+        assert compared["changes"] == {}
+    else:
+        assert compared["changes"]["level"]["valve"]["gain"]["former"] == pytest.approx(1, abs=0.02)
+        found.save(tmp_path)
+        assert "What &lt;new&gt;.csv has changed" in (tmp_path / "report.html").read_text()

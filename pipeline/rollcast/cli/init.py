@@ -113,7 +113,8 @@ def _plan(
         elif of_env and not files:
             check_spec(settings, of_env)
         return settings, {}
-    from rollcast.importers.files import read_files, split_parts
+    from rollcast.importers.files import read_files
+    from rollcast.importers.splitting import split_parts
 
     # Only this section is checked yet, since the others may need the defaults that follow.
     first = check_settings({"data": chosen["data"]}, "--set")

@@ -43,6 +43,11 @@ class Removal(NamedTuple):
     seconds: float | None  # after the file's first row
 
 
+class SourceFile(NamedTuple):
+    name: str
+    transitions: int
+
+
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Rollouts:
     """One row per transition, oldest first. Episodes of several copies may interleave."""
@@ -71,6 +76,7 @@ class Rollouts:
     removed: tuple[Removal, ...] | None = None
     # How the test part joins training once it has been scored. None if it never does.
     rejoins: Holdout | None = None
+    files: tuple[SourceFile, ...] = ()  # that were imported, in the order of their rows
 
     @classmethod
     def of(cls, spec: Spec, arrays: Mapping[str, Any], **rest: Any) -> "Rollouts":
@@ -110,6 +116,15 @@ class Rollouts:
             return self
         joined = holdout_split(np.arange(len(self)), *self.rejoins)
         return replace(self, split=np.where(self.learnable, self.split, joined), rejoins=None)
+
+    def before_newest_file(self) -> "Rollouts | None":
+        """What was delivered on before the last of several successive logs came, if one did."""
+        is_in_time = (np.diff(self.learnable.astype(int)) <= 0).all()
+        if not (self.rejoins and len(self.files) > 1 and is_in_time):
+            return None
+        whole = self.for_delivery()
+        whole.split[-self.files[-1].transitions :] = Split.TEST
+        return whole
 
     def newest_round_size(self) -> int:
         """How many rows that training may see came with the last round."""
@@ -173,6 +188,8 @@ class Rollouts:
             attributes["removed"] = [removal._asdict() for removal in self.removed]
         if self.rejoins:
             attributes["rejoins"] = self.rejoins._asdict()
+        if self.files:
+            attributes["files"] = [file._asdict() for file in self.files]
         write_arrays(Path(folder), "rollouts", arrays, attributes)
 
 
@@ -207,13 +224,13 @@ def open_rollouts(path: str | Path) -> Rollouts:
     spec = Spec.from_dict(attributes["spec"])
     names = attributes.get("setpoints", ())
     setpoints = {name: arrays["setpoint"][:, index] for index, name in enumerate(names)}
-    counts = {"dropped": attributes["dropped"], "source": attributes["source"]}
-    if (removed := attributes.get("removed")) is not None:
-        removed = tuple(Removal(**each) for each in removed)
-    rejoins = Holdout(**attributes["rejoins"]) if "rejoins" in attributes else None
-    return Rollouts.of(
-        spec, arrays, **counts, setpoints=setpoints, removed=removed, rejoins=rejoins
-    )
+    rest = {"dropped": attributes["dropped"], "source": attributes["source"]}
+    rest["files"] = tuple(SourceFile(**each) for each in attributes.get("files", ()))
+    if "removed" in attributes:
+        rest["removed"] = tuple(Removal(**each) for each in attributes["removed"])
+    if "rejoins" in attributes:
+        rest["rejoins"] = Holdout(**attributes["rejoins"])
+    return Rollouts.of(spec, arrays, setpoints=setpoints, **rest)
 
 
 def require_finite(values: np.ndarray, place: str) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 GOLDEN_RATIO = (5**0.5 - 1) / 2
+SILVER_RATIO = 2**0.5 - 1
 # For cross-validation, a log is cut into blocks. Block b is held out in fold b % FOLDS.
 FOLDS = 5
 BLOCKS = 2 * FOLDS
@@ -32,6 +33,11 @@ def holdout_split(clock: np.ndarray, share: float, block: int) -> np.ndarray:
     """
     is_held = (clock // block + 1) * GOLDEN_RATIO % 1.0 < share
     return np.where(is_held, np.uint8(Split.HOLDOUT), np.uint8(Split.TRAIN))
+
+
+def is_test_episode(numbers: np.ndarray, share: float, phase: float) -> np.ndarray:
+    """Spread evenly over one file's episodes, by another ratio than the holdout's."""
+    return (phase + numbers * SILVER_RATIO) % 1.0 < share
 
 
 def block_numbers(count: int) -> np.ndarray:

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from rollcast.data.rollouts import Rollouts
-from rollcast.data.splits import Split
 from rollcast.data.timeline import Timeline
 from rollcast.evaluation import figures, plant_figures
 from rollcast.evaluation.charts import MAX_PANELS, render_page
 from rollcast.evaluation.forecasts import ForecastScores
+from rollcast.evaluation.retraining import Retraining
+from rollcast.evaluation.rows import count_rows, rows_by_file
 from rollcast.evaluation.summary import describe_returns
 from rollcast.evaluation.visits import Coverage
 from rollcast.models.base import WorldModel
@@ -55,6 +56,7 @@ class Evaluation:
     forecasts: ForecastScores | None = None
     plant: Identification | None = None  # for a model of imported files
     coverage: Coverage | None = None  # after online rounds
+    retraining: Retraining | None = None  # if there are several logs
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -72,7 +74,9 @@ class Evaluation:
             found["delivered_round"] = int(round)
         if self.given_returns is not None:
             found["given_return_mean"] = self.given_returns.mean()
-        found["env_steps"] = self.rollouts.env_steps
+        found["env_steps"] = self.rollouts.for_delivery().env_steps
+        if self.rollouts.files:
+            found["rows"] = count_rows(self.rollouts)
         if self.coverage:
             found["states_visited"] = len(self.coverage.first_visits)
         if self.model_returns is not None and np.isfinite(self.model_returns).all():
@@ -88,6 +92,8 @@ class Evaluation:
             found["forecast"] = self.forecasts.table()
         if self.plant:
             found |= self.plant.metrics
+        if self.retraining:
+            found |= self.retraining.metrics
         return {name: rounded(value) for name, value in found.items()}
 
     def return_pairs(self) -> list[tuple[float, float]]:
@@ -109,7 +115,7 @@ class Evaluation:
         ]
         if self.returns is not None:
             last = int(self.rollouts.round.max())
-            rows.append((last, self.rollouts.env_steps, "final", self.metrics["return_mean"]))
+            rows.append((last, self.metrics["env_steps"], "final", self.metrics["return_mean"]))
         return rows
 
     def save(self, folder: str | Path) -> None:
@@ -168,7 +174,9 @@ class Evaluation:
             metrics=self.metrics,
             summary=describe_returns(self.metrics),
             data=rollouts.summary(),
-            splits={split.name.lower(): int((rollouts.split == split).sum()) for split in Split},
+            retraining=self.retraining,
+            rows=count_rows(rollouts),
+            files=rows_by_file(rollouts),
             horizons=forecasts.horizons if forecasts else [],
             most_panels=MAX_PANELS,
         )

@@ -43,6 +43,7 @@ class Imported:
     lines: np.ndarray | None = None
     seconds: np.ndarray | None = None
     extra_lines: np.ndarray | None = None  # of rows that are no time step of their own
+    marks_episodes: bool = True  # unlike a log that only its gaps divide
 
     def place(self, transition: int, ahead: int = 0) -> dict[str, Any]:
         """Where in the file the row is that stands `ahead` of the one that starts `transition`."""

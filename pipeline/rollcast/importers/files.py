@@ -1,4 +1,4 @@
-"""Imports the files that `data.files` lists, and fixes their split."""
+"""Imports the files that `data.files` lists."""
 
 import glob
 import re
@@ -9,21 +9,18 @@ from pathlib import Path
 import numpy as np
 
 from rollcast.data.rollouts import Rollouts
-from rollcast.data.spec import Spec
-from rollcast.data.splits import Holdout, Split, holdout_split
-from rollcast.errors import RollcastError, require_one_each
+from rollcast.errors import RollcastError
 from rollcast.importers.datasets.reader import import_set, is_set
-from rollcast.importers.episodes import Imported, join
+from rollcast.importers.episodes import Imported
 from rollcast.importers.formats import files_in
 from rollcast.importers.logs.reader import import_logs, open_table
 from rollcast.importers.logs.signals import open_source
 from rollcast.importers.notes import counted, problem, taking_notes
+from rollcast.importers.splitting import split_parts
 from rollcast.importers.tables.table import Table
 from rollcast.settings.collect import CollectSettings
 from rollcast.settings.data import DataSettings
 
-# With this many episodes, the test part begins with a whole one, if one begins nearby.
-MANY_EPISODES = 10
 MAX_TRIED = 1000
 
 
@@ -66,21 +63,6 @@ def require_states(tables: list[Table], data: DataSettings) -> None:
         )
 
 
-def split_parts(parts: list[Imported], data: DataSettings, collect: CollectSettings) -> Rollouts:
-    rollouts = join([part.rollouts for part in parts], [part.path for part in parts])
-    holdout = Holdout(collect.holdout_share, collect.holdout_block)
-    split = holdout_split(np.arange(len(rollouts)), *holdout)
-    if named := sum(len(part.rollouts) for part in parts if part.is_test):
-        split[-named:] = Split.TEST
-    elif data.test_share:
-        _mark_test_part(rollouts, split, data.test_share)
-    rejoins = holdout if not named and (split > Split.HOLDOUT).any() else None
-    rollouts = replace(rollouts, split=split, rejoins=rejoins)
-    spec = _with_training_range(rollouts.for_delivery()) if parts[0].is_log else rollouts.spec
-    require_one_each("data.action_low", data.action_low, spec.action_names)
-    return replace(rollouts, spec=spec.with_limits(data.action_low, data.action_high))
-
-
 def find_files(patterns: tuple[str, ...], setting: str) -> list[Path]:
     paths: list[Path] = []
     for pattern in patterns:
@@ -98,31 +80,6 @@ def find_files(patterns: tuple[str, ...], setting: str) -> list[Path]:
 def _natural_order(path: Path) -> str:
     """Puts log_2 before log_10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.as_posix()) + path.as_posix()
-
-
-def _mark_test_part(rollouts: Rollouts, split: np.ndarray, share: float) -> None:
-    """The last `share` of the observations, counting each episode's final one."""
-    opens = rollouts.step == 0
-    row_number = np.arange(len(rollouts)) + np.cumsum(opens) - 1
-    first_test_row = int((row_number[-1] + 2) * (1 - share) + 1e-6)
-    first = int(np.searchsorted(row_number, first_test_row))
-    if opens.sum() >= MANY_EPISODES:
-        starts = np.flatnonzero(opens)[1:]
-        nearest = int(starts[np.abs(starts - first).argmin()])
-        first = nearest if abs(nearest - first) <= len(split) / MANY_EPISODES / 2 else first
-    split[first:] = Split.TEST
-    if 0 < first < len(split) and not opens[first]:
-        split[first - 1] = Split.SEAM
-
-
-def _with_training_range(rollouts: Rollouts) -> Spec:
-    """A log that is named as the test serves nothing but the test, so it sets no limits either."""
-    count = max(int(rollouts.learnable.sum()), 1)
-    actions = (
-        action if action.levels else replace(action, low=float(v.min()), high=float(v.max()))
-        for action, v in zip(rollouts.spec.actions, rollouts.action[:count].T, strict=True)
-    )
-    return replace(rollouts.spec, actions=tuple(actions))
 
 
 def without_overlaps(parts: list[Imported]) -> list[Imported]:

@@ -8,9 +8,10 @@ import polars as pl
 
 from rollcast.data.rollouts import Rollouts
 from rollcast.errors import RollcastError, describe
-from rollcast.importers.files import require_states, split_parts
+from rollcast.importers.files import require_states
 from rollcast.importers.logs.reader import import_logs
 from rollcast.importers.notes import taking_notes
+from rollcast.importers.splitting import split_parts
 from rollcast.importers.tables.parquet import open_frame
 from rollcast.settings.reader import check_settings
 from rollcast.settings.trees import nest

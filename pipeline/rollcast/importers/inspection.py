@@ -14,12 +14,13 @@ from rollcast.data.rollouts import Rollouts
 from rollcast.data.splits import Split
 from rollcast.importers.datasets.reader import is_set
 from rollcast.importers.episodes import Imported
-from rollcast.importers.files import find_files, read_files, split_parts
+from rollcast.importers.files import find_files, read_files
 from rollcast.importers.logs.quality import Flags
 from rollcast.importers.logs.reader import import_logs, open_table
 from rollcast.importers.logs.roles import Roles, find_roles
 from rollcast.importers.logs.sources import as_wide
 from rollcast.importers.notes import counted, problem, taking_notes
+from rollcast.importers.splitting import split_parts
 from rollcast.importers.tables.cells import to_numbers
 from rollcast.importers.tables.table import LINE, Table, key
 from rollcast.settings.collect import CollectSettings

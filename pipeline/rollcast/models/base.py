@@ -20,7 +20,7 @@ from rollcast.plant.system import StateSpace, observer_form
 from rollcast.plugins import kind_of, resolve_kind
 from rollcast.settings.kinds import MODELS as KINDS
 from rollcast.storage.migrations import migrate_model
-from rollcast.storage.project import TESTED_FOLDER, find_newest
+from rollcast.storage.project import find_newest
 from rollcast.storage.state import State
 from rollcast.storage.tensors import read_state, write_state
 
@@ -30,6 +30,9 @@ if TYPE_CHECKING:
 MODELS = {kind.blocks[0]: kind.stores for kind in KINDS.values() if kind.stores}
 MODELS["with setpoints"] = "rollcast.models.setpoints:WithSetpoints"
 PARTICLES_PER_MEMBER = 64
+# Fits to fewer rows, each stored in a folder of that name: all but the test part, and all but the
+# newest log.
+TESTED, FORMER = "tested", "former"
 
 
 @dataclass(frozen=True)
@@ -75,15 +78,12 @@ class WorldModel(nn.Module, ABC):
         # Factors [steps ahead][state] on a forecast's deviation. The last holds from there on.
         self.band_factors: list[list[float]] = []
         self.selection: State = {}  # the candidates that it was chosen from, if it was
-        self._tested: list[WorldModel] = []  # a list, so that it is no part of the weights
+        self.earlier: dict[str, WorldModel] = {}  # by name, and no part of its weights
 
     @property
     def tested(self) -> "WorldModel":
         """The model as it was before it learned from the test part. Itself, if it never did."""
-        return self._tested[0].to(self.device) if self._tested else self
-
-    def keep_tested(self, earlier: "WorldModel | None") -> None:
-        self._tested = [] if earlier is None else [earlier]
+        return self.earlier.get(TESTED, self).to(self.device)
 
     @property
     def device(self) -> torch.device:
@@ -251,10 +251,10 @@ class WorldModel(nn.Module, ABC):
         return self.description() | {"weights": self.state_dict()}
 
     def save(self, folder: str | Path) -> None:
-        """Write `model.json` and `model.safetensors`, and the tested model in a folder below."""
+        """Write `model.json` and `model.safetensors`, and its earlier fits in folders below."""
         write_state(Path(folder), "model", self.whole_state())
-        for earlier in self._tested:
-            earlier.save(Path(folder) / TESTED_FOLDER)
+        for name, model in self.earlier.items():
+            model.save(Path(folder) / name)
 
 
 def model_like(description: State, source: str) -> WorldModel:
@@ -280,6 +280,6 @@ def load_model(path: str | Path) -> WorldModel:
     """The model in a stage's folder, or a project's newest. Use it through `.forecast()`."""
     folder = find_newest(Path(path), "model.json", "model")
     model = model_from(read_state(folder, "model"), str(folder / "model.json"))
-    if (folder / TESTED_FOLDER).exists():
-        model.keep_tested(load_model(folder / TESTED_FOLDER))
+    names = [name for name in (TESTED, FORMER) if (folder / name / "model.json").exists()]
+    model.earlier = {name: load_model(folder / name) for name in names}
     return model

@@ -1,5 +1,6 @@
 """A trainer, and the steps around it that suit any model: bands, a judge and terminations."""
 
+import logging
 from collections.abc import Callable, Iterator
 from copy import copy, deepcopy
 from dataclasses import replace
@@ -7,8 +8,9 @@ from pathlib import Path
 
 from rollcast.data.neighbors import Neighbors
 from rollcast.data.rollouts import Rollouts
+from rollcast.data.timeline import Timeline
 from rollcast.models.bands import fold_factors, holdout_factors
-from rollcast.models.base import WorldModel, model_from
+from rollcast.models.base import FORMER, TESTED, WorldModel, model_from
 from rollcast.models.ensemble.trainer import EnsembleTrainer
 from rollcast.models.termination import TerminationClassifier
 from rollcast.models.trainer import JudgeTrainer, ModelTrainer
@@ -20,11 +22,15 @@ from rollcast.storage.project import JUDGE_FOLDER
 from rollcast.storage.state import State, Stateful
 from rollcast.storage.tensors import write_state
 
+log = logging.getLogger(__name__)
+
+MIN_FORMER_ROWS = 200
+
 
 class ModelFit(Stateful):
     """What `fit_model` returns."""
 
-    kept = ("trainer", "termination", "judging", "band_factors", "finished", "tested")
+    kept = ("trainer", "termination", "judging", "band_factors", "finished", "earlier", "twin")
 
     def __init__(self, trainer: ModelTrainer) -> None:
         self.trainer = trainer
@@ -35,7 +41,8 @@ class ModelFit(Stateful):
         self.judging: JudgeTrainer | None = None
         self.band_factors: list[list[float]] = []
         self.finished: list[str] = []  # steps of the fit that is under way
-        self.tested: State = {}  # the model before it learned from the test part
+        self.earlier: State = {}  # see `WorldModel.earlier`
+        self.twin: ModelTrainer | None = None  # while it fits the former model
 
     def run(
         self,
@@ -47,8 +54,9 @@ class ModelFit(Stateful):
     ) -> Iterator[Progress]:
         trainer, steps = self.trainer, dict[str, Callable[..., Iterator[Progress]]]()
         # A trainer that has learned from the test part can never again be tested on it.
-        if not slopes_only and rollouts.rejoins and (not self.tested or "tested" in self.finished):
-            steps["tested"] = lambda _, *given: self._fit_tested(rollouts, *given)
+        if not slopes_only and rollouts.rejoins and (not self.earlier or TESTED in self.finished):
+            steps[TESTED] = lambda _, *given: self._fit_tested(rollouts, *given)
+            steps[FORMER] = lambda _, updates, __: self._fit_former(rollouts, updates)
             steps["model"] = self._extend_model
         elif not slopes_only:
             steps["model"] = self._fit_model
@@ -69,9 +77,9 @@ class ModelFit(Stateful):
         model = self.trainer.model()
         model.band_factors = self.band_factors or model.band_factors
         model = self._with_termination(model) if self.lacks_termination else model
-        if self.tested:
+        if self.earlier:
             model = copy(model)
-            model.keep_tested(model_from(self.tested, "the trainer"))
+            model.earlier = {name: model_from(own, name) for name, own in self.earlier.items()}
         return model
 
     def judge(self) -> WorldModel | None:
@@ -94,6 +102,7 @@ class ModelFit(Stateful):
         self.judging = None
         if state["judging"]:
             self._add_judge()
+        self.twin = replace(self.trainer) if state.get("twin") else None
         super().load_state_dict({name: state[name] for name in state.keys() - {"trainer"}})
 
     def _fit_model(self, rollouts: Rollouts, updates: int, round: int) -> Iterator[Progress]:
@@ -107,13 +116,30 @@ class ModelFit(Stateful):
 
     def _fit_tested(self, rollouts: Rollouts, updates: int, round: int) -> Iterator[Progress]:
         yield from self._fit_model(rollouts, updates, round)
-        self.tested = deepcopy(self.model().whole_state())
+        self.earlier = {TESTED: deepcopy(self.model().whole_state())}
+
+    def _fit_former(self, rollouts: Rollouts, updates: int) -> Iterator[Progress]:
+        """From the older logs again, since no output may depend on what an earlier run left."""
+        older = rollouts.before_newest_file()
+        if older is None or WINDOW not in self.has:
+            return
+        if len(Timeline(older, older.learnable).positions(self.trainer.history)) < MIN_FORMER_ROWS:
+            return
+        if self.twin is None:
+            self.twin = replace(self.trainer)
+            self.twin.load_state_dict(deepcopy(self.trainer.state_dict()))
+        for progress in self.twin.extend(older, updates):
+            yield replace(progress, label=f"older logs: {progress.label}", metrics={})
+        self.earlier[FORMER], self.twin = self.twin.model().whole_state(), None
 
     def _extend_model(self, rollouts: Rollouts, updates: int, round: int) -> Iterator[Progress]:
         for progress in self.trainer.extend(rollouts, updates):
             metrics = {f"all rows/{name}": value for name, value in progress.metrics.items()}
             yield replace(progress, label=f"all rows: {progress.label}", metrics=metrics)
         self._calibrate(rollouts, warn=False)
+        chosen = self.trainer.model().selection.get("chosen")
+        if chosen != self.earlier[TESTED]["selection"].get("chosen"):
+            log.info("With the test part, they choose: %s.", chosen)
 
     def _calibrate(self, rollouts: Rollouts, warn: bool) -> None:
         """The bands of a model that predicts no noise."""

@@ -53,6 +53,7 @@ class Performance:
     policy: Counterfactual
     pid: Counterfactual | None = None
     loops: tuple[PidLoop, ...] = ()
+    former: Counterfactual | None = None  # under the controller from before the newest log
 
     @cached_property
     def figures(self) -> list[Figure]:
@@ -131,6 +132,7 @@ def measure_performance(
     policy: NetworkActor,
     max_steps: int,
     seed: int,
+    former: NetworkActor | None = None,
 ) -> Performance:
     """Of the policy, and of the PID loops that `policy.kind: pid` would give."""
     rng = np.random.default_rng(derive(seed, "setpoints", 0))
@@ -139,6 +141,7 @@ def measure_performance(
     judge = with_setpoints(judge, seen.spec)
     replay = Replay(judge, tracking.goal, compared, max_steps, lead=judge.history)
     found = Performance(tracking, tracking.unlogged(rollouts), replay.under(policy))
+    found = replace(found, former=replay.under(former)) if former else found
     if isinstance(policy, Controller) and isinstance(policy.law, Pid):
         return replace(found, loops=loops_of(policy))
     if seen.spec.is_discrete or not tracking.settings.track:

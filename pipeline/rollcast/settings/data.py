@@ -38,7 +38,7 @@ class DataSettings:
         None, "signals whose value stands until the next is recorded; null guesses"
     )
 
-    test_share: float = setting(0.3, "the last share of the files, kept for testing", ge=0, lt=1)
+    test_share: float = setting(0.3, "the share of the data that tests the model", ge=0, lt=1)
     test_files: tuple[str, ...] = setting((), "files to test on, instead of that share")
     test_columns: dict[str, str] = setting({}, "for each column, the one to test on instead")
 

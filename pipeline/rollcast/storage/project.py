@@ -12,7 +12,6 @@ OUT = Path("out")
 NOTE_FILE = "note.txt"
 EPISODE_FILE = "plots/actions.csv"  # of the first evaluation episode, if it can be filmed
 JUDGE_FOLDER = "judge"
-TESTED_FOLDER = "tested"
 PRIVATE = Path(".rollcast")
 RESUME = PRIVATE / "resume"
 WATCHED = PRIVATE / "watched"

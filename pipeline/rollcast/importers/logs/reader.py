@@ -19,7 +19,7 @@ from rollcast.importers.logs.endings import end_before_starts, meaning_of_done, 
 from rollcast.importers.logs.levels import Levels, find_levels, find_switches, require_few_levels
 from rollcast.importers.logs.period import find_period, without_extra_rows
 from rollcast.importers.logs.readings import read_readings
-from rollcast.importers.logs.roles import Roles, find_roles
+from rollcast.importers.logs.roles import FLAGS, Roles, find_roles
 from rollcast.importers.logs.screening import without_outliers
 from rollcast.importers.logs.segments import cut_episodes
 from rollcast.importers.logs.series import Series, in_order
@@ -65,7 +65,8 @@ def import_logs(tables: list[Table], tests: Sequence[Path], data: DataSettings) 
             bool(instead) or path in tests,
             (kept.line, kept.seconds, series.extra_lines),
         )
-        parts.append(Imported(path, rollouts, is_test, True, series.span, *places))
+        marks = series.roles.episode is not None or any(map(series.roles.has, FLAGS))
+        parts.append(Imported(path, rollouts, is_test, True, series.span, *places, marks))
     if data.resample_s and periods and max(periods) > 1.1 * min(periods):
         problem(tables[0].path, f"the files differ in period. {JOIN_ADVICE}")
     return parts

@@ -126,8 +126,8 @@ class IdentifyingTrainer(ModelTrainer):
     ) -> Work:
         selection = self._selection(validation, finalists)
         winner = Candidate(*selection["winner"])
-        if not self.stored or winner != self.winner:
-            log.info("The held-out rows %schoose: %s.", "now " * bool(self.stored), winner)
+        if not self.stored:
+            log.info("The held-out rows choose: %s.", winner)
         model = yield from self.families[winner.family].fit(validation, winner, budget)
         self.selection = selection  # only now, since a resumed fit needs the former one
         return model

@@ -37,6 +37,7 @@ from rollcast.seeds import derive
 from rollcast.settings.pairings import cautions
 from rollcast.settings.params import Settings
 from rollcast.storage.tables import Curves
+from rollcast.workflow.steps.former import compare_with_former, former_controller
 from rollcast.workflow.streams import reproducible
 
 log = logging.getLogger(__name__)
@@ -108,13 +109,15 @@ def _score(
         keys, steps = cautions(settings.model.facts, settings.policy.facts), own.verdict_steps
         if tracking and model and judge:
             given = tracking, whole, model, judge, policy
-            found.performance = measure_performance(*given, steps, settings.seed)
+            former = former_controller(settings, rollouts, model)
+            found.performance = measure_performance(*given, steps, settings.seed, former)
         tested = model.tested if model and rollouts.rejoins else None
         verdict = judge_policy(
             judge, policy, goal, rollouts, steps, keys, found.performance, tested
         )
         log.info("Verdict: %s. %s", verdict.word, " ".join(verdict.reasons))
         found.verdict = verdict
+    found.retraining = found.plant and compare_with_former(rollouts, found.plant, found.performance)
 
 
 def _compare_with_random(

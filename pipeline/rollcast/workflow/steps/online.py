@@ -53,7 +53,7 @@ def learn_online(
     if model_folder is not None:
         trainer = new_trainer(settings, rollouts.spec)
         trainer.load_state_dict(read_state(Path(model_folder), "trainer"))
-        trainer.tested = {}  # fresh episodes test the last round's model
+        trainer.earlier = {}  # fresh episodes test the last round's model
     if policy_folder is not None:
         learner = new_learner(settings, rollouts.spec)
         learner.load_state_dict(read_state(Path(policy_folder), "learner"))
