@@ -75,7 +75,7 @@ class StateSpace(NamedTuple):
         return cls._make(np.stack(parts) for parts in zip(*members, strict=True))
 
     def member(self, index: int | slice) -> "StateSpace":
-        return self._make(part[index] for part in self)
+        return StateSpace(*(part[index] for part in self))
 
     @property
     def order(self) -> int:

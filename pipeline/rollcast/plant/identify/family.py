@@ -85,7 +85,9 @@ class FamilyJudge(Stateful):
     def model(self) -> WorldModel:
         """It shares the model's reward."""
         judge, model = restored(self.stored), self.trainer.model()
-        judge.reward, judge.selection = getattr(model, "reward", None), model.selection
+        judge.selection = model.selection
+        if hasattr(model, "reward"):
+            judge.reward = model.reward
         return judge.to(model.device)
 
 

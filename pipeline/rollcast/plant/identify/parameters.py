@@ -32,7 +32,7 @@ class Parameters(NamedTuple):
 
     @property
     def members(self) -> list["Parameters"]:
-        return list(map(self._make, zip(*self, strict=True)))
+        return [Parameters(*parts) for parts in zip(*self, strict=True)]
 
     @property
     def order(self) -> int:

@@ -144,10 +144,10 @@ def _fit_members(problem: Problem, fits: Sequence[Parameters], budget: Budget) -
     misfits = np.array([problem.fitting(everything).misfit(fit) for fit in fits])
     if fits[0].hidden.size:
         # A fit that went astray would spoil the mean, so a sound one takes its place.
-        sound = [fits[i] for i in np.flatnonzero(misfits <= np.median(misfits) + ASTRAY)]
+        sound = [fits[i] for i in np.flatnonzero(misfits <= np.median(misfits) + ASTRAY).tolist()]
         starts = [(sound[i % len(sound)], everything) for i in range(max(len(fits), FOLDS))]
         return problem.model((yield from _refit(problem, starts, budget, share=1 / 2)))
-    start = fits[misfits.argmin()], everything
+    start = fits[int(misfits.argmin())], everything
     (nominal,) = yield from _refit(problem, [start], budget, share=1, label="final model")
     starts = [(nominal, blocks_without(fold)) for fold in range(FOLDS)]
     others = yield from _refit(problem, starts, budget, share=1 / 2)
