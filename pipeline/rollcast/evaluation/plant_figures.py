@@ -96,6 +96,7 @@ def responses_figure(responses: Sequence[Response], spec: Spec, horizon: int) ->
         axes.fill_between(range(len(curve)), curve - margin, curve + margin, label="95%", **BAND)
         axes.set(xlabel=_steps(spec))
 
+    responses = [response for response in responses if response.sign]
     inputs = [*dict.fromkeys(response.input for response in responses)][:MAX_CURVES]
     panels = {
         f"{response.state}\nper unit of {response.input}": partial(draw, response)

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from scipy import signal
 
 MODELS = {kind.blocks[0]: kind.stores for kind in KINDS.values() if kind.stores}
+MODELS["process"] = "rollcast.plant.identify.process.model:ProcessModel"
 MODELS["with setpoints"] = "rollcast.models.setpoints:WithSetpoints"
 PARTICLES_PER_MEMBER = 64
 # Fits to fewer rows, each stored in a folder of that name: all but the test part, and all but the
@@ -68,6 +69,7 @@ class WorldModel(nn.Module, ABC):
 
     members = 1
     is_linear = False  # a linear judge's members part wherever the log hides an action's effect
+    held_states: tuple[int, ...] = ()  # those whose repeated values are no new readings
     longest_past = 0  # the most rows of a past that `open_loop` reads, if more than `history`
 
     def __init__(self, spec: Spec, history: int, **config: Any) -> None:

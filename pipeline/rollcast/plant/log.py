@@ -1,6 +1,7 @@
 """A screened log, and its rows in standard units, cut into folds that are held out in turn."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from rollcast.data.faults import Fault, Screening
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.splits import BLOCKS, FOLDS, block_numbers
 from rollcast.data.timeline import Timeline
+from rollcast.plant.readings import Readings, find_readings
 
 HORIZONS = (1, 5, 10, 20, 50)
 # Of a fold. One-step errors are cheap, and good models differ in them by little.
@@ -113,6 +115,29 @@ class PlantLog:
 
     @cached_property
     def clean(self) -> Timeline:
+        """Without bad readings, and with those that compression dropped, if they can be recovered."""
+        rollouts, rows = self._screened.rollouts, self._screened.rows
+        states = np.column_stack([readings.values for readings in self.readings])
+        if (states == rollouts.observation[rows, : states.shape[1]]).all():
+            return self._screened
+        now, following = rollouts.observation.copy(), rollouts.next_observation.copy()
+        goes_on = np.flatnonzero(self._screened.after)
+        now[rows, : states.shape[1]] = states
+        following[rows[goes_on]] = now[rows[goes_on + 1]]
+        completed = replace(rollouts, observation=now, next_observation=following)
+        return Timeline(completed, np.isin(np.arange(len(rollouts)), rows))
+
+    @cached_property
+    def readings(self) -> list[Readings]:
+        """Of each state, at the positions of `clean`."""
+        rollouts, rows = self._screened.rollouts, self._screened.rows
+        states = rollouts.observation[rows, : len(rollouts.spec.states)].astype(float)
+        setpoints = np.reshape([own[rows] for own in rollouts.setpoints.values()], (-1, len(rows)))
+        actions = rollouts.action[rows].astype(float)
+        return [find_readings(values, actions, setpoints.T) for values in states.T]
+
+    @cached_property
+    def _screened(self) -> Timeline:
         return self.screening.cleaned()
 
     @cached_property

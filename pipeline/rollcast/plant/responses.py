@@ -4,7 +4,8 @@ They come from running the model. A linear system has its own, in `StateSpace.st
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import product
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import scipy
@@ -17,6 +18,7 @@ STEPS = (250, 1000, 4000)  # a test runs on until its second half is still
 STILL = 1e-3
 SETTLED = 0.02  # of the response's end
 RISING_STEPS = 40  # in which the dead time of a response that never settles is looked for
+MIN_OWN_SHARE = 0.005  # of the variance of an input's moves, that the others' must leave
 CONFIDENCE = 0.95
 DEGREES_OF_FREEDOM = 4  # five folds, or five members
 
@@ -53,22 +55,65 @@ class Estimate(NamedTuple):
     high: float
 
 
+UNKNOWN = Estimate(np.nan, np.nan, np.nan)
+
+
 class Response(NamedTuple):
     """Times are in rows. A response that does not settle has neither gain nor settling time."""
 
     state: str
     input: str
-    gain: Estimate
-    dead_time: Estimate
-    settling_time: Estimate
-    sign: int
-    curve: np.ndarray  # [steps + 1] for a unit of the input, and NaN once it runs away
-    margin: np.ndarray  # half the width of the curve's 95% interval
+    gain: Estimate = UNKNOWN
+    dead_time: Estimate = UNKNOWN
+    settling_time: Estimate = UNKNOWN
+    sign: int = 0
+    curve: np.ndarray = np.zeros(1)  # [steps + 1] for a unit of the input, NaN once it runs away
+    margin: np.ndarray = np.zeros(1)  # half the width of the curve's 95% interval
+    time_constant: Estimate = UNKNOWN  # the sum of the lags
+    ramp_rate: Estimate = UNKNOWN  # in a row, if it may integrate
+    gap: str = ""  # why the log tells nothing of this input
+
+
+@runtime_checkable
+class KnowsResponses(Protocol):
+    """A model whose parameters are its gains and times."""
+
+    def responses(self) -> list[Response]: ...
 
 
 def measure_responses(
     model: WorldModel, record: Record, lengths: Sequence[int] = STEPS
 ) -> list[Response]:
+    """For each state and input. Those of an input that the log does not excite say only why."""
+    found = model.responses() if isinstance(model, KnowsResponses) else _run(model, record, lengths)
+    known, gaps = {(r.state, r.input): r for r in found}, unexcited_inputs(record, model.spec)
+    return [
+        Response(*pair, gap=gaps[pair[1]]) if pair[1] in gaps else known[pair]
+        for pair in product(model.spec.states, model.spec.input_columns)
+    ]
+
+
+def unexcited_inputs(record: Record, spec: Spec) -> dict[str, str]:
+    """Those that never moved, or only together with others, so that no fit could part them."""
+    names = list(spec.input_columns)
+    levels = record.values[:, [own.stop - 1 for own in spec.input_columns.values()]]
+    is_moved = np.array(
+        [np.ptp(record.values[:, own], axis=0).any() for own in spec.input_columns.values()]
+    )
+    found = {
+        name: "it never moved" for name, moved in zip(names, is_moved, strict=True) if not moved
+    }
+    moves = np.diff(levels, axis=0)[record.timeline.before[1:] > 0]
+    gram = (moves.T @ moves) / np.outer(*[np.linalg.norm(moves, axis=0) + 1e-30] * 2)
+    precision = np.linalg.inv(gram + MIN_OWN_SHARE / 1000 * np.eye(len(names)))
+    for index in np.flatnonzero((precision.diagonal() > 1 / MIN_OWN_SHARE) & moves.any(axis=0)):
+        is_tied = np.abs(precision[index]) > precision[index, index] / 10
+        others = [name for name in np.array(names)[is_tied] if name != names[index]]
+        found[names[index]] = f"it only moved together with {' and '.join(others)}"
+    return found
+
+
+def _run(model: WorldModel, record: Record, lengths: Sequence[int]) -> list[Response]:
     """From the most ordinary window of the record, with the other inputs at their means."""
     spec, tests = model.spec, StepTests.of(record, model.spec)
     if not tests.names:

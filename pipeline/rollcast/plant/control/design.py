@@ -19,6 +19,7 @@ from rollcast.plant.control.problem import ControlProblem
 from rollcast.plant.control.profiles import actuator_profile, observer_lags, sensor_profile
 from rollcast.plant.control.tracking import Tracking
 from rollcast.plant.identify.model import StateSpaceModel
+from rollcast.plant.identify.process.model import ProcessModel
 from rollcast.plant.log import Record
 from rollcast.plant.system import StateSpace
 
@@ -43,7 +44,7 @@ class Design:
         self.tracking, self.model, self.spec, self.max_change = tracking, model, limited, max_change
         clean = Screening(Timeline(rollouts, rollouts.learnable)).cleaned()
         clean.require_positions(model.history)
-        scales = model.standard if isinstance(model, StateSpaceModel) else None
+        scales = model.standard if isinstance(model, StateSpaceModel | ProcessModel) else None
         self.record = record = Record(clean, model.history, scales)
         self.positions = record.positions[:: 1 + len(record) // POINTS]
         self.dynamics, self.states = dynamics_of(model, record, self.positions)

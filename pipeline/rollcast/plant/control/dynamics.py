@@ -10,6 +10,7 @@ import torch
 
 from rollcast.models.base import WorldModel
 from rollcast.plant.identify.model import StateSpaceModel
+from rollcast.plant.identify.process.model import ProcessModel
 from rollcast.plant.log import Record, Scales, flat
 from rollcast.plant.system import StateSpace, delay_line
 
@@ -17,11 +18,13 @@ from rollcast.plant.system import StateSpace, delay_line
 def dynamics_of(
     model: WorldModel, record: Record, positions: np.ndarray
 ) -> tuple[StateSpace, np.ndarray]:
-    """And its state [N, n] at those positions. Any model but a state-space model is linearised."""
+    """And its state [N, n] at those positions. A network of windows is linearised."""
     rows = record.rows(positions)
     windows = flat(record.scales.restore(rows)).astype(np.float32)
     windows, actions = np.hsplit(windows, [model.spec.window_size(model.history)])
-    if isinstance(model, StateSpaceModel):
+    if isinstance(model, ProcessModel):
+        system, state = model.nominal, np.zeros((len(positions), model.nominal.order))
+    elif isinstance(model, StateSpaceModel):
         mean = model.fitted.system.member(model.predicting).averaged(coupled=True)
         system = mean.with_input_delays(model.delays, range(record.states, record.columns))
         carry = model.start(torch.from_numpy(windows).to(model.device)).numpy(force=True)

@@ -15,7 +15,7 @@ from rollcast.models.base import WorldModel
 from rollcast.plant.diagnostics.baselines import Arx
 from rollcast.plant.diagnostics.residuals import ResidualTest, mean_run, residual_tests
 from rollcast.plant.log import PlantLog
-from rollcast.plant.responses import Response, measure_responses
+from rollcast.plant.responses import Estimate, KnowsResponses, Response, measure_responses
 
 SEEN_ROWS = 50  # of a free run, as in the field's benchmarks
 MAX_FREE_ROWS = 2_000_000
@@ -23,7 +23,8 @@ MAX_PAIRS = 64
 # Bands are scaled on held-out errors, and these are too few of those to go by.
 MIN_ROWS, MIN_MOVES = 750, 10
 MAX_PLACES = 5
-FEATURES = ("gain", "dead_time", "settling_time")
+# Each with the power of time in its unit.
+FEATURES = {"gain": 0, "dead_time": 1, "settling_time": 1, "time_constant": 1, "ramp_rate": -1}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,21 +43,28 @@ class Identification:
         found: dict[str, Any] = {"too_thin_for_bands": bool(self.thinness)}
         found["chosen_model"] = self.model.selection.get("chosen")
         found["arx_best_order"], found["free_run"] = self.arx_order, self.free_run or None
+        found["unknown_inputs"] = self.unknown_inputs or None
         for response in self.responses:
             pair = found.setdefault("responses", {}).setdefault(response.state, {})
             pair[response.input] = {
                 name + end: value
-                for name, estimate in zip(FEATURES, self.in_units(response), strict=True)
+                for name, estimate in self.in_units(response).items()
                 for end, value in zip(("", "_low", "_high"), estimate, strict=True)
                 if math.isfinite(value)
             }
         return {name: value for name, value in found.items() if value is not None}
 
-    def in_units(self, response: Response) -> list[list[float]]:
-        """Its three estimates, with times in seconds if the log has a period."""
+    def in_units(self, response: Response) -> dict[str, Estimate]:
+        """Its estimates, with times in seconds if the log has a period."""
         period = self.model.spec.period_s or 1.0
-        estimates = np.array([response.gain, response.dead_time, response.settling_time])
-        return (estimates * [[1], [period], [period]]).tolist()
+        return {
+            name: Estimate(*(float(end * period**power) for end in getattr(response, name)))
+            for name, power in FEATURES.items()
+        }
+
+    @property
+    def unknown_inputs(self) -> dict[str, str]:
+        return {response.input: response.gap for response in self.responses if response.gap}
 
     def fault_rows(self) -> list[tuple[str, str, int, list[str]]]:
         """By column and kind: how many rows, and the first few places."""
@@ -80,10 +88,11 @@ def identify(model: WorldModel, log: PlantLog, test: Timeline, arx: Arx | None) 
     spec, rollouts = model.spec, log.rollouts
     record = log.record(model.history)
     is_small = len(spec.states) * len(spec.input_columns) <= MAX_PAIRS
+    has_responses = is_small or isinstance(model, KnowsResponses)
     return Identification(
         model,
         free_run(model.tested, test, arx),
-        measure_responses(model, record) if is_small and len(record) else [],
+        measure_responses(model, record) if has_responses and len(record) else [],
         residual_tests(model.tested, test) if is_small else [],
         PlantLog.whole(rollouts).faults,
         _thinness(log.raw),

@@ -15,6 +15,7 @@ from rollcast.plant.identify.choice import Candidate, choose
 from rollcast.plant.identify.ensembles import Ensembles
 from rollcast.plant.identify.family import Budget, Family, Finalist, restored, stored
 from rollcast.plant.identify.jobs import Jobs, Work
+from rollcast.plant.identify.process.family import ProcessModels
 from rollcast.plant.identify.signs import obeys
 from rollcast.plant.identify.state_spaces import ArxModels, ArxStandIn, LinearModels, NeuralModels
 from rollcast.plant.identify.validation import CrossValidation
@@ -162,11 +163,11 @@ class IdentifyingTrainer(ModelTrainer):
 
 
 class StateSpaceTrainer(IdentifyingTrainer):
-    tries = (LinearModels, NeuralModels, ArxStandIn)
+    tries = (ProcessModels, LinearModels, NeuralModels, ArxStandIn)
 
 
 class AutoTrainer(IdentifyingTrainer):
-    tries = (ArxModels, LinearModels, NeuralModels, Ensembles)
+    tries = (ProcessModels, ArxModels, LinearModels, NeuralModels, Ensembles)
 
 
 def _search(families: Iterable[Family], validation: CrossValidation, budget: Budget) -> Work:

@@ -1,0 +1,89 @@
+"""Process models as a family of candidates. It is the simplest, and so wins every tie."""
+
+from dataclasses import asdict
+
+import numpy as np
+
+from rollcast.models.bands import band_factors, forecast_errors
+from rollcast.models.base import WorldModel
+from rollcast.plant.identify.choice import Candidate
+from rollcast.plant.identify.family import Budget, Family, Finalist
+from rollcast.plant.identify.jobs import Work
+from rollcast.plant.identify.process.findings import Findings
+from rollcast.plant.identify.process.identify import ProcessFit
+from rollcast.plant.identify.process.model import ProcessModel
+from rollcast.plant.identify.process.transfer import DELAY, time_scale
+from rollcast.plant.identify.validation import CrossValidation
+from rollcast.plant.log import PlantLog, Record
+
+MAX_SETTLING_ROWS = 48  # of a window, beyond the dead time
+SPARSE = 2.0  # rows to a reading, from which no other family could be fitted soundly
+BAND_STARTS, BAND_STEPS = 300, 50
+
+
+class ProcessModels(Family):
+    name = "process"
+
+    def search(self, validation: CrossValidation, budget: Budget) -> Work:
+        size = self.trainer.settings.statespace
+        if size.order or size.units or not self.trainer.spec.input_columns:
+            return None
+        found, forecasts = yield from self._fitted(validation, budget)
+        if not found:
+            return None
+        candidate, model = Candidate(self.name), self._model(Findings(**found), validation.record)
+        for fold, forecast in zip(validation.folds, forecasts, strict=True):
+            validation.enter(candidate, fold, forecast)
+        is_sparse = model.findings.spacing[model.findings.pairs[:, 0]].max() >= SPARSE
+        return Finalist(candidate, model, is_decisive=bool(is_sparse))
+
+    def fit(self, validation: CrossValidation, chosen: Candidate, budget: Budget) -> Work:
+        found = (yield from self._fitted(validation, budget))[0]
+        return self._calibrated(
+            self._model(Findings(**found), validation.record), validation.record
+        )
+
+    def refit(self, model: WorldModel, log: PlantLog, budget: Budget) -> Work:
+        record = log.record(self.trainer.history)
+        (found,) = yield from budget.jobs.once(
+            "process", lambda: [_stored(ProcessFit(log, record))]
+        )
+        return self._calibrated(self._model(Findings(**found), record), record) if found else model
+
+    def fit_judge(self, model: WorldModel, log: PlantLog, budget: Budget) -> Work:
+        """Other draws than the controller was tuned on."""
+        yield from ()
+        return ProcessModel(model.spec, model.history, **model.config | {"seed": 1})
+
+    def _fitted(self, validation: CrossValidation, budget: Budget) -> Work:
+        def work() -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
+            fit, steps = ProcessFit(validation.log, validation.record), validation.steps
+            folds = validation.folds if (found := _stored(fit)) else ()
+            return found, [fit.held_out_forecast(f, validation.starts(f), steps) for f in folds]
+
+        budget.jobs.begin("process models", 1)
+        return (yield from budget.jobs.once("process", work))
+
+    def _model(self, found: Findings, record: Record) -> ProcessModel:
+        """Its window holds the longest dead time, however short `history` is."""
+        delay = int(found.parameters[:, DELAY].max()) + 2
+        settling = min(3 * time_scale(found.parameters).max(), MAX_SETTLING_ROWS)
+        history = max(record.history, min(delay + int(settling), record.timeline.before.max() // 2))
+        return ProcessModel(self.trainer.spec, int(history), findings=asdict(found), seed=0)
+
+    def _calibrated(self, model: ProcessModel, record: Record) -> ProcessModel:
+        """On its own rows, which a model of so few parameters fits hardly better than new ones."""
+        timeline = record.timeline
+        starts = timeline.positions(model.history)
+        starts = starts[timeline.rows[starts] >= model.findings.first_row]
+        starts = starts[:: 1 + len(starts) // BAND_STARTS]
+        if len(starts):
+            errors, std = forecast_errors(model, timeline, starts, BAND_STEPS, particles=0)
+            is_known = np.arange(BAND_STEPS)[:, None] <= timeline.after[starts]
+            model.band_factors = band_factors(errors, std, is_known)
+        return model
+
+
+def _stored(fit: ProcessFit) -> dict[str, np.ndarray]:
+    """Empty if no input shows any effect."""
+    return asdict(fit.findings()) if any(own.terms for own in fit.fits) else {}

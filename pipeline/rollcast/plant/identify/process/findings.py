@@ -1,0 +1,83 @@
+"""All that a log says of a plant as a process model. It is what the model's file holds."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy
+
+from rollcast.data.spec import Spec
+from rollcast.plant.identify.process.transfer import DELAY, HIGHEST, LEAK, LOWEST, RATE, SIZE
+
+CLEAR = 3.0  # standard errors
+SLIGHT_GAIN = 0.15  # in standard units
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """For S states, m inputs and P terms, in standard units and rows."""
+
+    scales: np.ndarray  # [2, S + m]: the mean and deviation of each column
+    pairs: np.ndarray  # [P, 2]: the state and the input of each term
+    parameters: np.ndarray  # [P, SIZE], of the plant at the end of the log
+    covariance: np.ndarray  # [P * SIZE, P * SIZE]
+    former: np.ndarray  # [P, SIZE], of the plant at its start
+    change: np.ndarray  # [S, 2]: the rows at which a state's change began and ended, or else -1
+    unused: np.ndarray  # [S, m, 2]: the gain that an input with no term may have, and its error
+    valves: np.ndarray  # [m, 2]: each input's `Stiction`
+    disturbances: np.ndarray  # [S, 2, order]: each state's `Arma`
+    # [4, S]: the disturbance's mean and drift, and the deviations of its innovations and of a step.
+    levels: np.ndarray
+    spacing: np.ndarray  # [S]: rows from one reading to the next, if the log holds or skips some
+    is_sampled: np.ndarray  # [S]: the sensor itself is that slow, and not only the log
+
+    @cached_property
+    def errors(self) -> np.ndarray:
+        """[P, SIZE]: the parameters' standard errors."""
+        return np.sqrt(self.covariance.diagonal().clip(0)).reshape(-1, SIZE)
+
+    @cached_property
+    def strongest(self) -> np.ndarray:
+        """[S]: each state's term of the largest gain, or -1."""
+        gains = np.abs(self.parameters[:, RATE]) / self.parameters[:, LEAK].clip(1e-3)
+        own = np.eye(len(self.spacing))[self.pairs[:, 0]].T * gains
+        return np.pad(own, [(0, 0), (1, 0)]).argmax(axis=1) - 1
+
+    @property
+    def first_row(self) -> int:
+        """From here on, the plant is as it is now. Of a slow change, the last third will do."""
+        began, ended = self.change.T
+        return int(max((ended - (ended - began) / 3).max(), 0))
+
+    def drawn(self, count: int, seed: int, widening: float = 1.0) -> np.ndarray:
+        """[count, P, SIZE]: plausible plants, spread evenly along each axis of the covariance."""
+        sizes = self.errors.ravel() + 1e-30
+        variances, axes = np.linalg.eigh(self.covariance / np.outer(sizes, sizes))
+        scores = scipy.special.ndtri((np.arange(count) + 0.5) / count)
+        scores = np.tile(widening * scores / scores.std(), (len(sizes), 1))
+        scores = np.random.default_rng(seed).permuted(scores, axis=1)
+        moves = ((axes * np.sqrt(variances.clip(0))) @ scores).T * sizes * (sizes > 1e-30)
+        plants = (self.parameters + moves.reshape(count, -1, SIZE)).clip(LOWEST, HIGHEST)
+        plants[..., DELAY] = np.minimum(plants[..., DELAY], 2 * self.parameters[:, DELAY] + 10)
+        return plants
+
+    @cached_property
+    def is_known(self) -> np.ndarray:
+        """[m]: whether the log shows an input's effect on some state, or that it has none."""
+        inputs = np.arange(len(self.valves))
+        is_clear = np.abs(self.parameters[:, RATE]) > CLEAR * self.errors[:, RATE]
+        gain, error = np.abs(self.unused).max(axis=0).T
+        is_idle = (error > 0) & (gain + CLEAR * error < SLIGHT_GAIN)
+        return np.isin(inputs, self.pairs[is_clear, 1]) | (
+            is_idle & ~np.isin(inputs, self.pairs[:, 1])
+        )
+
+    def unknown_effects(self, spec: Spec) -> dict[str, str]:
+        """A sentence for each input of which the log shows too little."""
+        is_known = np.pad(self.is_known, (len(spec.states), 0))
+        return {
+            name: f"The log does not show what {name} does. `rollcast experiment` writes a plant "
+            "test for it."
+            for name, own in spec.input_columns.items()
+            if not is_known[own].any()
+        }

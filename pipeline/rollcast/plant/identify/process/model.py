@@ -1,0 +1,245 @@
+"""A process model as a world model. All but the rows that go in and out is in standard units."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rollcast.data.rollouts import Rollouts
+from rollcast.data.spec import Spec
+from rollcast.maths.gaussian import noise_like
+from rollcast.models.base import Draw, Prediction, Review, WorldModel
+from rollcast.models.reward import RewardNet
+from rollcast.plant.identify.process.findings import Findings
+from rollcast.plant.identify.process.noise import Arma
+from rollcast.plant.identify.process.responses import responses_of
+from rollcast.plant.identify.process.transfer import LEAK, realised, sampled
+from rollcast.plant.log import Scales
+from rollcast.plant.responses import Response
+from rollcast.plant.system import StateSpace
+from rollcast.plant.valve import Stiction
+from rollcast.storage.state import State
+
+DRAWS = 12
+MIN_LEAK = 1e-3  # below which a term has no steady state to start from
+
+
+class Hidden(NamedTuple):
+    """[members, rows, .]: what each member makes of the past."""
+
+    terms: Tensor  # [..., P, 2]
+    disturbance: Tensor  # [..., S, order], whose first entry is its next value
+    excess: Tensor  # [..., S]: how far the first reading was from rest. It fades with the plant.
+
+
+class ProcessModel(WorldModel):
+    """The first member is the fit, and the others are drawn from its covariance.
+
+    It steps term by term, and not as one `StateSpace`, since each member has its own dead times,
+    and a unit of many loops has few couplings. The carry holds the last observation, the inputs on
+    their way, and `Hidden`: of every member, or where members run apart, of its own.
+    """
+
+    members = 1 + DRAWS
+    is_linear = True
+    longest_past = 1000
+
+    def __init__(self, spec: Spec, history: int, *, findings: State, seed: int) -> None:
+        super().__init__(spec, history, findings=findings, seed=seed)
+        self.findings = found = Findings(**findings)
+        self.plants = np.concatenate([found.parameters[None], found.drawn(DRAWS, seed)])
+        self.held_states = tuple(np.flatnonzero(found.spacing > 1).tolist())
+        states, columns = found.pairs.T
+        a, b, c, delay = sampled(self.plants)
+        self.depth, self.inputs = int(delay.max(initial=0)) + 2, len(found.valves)
+        leak, to_states = self.plants[..., LEAK], np.eye(len(spec.states))[states]
+        is_anchor = found.strongest[:, None] == np.arange(len(states))
+        ar, ma = found.disturbances.swapaxes(0, 1)
+        arrays = {
+            "a": a[:, None],
+            "b": b[:, None],
+            "c": c[:, None],
+            "rest": np.where(leak > MIN_LEAK, 1 / leak.clip(MIN_LEAK), 0)[:, None],
+            "fading": (np.abs(np.linalg.eigvals(a)).max(axis=-1) @ is_anchor.T)[:, None],
+            "to_states": to_states,
+            "dead_rows": (delay[0, :, None] * to_states).max(axis=0),
+            "ar": ar,
+            "ma": ma,
+            "scales": found.scales,
+            "levels": found.levels,
+            "valves": found.valves.T,
+            "is_held": found.spacing > 1,
+        }
+        for name, values in arrays.items():
+            setattr(self, name, nn.Buffer(torch.tensor(values).float(), persistent=False))
+        # Into the inputs [depth * inputs] on their way, of which the newest come first.
+        taps = (delay[..., None] + [0, 1]) * self.inputs + columns[:, None]
+        self.taps = nn.Buffer(torch.tensor(taps).flatten(1)[:, None], persistent=False)
+        self.reward = RewardNet(spec) if spec.has_reward else None
+
+    a: Tensor
+    b: Tensor
+    c: Tensor
+    rest: Tensor
+    fading: Tensor
+    to_states: Tensor
+    dead_rows: Tensor
+    ar: Tensor
+    ma: Tensor
+    scales: Tensor
+    levels: Tensor  # see `Findings`
+    valves: Tensor
+    is_held: Tensor
+
+    @property
+    def standard(self) -> Scales:
+        return Scales(*self.findings.scales)
+
+    @cached_property
+    def nominal(self) -> StateSpace:
+        """The fit without its disturbances."""
+        return self.realised(self.plants[0])
+
+    def realised(self, parameters: np.ndarray) -> StateSpace:
+        return realised(parameters, self.findings.pairs, len(self.spec.states), self.inputs)
+
+    def start(self, window: Tensor) -> Tensor:
+        """A window may have any number of rows. The plant is taken to rest at the first."""
+        observed = len(self.spec.observed)
+        rows = nn.functional.pad(window, (0, self.spec.action_size))
+        rows = rows.unflatten(-1, (-1, observed + self.spec.action_size)).unbind(-2)
+        first, states = self._standard(rows[0]), len(self.spec.states)
+        given = first[..., states:]
+        if len(rows) == 1:  # no action is known
+            given = nn.functional.pad(
+                given[..., : len(self.spec.outside)], (0, self.spec.action_size)
+            )
+        line = given.tile(self.depth)
+        terms = nn.functional.pad(self._tapped(line)[..., :1] * self.rest[..., None], (0, 1))
+        excess = first[..., :states] - self.levels[0] - self._sum(terms)
+        hidden = Hidden(terms, excess.new_zeros(*excess.shape, self.ar.shape[1]), excess)
+        for number, (row, following) in enumerate(pairwise(rows)):
+            line, hidden, predicted = self._predict(line, hidden, row)
+            innovation = self._innovation(predicted, row, following)
+            # Until then, inputs from before the window arrive, and only the readings tell of them.
+            unseen = innovation * (number < self.dead_rows)
+            hidden = self._correct(
+                hidden._replace(excess=hidden.excess + unseen), innovation - unseen
+            )
+        return self._carry(rows[-1][..., :observed], line, hidden)
+
+    def observe(self, carry: Tensor, action: Tensor, observation: Tensor) -> Tensor:
+        last, line, hidden = self._parts(carry)
+        line, hidden, predicted = self._predict(line, hidden, torch.cat([last, action], dim=-1))
+        hidden = self._correct(hidden, self._innovation(predicted, last, observation))
+        return self._carry(observation, line, hidden)
+
+    def step(
+        self, carry: Tensor, action: Tensor, outside: Tensor, draw: Draw
+    ) -> tuple[Tensor, Prediction]:
+        """It predicts what a sample would show, also where none will be taken."""
+        last, line, hidden = self._parts(carry)
+        line, hidden, predicted = self._predict(line, hidden, torch.cat([last, action], dim=-1))
+        states = predicted if carry.ndim > 2 else predicted[0]
+        if draw.sample:
+            states = states + self.levels[2] * noise_like(states, draw.rng)
+        mean, deviation = self.scales[:, : states.shape[-1]]
+        given = outside.expand(*states.shape[:-1], -1)
+        observation = torch.cat([mean + deviation * states, given], dim=-1)
+        uncertainty = None
+        if draw.uncertainty:
+            spread = (predicted - states).square() + (draw.uncertainty == "spread") * self.levels[
+                2
+            ] ** 2
+            uncertainty = (spread / self.levels[3] ** 2).sum(dim=-1).sqrt()
+            uncertainty = uncertainty if carry.ndim > 2 else uncertainty.amax(dim=0)
+        reward = self.reward(last, action, observation) if self.reward else None
+        carry = self._carry(observation, line, self._correct(hidden, states - predicted))
+        return carry, Prediction(observation, reward, self.termination_of(observation), uncertainty)
+
+    def estimate(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return values[0], np.sqrt(np.square(values[1:] - values[0]).mean(axis=0))
+
+    def simulate(
+        self,
+        windows: np.ndarray,
+        actions: np.ndarray,
+        outside: np.ndarray,
+        particles: int,
+        seed: int,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        mean, error = self.estimate(self.member_runs(windows, actions, outside))
+        found, impulse = self.findings, np.eye(1, len(mean))[0]
+        echoes = np.stack([Arma(*own).colour(impulse) for own in found.disturbances], axis=-1)
+        size = found.levels[2] * found.scales[1, : mean.shape[-1]]
+        variance = np.square(echoes * size).cumsum(axis=0)[:, None] + np.square(error)
+        return mean, np.sqrt(variance, dtype=np.float32)
+
+    def local_model(self, window: np.ndarray, action: np.ndarray) -> StateSpace:
+        of_states, of_inputs = np.split(self.findings.scales[1], [len(self.spec.states)])
+        return self.nominal.rescaled(of_inputs, of_states)
+
+    def responses(self) -> list[Response]:
+        return responses_of(self.findings, self.spec)
+
+    def review(self, rollouts: Rollouts) -> Review:
+        unknown = self.findings.unknown_effects(self.spec)
+        actions = [(name, why) for name, why in unknown.items() if name in self.spec.action_names]
+        return Review(self.findings.first_row, unknown_effects=tuple(actions))
+
+    def _standard(self, row: Tensor) -> Tensor:
+        mean, deviation = self.scales[:, : row.shape[-1]]
+        return (row - mean) / deviation
+
+    def _tapped(self, line: Tensor) -> Tensor:
+        """[members, rows, P, 2], from the inputs of all members or of each."""
+        line = line.expand(self.members, *line.shape[-2:])
+        return line.gather(2, self.taps.expand(-1, line.shape[1], -1)).unflatten(2, (-1, 2))
+
+    def _sum(self, terms: Tensor) -> Tensor:
+        return (self.c * terms).sum(dim=-1) @ self.to_states
+
+    def _predict(self, line: Tensor, hidden: Hidden, row: Tensor) -> tuple[Tensor, Hidden, Tensor]:
+        given = self._standard(row)[..., len(self.spec.states) :]
+        stems = Stiction(*self.valves).moved(line[..., : self.inputs], given)
+        line = torch.cat([stems, line[..., : -self.inputs]], dim=-1)
+        pushed = self.a * hidden.terms[..., None, :] + self.b * self._tapped(line)[..., None, :]
+        hidden = hidden._replace(terms=pushed.sum(dim=-1), excess=self.fading * hidden.excess)
+        level = self.levels[0] + hidden.excess + hidden.disturbance[..., 0]
+        return line, hidden, level + self._sum(hidden.terms)
+
+    def _innovation(self, predicted: Tensor, last: Tensor, observation: Tensor) -> Tensor:
+        """A held value is no new reading."""
+        before, states = (row[..., : predicted.shape[-1]] for row in (last, observation))
+        return (self._standard(states) - predicted) * (1 - self.is_held * (states == before))
+
+    def _correct(self, hidden: Hidden, innovation: Tensor) -> Hidden:
+        now, later = hidden.disturbance[..., :1], hidden.disturbance[..., 1:]
+        innovation, drift = (
+            innovation[..., None],
+            nn.functional.pad(self.levels[1, :, None], (0, later.shape[-1])),
+        )
+        fresh = self.ma * innovation - self.ar * (now + innovation) + drift
+        return hidden._replace(disturbance=nn.functional.pad(later, (0, 1)) + fresh)
+
+    def _carry(self, observation: Tensor, line: Tensor, hidden: Hidden) -> Tensor:
+        own = torch.cat([part.flatten(2) for part in hidden], dim=-1)
+        own = own if observation.ndim > 2 else own.transpose(0, 1).flatten(1)
+        return torch.cat([observation, line, own], dim=-1)
+
+    def _parts(self, carry: Tensor) -> tuple[Tensor, Tensor, Hidden]:
+        sizes: Sequence[int] = len(self.spec.observed), self.depth * self.inputs
+        observation, line, own = carry.split([*sizes, carry.shape[-1] - sum(sizes)], dim=-1)
+        own = own if carry.ndim > 2 else own.unflatten(1, (self.members, -1)).transpose(0, 1)
+        terms, disturbance, excess = own.split(
+            [self.taps.shape[-1], self.ar.numel(), len(self.ar)], -1
+        )
+        parts = (
+            terms.unflatten(2, (len(self.to_states), 2)),
+            disturbance.unflatten(2, self.ar.shape),
+        )
+        return observation, line, Hidden(*parts, excess)
