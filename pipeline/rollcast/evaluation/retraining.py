@@ -9,7 +9,7 @@ import numpy as np
 from rollcast.off_policy.interval import interval
 from rollcast.off_policy.performance import Figure, Performance
 from rollcast.off_policy.verdict import AS_GOOD, SLIGHT
-from rollcast.plant.diagnostics.identification import FEATURES, Identification
+from rollcast.plant.diagnostics.identification import Identification
 from rollcast.plant.responses import Estimate
 
 
@@ -41,10 +41,10 @@ class Retraining:
     def changes(self) -> list[Difference]:
         earlier = {(r.state, r.input): self.former.in_units(r) for r in self.former.responses}
         differences = [
-            Difference(now.state, now.input, feature, Estimate(*old), Estimate(*new))
+            Difference(now.state, now.input, feature, before[feature], new)
             for now in self.present.responses
             if (before := earlier.get((now.state, now.input)))
-            for feature, old, new in zip(FEATURES, before, self.present.in_units(now), strict=True)
+            for feature, new in self.present.in_units(now).items()
         ]
         return [difference for difference in differences if difference.is_clear]
 
