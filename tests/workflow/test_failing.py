@@ -72,12 +72,17 @@ def test_an_earlier_policy_is_delivered_if_it_beats_the_last_on_new_seeds(
     assert rollcast.load_policy(tmp_path).act([0])[0] == delivered
 
 
-def test_dreamers_earlier_policy_comes_with_the_model_whose_state_it_reads(tmp_path, monkeypatch):
+@pytest.mark.parametrize("method", [DREAMER, {"model.kind": "delta", "policy.kind": "mpc"}])
+def test_only_an_earlier_policy_that_reads_its_models_state_brings_that_model(
+    method, tmp_path, monkeypatch
+):
     monkeypatch.setattr("rollcast.workflow.steps.best.is_clearly_positive", lambda gains: True)
-    settings = tiny(DREAMER | {"model.updates": 2, "online.rounds": 1, "online.evaluate_every": 2})
+    brief = {"model.updates": 2, "env.time_limit": 8, "policy.mpc.horizon": 2}
+    settings = tiny(method | brief | {"online.rounds": 1, "online.evaluate_every": 2})
     learn(settings, first := tmp_path / "first").save(tmp_path)
-    for name in ("model.safetensors", "policy.safetensors"):
-        assert (tmp_path / name).read_bytes() == (first / name).read_bytes()
+    for name, is_earlier in (("policy", True), ("model", method is DREAMER)):
+        now, then = ((folder / f"{name}.safetensors").read_bytes() for folder in (tmp_path, first))
+        assert (now == then) == is_earlier
 
 
 @pytest.mark.parametrize(("level", "rate"), [(0.9, 0.25), (0.0, 0.0)])

@@ -107,8 +107,9 @@ def init(
     chosen = with_goal(chosen, track or [], limits or [])
     settings, copies = plan_project(sources or [], recipe, chosen, folder)
     create_project(folder, settings, copies)
-    budget = f", for {steps:,} steps" if (steps := settings.online.env_steps) else ""
-    print(f"Method: policy {settings.policy.kind} with model {settings.model.kind}{budget}.")
+    if settings.reward.is_given or not settings.data.states:  # or a log may get no policy
+        budget = f", for {steps:,} steps" if (steps := settings.online.env_steps) else ""
+        print(f"Method: policy {settings.policy.kind} with model {settings.model.kind}{budget}.")
     print(f"Made {folder}. Its settings are in params.yaml. Next:")
     print(f"  cd {shlex.quote(str(folder))} && rollcast run")
 

@@ -73,12 +73,14 @@ class Collector(AbstractContextManager["Collector"]):
         reset_seed: Callable[[int], int],
         holdout: CollectSettings | None = None,
         max_steps: int | None = None,
+        warns: bool = True,
     ) -> None:
         """`reset_seed` maps an episode's number to its seed. With no `holdout`, rows only test."""
         self.name = settings.id
         self.reset_seed = reset_seed
         self.holdout = holdout
         self.max_steps = max_steps
+        self.warns = warns  # of hidden state, which a stage need say only once
         # Made here even for workers, so that a bad setting fails at once and in plain words.
         first = LocalCopy(settings)
         self.spec = first.spec
@@ -100,8 +102,7 @@ class Collector(AbstractContextManager["Collector"]):
     def __exit__(self, error: object, *_: object) -> None:
         for copy in self.copies:
             copy.close()
-        # The scores between online rounds would say it again and again.
-        if error is None and (self.holdout or not self.round):
+        if error is None and self.warns:
             self._warn_of_hidden_state()
 
     def continue_after(self, rollouts: Rollouts) -> None:

@@ -28,9 +28,10 @@ def play(
     actor: Actor,
     rng: np.random.Generator | None = None,
     round: int = 0,
+    warns: bool = True,
 ) -> Rollouts:
     """Whole episodes from the fixed reset seeds, as test rows."""
-    return play_for_success(env, settings, actor, rng, round)[0]
+    return play_for_success(env, settings, actor, rng, round, warns)[0]
 
 
 def play_for_success(
@@ -39,11 +40,14 @@ def play_for_success(
     actor: Actor,
     rng: np.random.Generator | None = None,
     round: int = 0,
+    warns: bool = True,
 ) -> tuple[Rollouts, float | None]:
     """Also the share of them that succeeded, if the environment's info has `is_success`."""
     copies = min(env.copies if env.workers else settings.copies, settings.episodes)
     env, first = replace(env, copies=copies), settings.first_seed
-    with Collector(env, lambda number: first + number, max_steps=settings.max_steps) as collector:
+    with Collector(
+        env, lambda number: first + number, None, settings.max_steps, warns
+    ) as collector:
         episodes = collector.run(actor, rng, episodes=settings.episodes, round=round)
     rate = sum(collector.successes.values()) / settings.episodes if collector.successes else None
     return replace(episodes, spec=actor.spec), rate

@@ -11,6 +11,7 @@ from rollcast.nets.precision import reduced
 CHANNELS = 16
 MAX_CELLS = 12  # an image is cut into square patches, of which at most this many lie across
 MIN_MOMENT_RATE = 0.05
+MIN_DEVIATION = 1e-15  # with no reward at all, it would shrink until its square is 0
 
 
 class Encoder(nn.Module):
@@ -19,6 +20,7 @@ class Encoder(nn.Module):
     def __init__(self, vector: int, image: Sequence[int], width: int) -> None:
         super().__init__()
         self.vector, self.image = vector, tuple(image)
+        self.convolutions: nn.Sequential | None
         self.convolutions, flat = _convolutions(*image) if image else (None, 0)
         last = nn.Linear(width, width), nn.LayerNorm(width, elementwise_affine=False)
         self.layers = nn.Sequential(*_normed_layer(vector + flat, width), *last)
@@ -69,14 +71,14 @@ class DuelingHead(nn.Module):
             variance = variance if variance > 0 else (mean - self.mean).square()
             rate = max(1 / (self.refits.item() + 1), MIN_MOMENT_RATE)
             mean = self.mean.lerp(mean, rate)
-            deviation = self.deviation.square().lerp(variance, rate).sqrt()
+            deviation = self.deviation.square().lerp(variance, rate).sqrt().clamp(min=MIN_DEVIATION)
             if self.refits:
                 self.output.bias[0] += (self.mean - mean) / self.deviation
                 for parameter in self.output.parameters():
-                    parameter *= self.deviation / deviation
+                    parameter.mul_(self.deviation / deviation)
             self.mean.copy_(mean)
             self.deviation.copy_(deviation)
-            self.refits += 1
+            self.refits.add_(1)
         return (targets - self.mean) / self.deviation
 
 

@@ -124,7 +124,7 @@ class Dqn(Learner):
         gap = (best - objective.value_of(values, chosen)).clamp(min=0)
         discount = self.settings.gamma * (1 - steps.terminated)
         parts = (p.view(LOT, -1) for p in (reward, next_best, gap, discount, own.trace * goes_on))
-        target = live.head.standardise(objective.q_targets(*parts, widening=own.widening).flatten())
+        target = live.head.standardise(objective.q_targets(own.widening, *parts).flatten())
         shown = symlog(reward / (reward.std().item() or math.inf))
         return Lot(rows, chosen, target, next_latent, shown, steps.terminated)
 

@@ -19,9 +19,9 @@ def best_value(values: Tensor) -> Tensor:
 
 
 def q_targets(
-    reward: Tensor, next_best: Tensor, gap: Tensor, discount: Tensor, trace: Tensor, widening: float
+    widening: float, reward: Tensor, next_best: Tensor, gap: Tensor, discount: Tensor, trace: Tensor
 ) -> Tensor:
-    """Peng's Q(lambda), less a share of how far each action fell short of the best; all [T, B].
+    """Peng's Q(lambda) [T, B], less a share of how far each action fell short of the best.
 
     That is advantage learning. At its fixed point the best action keeps its value, and every gap is
     1 / (1 - widening) times as wide, so that errors of the network change fewer choices.

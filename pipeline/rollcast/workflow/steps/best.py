@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,11 @@ class Earlier(NamedTuple):
     round: int
     actor: NetworkActor
     model: WorldModel | None  # whose latent state the actor reads, if it reads one
+
+    def save(self, folder: str | Path) -> None:
+        self.actor.save(folder)
+        if self.model:
+            self.model.save(folder)
 
 
 class BestPolicy(Stateful):

@@ -128,6 +128,6 @@ def _compare_with_random(
     rng = np.random.default_rng(derive(settings.seed, "random play"))
     trial = replace(settings.evaluate, episodes=count)
     with watching(QUIET):  # or the bar of the episodes would start again
-        chance = play(settings.env, trial, RandomActor(found.rollouts.spec), rng)
+        chance = play(settings.env, trial, RandomActor(found.rollouts.spec), rng, warns=False)
     gains = aimed_returns(goal, episodes)[:count] - aimed_returns(goal, chance)
     found.random_returns, found.beats_random = chance.returns(), is_clearly_positive(gains)

@@ -143,16 +143,17 @@ class OnlineLoop(Stateful):
         """Write the last round's rollouts, model and policy, or a clearly better earlier one."""
         self.buffer.rollouts.closed().save(folder)
         self.preview(Path(folder))
-        for part in filter(None, self.earlier[1:] if self.earlier else ()):
-            part.save(folder)
+        if self.earlier:
+            self.earlier.save(folder)
 
     def choose_policy(self) -> Earlier | None:
         if (learner := self.learner) is None:
             return None
-        trial = _trial(min(PLAY_OFF * self.settings.online.evaluate_episodes, FIRST_ROUND_SEED), 0)
+        env, count = self.settings.env, PLAY_OFF * self.settings.online.evaluate_episodes
+        trial = _trial(min(count, FIRST_ROUND_SEED), first_seed=0)
 
         def returns(actor: NetworkActor) -> np.ndarray:
-            episodes = play(self.settings.env, trial, actor.for_acting(), round=self.round)
+            episodes = play(env, trial, actor.for_acting(), round=self.round, warns=False)
             return aimed_returns(learner.goal, episodes)
 
         self.earlier = self.best.instead_of(self.round, learner.actor, returns)
@@ -209,7 +210,7 @@ class OnlineLoop(Stateful):
     def _score(self, learner: Learner, metrics: Metrics) -> None:
         settings, online = self.settings, self.settings.online
         trial, actor = _trial(online.evaluate_episodes), learner.actor.for_acting()
-        episodes = play(settings.env, trial, actor, round=self.round)
+        episodes = play(settings.env, trial, actor, round=self.round, warns=not self.round)
         score = metrics["online/evaluation_return"] = float(episodes.returns().mean())
         if self.trainer and not episodes.spec.images:
             test, model = Timeline(episodes, episodes.split == Split.TEST), self.trainer.model()
