@@ -52,6 +52,9 @@ def test_the_report_expects_what_the_plant_then_does(tank, tmp_path):
     found.save(tmp_path)
     page = (tmp_path / "report.html").read_text()
     assert page.index("Mean distance of h1") < page.index("PID settings") < page.index("Forecasts")
+    assert "No range was given for v1" in page and "v1 is held back by its logged range" in page
+    at_end = np.isin(run.action[:, 0], tank.default().logged_ranges["v1"].astype(np.float32)).mean()
+    assert found.metrics["control"]["range"]["v1"]["policy"] == pytest.approx(at_end, abs=0.01)
     assert "PID is as good" not in page and found.metrics["pid"]["h2"]["action"] == "v2"
 
 

@@ -308,3 +308,21 @@ def test_the_limit_with_the_higher_rank_is_the_one_that_is_kept(plant, first):
     _, b, c = unit.run(in_python(policy), [only_with_v], 130).truth[-20:, 0].mean(axis=0)
     excesses = [1 - b, side * c]
     assert excesses[first] < 0.02 and excesses[1 - first] > 0.1
+
+
+def test_an_imitation_has_learned_to_do_without_a_valve(plant):
+    taught = {"policy.kind": "imitation", "policy.imitation.teacher": "planner"}
+    taught |= {"policy.updates": 200, "policy.imitation.imagined_rounds": 1}
+    policy = plant.policy(taught | {"policy.imitation.labels": 800})
+    faults = [units.valve_in_manual, units.valve_back_from_manual, units.tracked_sensor_lost]
+    run = plant.process.run(in_python(policy), faults, 260)
+    assert np.abs(run.truth[-40:, :2, :2]).max() < 0.1
+    assert run.statuses[-1, :, 0].tolist() == [Status.MANUAL, Status.OK, Status.DEGRADED]
+    assert not np.ptp(run.applied[-100:, 2, 0])
+
+
+def test_a_pid_is_refused_a_limit_on_a_state_that_it_has_no_action_left_for(reactor, hasty_tuning):
+    goal = {"reward.track": {"temperature": 324, "concentration": 0.88}, "policy.kind": "pid"}
+    limits = ["temperature <= 330", "concentration <= 0.9"]
+    with pytest.raises(rollcast.RollcastError, match="this policy cannot keep"):
+        reactor.policy(goal | {"reward.limits": limits})

@@ -253,6 +253,8 @@ def test_range_and_rate_limits_hold_in_training_and_in_use():
     for taken in (imagined, np.array(actions)):
         assert taken.min() >= -0.5 and taken.max() <= np.float32(0.8)
         assert 0.09 < np.abs(np.diff(taken, axis=0)).max() <= 0.1 + 1e-6
+    handed_over, carry = learner.actor.act(observation, carry, applied=[1.5])
+    assert [*handed_over, *learner.actor.act(observation, carry)[0]] == pytest.approx([1.4, 1.3])
     with pytest.raises(rollcast.RollcastError, match=r"policy\.max_change has 2 numbers"):
         rollcast.fit_policy(tiny({"history": 2, "policy.max_change": [1, None]}), rollouts)
 

@@ -60,7 +60,7 @@ class Limits(nn.Module):
         observed = len(self.spec.observed)
         last = window[..., -observed - len(self.decoder) : -observed]
         last = self.decode(last)
-        # The range wins over the rate when the last action lay outside it.
+        # A policy learns within its range. In service, `Window.eased` keeps the rate from outside.
         low, high = ((last + sign * self.max_change).clamp(self.low, self.high) for sign in (-1, 1))
         return low, high
 

@@ -95,6 +95,15 @@ class NetworkActor(nn.Module, Actor):
         """`with_applied` on tensors. A NaN leaves the action that was chosen."""
         return self._window.told(observation, carry, applied) if self._window else carry
 
+    def eased(
+        self, observation: Tensor, carry: Tensor, action: Tensor, next_carry: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """A step's result, for a plant whose last action may have lain outside the range."""
+        if not self._window or self._window.limits.max_change is None:
+            return action, next_carry
+        action = self._window.eased(action, carry)
+        return action, self._window.told(observation, next_carry, action)
+
     def last_action(self, observation: Tensor, carry: Tensor) -> Tensor | None:
         """The one in its window, if it has one."""
         if not self._window or self._window.history == 1:
@@ -120,7 +129,7 @@ class NetworkActor(nn.Module, Actor):
     def step(self, observation: np.ndarray, carry: np.ndarray, rng: Rng, **more: Tensor) -> Acted:
         device = self.device
         seen, memory = (torch.from_numpy(rows.copy()).to(device) for rows in (observation, carry))
-        action, next_carry = self.forward(seen, memory, rng, **more)
+        action, next_carry = self.eased(seen, memory, *self.forward(seen, memory, rng, **more))
         return action.numpy(force=True), next_carry.numpy(force=True)
 
     def whole_state(self) -> State:

@@ -57,6 +57,19 @@ class Window:
         told = torch.cat([earlier, real.clamp(min=1), carry[:, self.recalled :]], dim=1)
         return told.where(applied.isfinite().all(dim=1, keepdim=True), carry)
 
+    def eased(self, action: Tensor, carry: Tensor) -> Tensor:
+        """After an action outside the range, the way back to it at the rate limit."""
+        limits, end = self.limits, self.recalled - 1
+        if limits.max_change is None or not self.recalled:
+            return action
+        last = limits.decode(carry[:, end - self.spec.action_size : end])
+        # A value that is further out than this is a code, and no position.
+        reach = (2 * (limits.high - limits.low)).maximum((limits.low + limits.high).abs() / 2)
+        excess = (last - last.clamp(limits.low, limits.high)).abs()
+        is_outside = (excess > 0) & (excess <= reach) & (self.real_rows(carry) > 0)
+        back = limits.within(action, last - limits.max_change, last + limits.max_change)
+        return back.where(is_outside, action)
+
     def fill(self, carry: Tensor, window: Tensor) -> None:
         """As if `window` [B, F] had just been seen."""
         if self.history > 1:

@@ -49,6 +49,7 @@ class InService(torch.nn.Module):
         if (held := policy.last_action(observation, carry)) is not None:
             action = action.where(is_read, held)
         action = action.where(action.isfinite(), self.low).clamp(self.low, self.high)
+        action, following = policy.eased(observation, carry, action, following)
         return action, following.where(is_read, carry) if policy.carry_size else carry
 
     def is_good(self, observation: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from rollcast.models.base import WorldModel
 from rollcast.models.setpoints import with_setpoints
 from rollcast.off_policy.interval import interval
 from rollcast.off_policy.rollout import Counterfactual, Replay, Run
+from rollcast.plant.control.actuators import SAME
 from rollcast.plant.control.controller import Controller
 from rollcast.plant.control.design import Design
 from rollcast.plant.control.pid import FILTER, Pid
@@ -28,7 +29,7 @@ SECONDS_PER_HOUR = 3600
 
 
 class Figure(NamedTuple):
-    kind: str  # error, beyond or travel
+    kind: str  # error, beyond, range or travel
     name: str
     logged: float | None  # there is no error without a logged setpoint
     policy: Estimate
@@ -51,6 +52,7 @@ class Performance:
     tracking: Tracking
     unlogged: list[str]  # setpoints that were drawn
     policy: Counterfactual
+    logged_ranges: dict[str, np.ndarray]  # of the actions that were given no range
     pid: Counterfactual | None = None
     loops: tuple[PidLoop, ...] = ()
     former: Counterfactual | None = None  # under the controller from before the newest log
@@ -119,7 +121,11 @@ class Performance:
         }
         for limit in settings.bounds:
             sums["beyond", str(limit)] = total(limit.side * (states[limit.state] - limit.value) > 0)
-        moves = np.abs(np.diff(run.action @ Limits(spec).decoder.numpy(), axis=0))
+        actions = run.action @ Limits(spec).decoder.numpy()
+        for name, ends in self.logged_ranges.items():
+            distance = np.abs(actions[..., spec.action_names.index(name), None] - ends).min(axis=-1)
+            sums["range", name] = total(distance <= SAME * np.ptp(ends))
+        moves = np.abs(np.diff(actions, axis=0))
         travels = self._per_step * np.nansum(moves, axis=0, dtype=float)
         return sums | {("travel", n): travels[..., i] for i, n in enumerate(spec.action_names)}
 
@@ -140,7 +146,8 @@ def measure_performance(
     compared = compared_rows(seen, judge.review(rollouts).first_row)
     judge = with_setpoints(judge, seen.spec)
     replay = Replay(judge, tracking.goal, compared, max_steps, lead=judge.history)
-    found = Performance(tracking, tracking.unlogged(rollouts), replay.under(policy))
+    ranges = policy.logged_ranges if isinstance(policy, Controller) else {}
+    found = Performance(tracking, tracking.unlogged(rollouts), replay.under(policy), ranges)
     found = replace(found, former=replay.under(former)) if former else found
     if isinstance(policy, Controller) and isinstance(policy.law, Pid):
         return replace(found, loops=loops_of(policy))

@@ -33,6 +33,8 @@ def migrate_actor(state: State) -> State:
     if state["kind"] == "controller" and "frame" in state["config"]:
         config = _controller_with_profiles(state["config"], state["spec"]["actions"])
         state = state | {"config": config}
+        if config["law"]["kind"] == "gain network":
+            state["weights"] = _blind_to_manual(state["weights"], len(state["spec"]["actions"]))
     earlier = {"refines": False} if state["kind"] == "planner" else {}
     return {"ranking": []} | state | {"config": earlier | state["config"]}
 
@@ -62,6 +64,14 @@ def _controller_with_profiles(config: State, actions: list[State]) -> State:
     ]
     kept = {key: part for key, part in config.items() if key not in ("frame", "ranges")}
     return kept | {"problem": problem, "sensors": sensors, "actuators": actuators}
+
+
+def _blind_to_manual(weights: State, actions: int) -> State:
+    """The network had no inputs yet for the actions that are in manual."""
+    old = weights["law.net.0.weight"]
+    new = old.new_zeros(len(old), old.shape[1] + actions)
+    new[:, :-actions] = old
+    return weights | {"law.net.0.weight": new}
 
 
 def migrate_model_fit(state: State) -> State:

@@ -80,7 +80,7 @@ class Controller(NetworkActor):
         self.estimator = Estimator(self.problem, self.dynamics, Observer(*observer))
         self.sensors = SensorGuard(sensors, len(spec.states))
         self.actuators = ActuatorGuard(actuators, spec, max_change)
-        steering = self.law.steering(ActuatorProfile(*actuators).affects)
+        steering = self.law.steering(ActuatorProfile(*actuators).effects)
         self.objectives = Objectives(self.problem, spec, setpoints, steering)
         self.limits, self.bridge_steps = self.actuators.limits, bridge_steps
         self.plans, self.signals = self.law.plans, (*spec.observed, *spec.action_names)
@@ -91,6 +91,13 @@ class Controller(NetworkActor):
         self.sizes = [1 + len(self.signals), 1, len(spec.observed), self.sensors.memory_size]
         self.sizes += [self.actuators.memory_size, self.dynamics.order, self.law.memory_size]
         self.carry_size = sum(self.sizes)
+
+    @property
+    def logged_ranges(self) -> dict[str, np.ndarray]:
+        """The ranges that are only the log's, since none was given for those actions."""
+        logged = ActuatorProfile(*self.config["actuators"]).logged_ends.T
+        pairs = zip(self.spec.actions, logged, strict=True)
+        return {a.name: ends for a, ends in pairs if (a.low, a.high) == tuple(ends)}
 
     def act(
         self,

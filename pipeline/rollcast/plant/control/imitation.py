@@ -2,10 +2,13 @@
 
     move = gains(situation) [errors, changes, excesses]
 
-A network gives the gains. The changes are those that the observer expects if nothing moves. In a
-steady state within the limits, only the errors are left, so the action rests only if they are zero.
+A network gives the gains, and is told which actions are in manual. The changes are those that the
+observer expects if nothing moves. In a steady state within the limits, only the errors are left, so
+the action rests only if they are zero.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -30,11 +33,14 @@ from rollcast.settings.imitation import ImitationSettings
 
 LOOKS_AHEAD = 6
 INPUT_LIMIT = 5.0
+MANUAL_SHARE = 1 / 3  # of the runs, in which one of several actions is in manual
 SMALL_MOVE = 0.05  # in deviations; an error on a larger move counts in proportion to it
 
 
 class GainNetwork(Law):
     """`outlook` [size, .] turns a change of the observer's state into later ones of the states."""
+
+    min_effect = 0.5  # an action would drift, were only a weak effect left to bring it to rest
 
     def __init__(
         self,
@@ -49,15 +55,22 @@ class GainNetwork(Law):
         self.outlook, self.limited = constant(outlook), problem.limited.tolist()
         self.actions, states = problem.actions.shape[1], dynamics.outputs
         count = len(self.tracked) + outlook.shape[1] + len(self.limited)
-        inputs = count + states + dynamics.inputs + self.actions
+        inputs = count + states + dynamics.inputs + 2 * self.actions
         self.net = perceptron([inputs, *hidden, count * self.actions], nn.Tanh)
         self.sizes = nn.Buffer(torch.ones(count))
 
     def forward(self, now: LawInput, memory: Tensor, more: LawContext) -> tuple[Tensor, Tensor]:
-        return self.moved(more.applied, self.move(*self.inputs(now, more.bounds))), memory
+        """An ignored action is advised as if it followed, as the MPC would."""
+        signals, place = self.inputs(now, more.bounds)
+        move = self.move(signals, place)
+        if self.actions > 1:
+            is_fixed = place[:, -self.actions :].maximum(more.is_ignored.float())
+            without = self.move(signals, torch.cat([place[:, : -self.actions], is_fixed], dim=1))
+            move = move.where(more.is_ignored, without)
+        return self.moved(more.applied, move), memory
 
     def inputs(self, now: LawInput, bounds: Bounds) -> tuple[Tensor, Tensor]:
-        """What the gains multiply, and where the plant stands."""
+        """What the gains multiply, and where the plant stands. That ends in the fixed actions."""
         given, states = torch.cat([now.outside[:, 0], now.applied], dim=1), now.reading.shape[1]
         following, predicted = advance(self.hidden, self.readout, now.state, given)
         parts = [
@@ -68,7 +81,8 @@ class GainNetwork(Law):
             excess = self.state_limits.side * (predicted[:, self.limited] - bounds.limits)
             parts.append(excess.relu())
         load = now.state[:, -states - self.actions : -states]
-        return torch.cat(parts, dim=1), torch.cat([predicted, given, load], dim=1)
+        is_fixed = (bounds.low >= bounds.high).float() * (self.actions > 1)
+        return torch.cat(parts, dim=1), torch.cat([predicted, given, load, is_fixed], dim=1)
 
     def move(self, signals: Tensor, place: Tensor) -> Tensor:
         signals = signals / self.sizes
@@ -96,10 +110,9 @@ def imitate(
     trainer, lessons = Trainer("policy", law, 1, settings, section="policy.imitation."), []
     for lesson in range(1 + settings.imagined_rounds):
         runs = max(5 * settings.labels // steps, 5)
-        observations, actions = practise(
-            design, seen, copy if lesson else teacher, runs, steps, rng
-        )
-        lessons.append(_labels(teacher, law, observations, actions))
+        with _some_in_manual([teacher, copy], runs, rng):
+            driver = copy if lesson else teacher
+            lessons.append(_labels(teacher, law, *practise(design, seen, driver, runs, steps, rng)))
         signals, *rest = (torch.cat(parts, dim=1) for parts in zip(*lessons, strict=True))
         if not lesson:
             _start_linear(law, signals.flatten(0, 1), rest[-1].flatten(0, 1))
@@ -114,6 +127,26 @@ def imitate(
         )
         list(task.fit(updates))
     return copy.requires_grad_(False)
+
+
+@contextmanager
+def _some_in_manual(
+    controllers: list[Controller], runs: int, rng: np.random.Generator
+) -> Iterator[None]:
+    """Meanwhile, each of the runs has an operation of its own."""
+    usual, count = controllers[0].operation, len(controllers[0].spec.actions)
+    each = usual.repeat(runs, 1)
+    if count > 1:
+        chosen = np.eye(count)[rng.integers(count, size=runs)]
+        manual = chosen * (rng.random((runs, 1)) < MANUAL_SHARE)
+        each[:, controllers[0].operation_places.manual] = torch.from_numpy(manual).to(each)
+    for controller in controllers:
+        controller.operation = each
+    try:
+        yield
+    finally:
+        for controller in controllers:
+            controller.operation = usual
 
 
 def _outlook(design: Design) -> np.ndarray:

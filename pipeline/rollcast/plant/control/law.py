@@ -40,6 +40,7 @@ class Law(nn.Module, ABC):
 
     memory_size = 0
     plans = False
+    min_effect = 0.1
     is_adjustable = True  # it reads its limits and zones from the bounds
 
     def __init__(self, problem: ControlProblem, dynamics: StateSpace, **config: Any) -> None:
@@ -52,9 +53,9 @@ class Law(nn.Module, ABC):
     def forward(self, now: LawInput, memory: Tensor, more: LawContext) -> tuple[Tensor, Tensor]:
         """The action in the data's units, and the next memory."""
 
-    def steering(self, affects: np.ndarray) -> np.ndarray:
-        """[S, A]: which actions it steers each state with, given which ones affect it."""
-        return affects
+    def steering(self, effects: np.ndarray) -> np.ndarray:
+        """[S, A]: whether it steers each state with each action, from their relative effects."""
+        return effects > self.min_effect
 
     def moved(self, applied: Tensor, move: Tensor) -> Tensor:
         """The action after a move in standard units. No move leaves it exactly as it is."""

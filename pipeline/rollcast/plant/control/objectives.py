@@ -27,7 +27,7 @@ class Remaining(NamedTuple):
     limits: Tensor  # [B, L], backed off
     zones: Tensor  # [B, S]
     economy: Tensor  # [B, 1]: 1 while the economic term counts
-    is_held: Tensor  # [B, A]: all that the action was steering is lost
+    is_held: Tensor  # [B, A]: all that the action was steering is lost or off
     is_blind: Tensor  # [B, 1]: every state is
 
 
@@ -105,7 +105,7 @@ class Objectives(nn.Module):
             self.zones.where(is_on & ~is_dropped, FAR),
             # A saving would run on without end, with what held it back gone.
             (~is_missed.any(dim=1, keepdim=True)).float(),
-            (self.steers(is_missed) & ~self.steers(is_pursued)) | is_blind,
+            (self.steers(is_missed | (operation.off > 0)) & ~self.steers(is_pursued)) | is_blind,
             is_blind,
         )
 

@@ -46,8 +46,8 @@ class Pid(Law):
         self.to_actions = constant(np.eye(problem.actions.shape[1])[pairs[1]])
         self.memory_size = 3 * len(self.loops)
 
-    def steering(self, affects: np.ndarray) -> np.ndarray:
-        steering = np.zeros_like(affects)
+    def steering(self, effects: np.ndarray) -> np.ndarray:
+        steering = np.zeros_like(effects)
         steering[self.measured, self.driven] = 1
         return steering
 

@@ -18,7 +18,6 @@ MIN_REPEATS, FALSE_ALARMS = 5, 1e-8  # of a frozen sensor, and the chance of as 
 CLEAR_STEPS, CLEAR_SHARE = 4.0, 0.2
 MIN_MOVES = 50  # that show an actuator's resolution
 MAX_RETURN = 0.05  # of an action's logged range, in a step
-MIN_EFFECT = 0.1  # on a state, beside that of its strongest action
 
 
 class SensorProfile(NamedTuple):
@@ -44,7 +43,7 @@ class ActuatorProfile(NamedTuple):
     credible: Any  # [2, A]: an applied value beyond these is a code, and no position
     usual_move: Any
     resolution: Any
-    affects: Any  # [S, A]: 1 where the action has a fair effect on the state
+    effects: Any  # [S, A]: on each state, beside that of its strongest action
     settling: Any  # in rows
 
 
@@ -106,9 +105,9 @@ def actuator_profile(record: Record, spec: Spec, responses: np.ndarray) -> Actua
     places = (spec.input_columns[name] for name in spec.action_names)
     firsts = [place.start - len(spec.observed) for place in places]
     effects = np.maximum.reduceat(effects, firsts, axis=1)
-    affects = effects > MIN_EFFECT * effects.max(axis=1, keepdims=True)
+    effects /= effects.max(axis=1, keepdims=True) + 1e-12
     settling = np.full(len(spec.actions), float(len(responses)))
-    return ActuatorProfile(table[:2], table[2:4], *table[4:], affects.astype(float), settling)
+    return ActuatorProfile(table[:2], table[2:4], *table[4:], effects, settling)
 
 
 def observer_lags(linear: StateSpace, gain: np.ndarray, steps: int) -> np.ndarray:
