@@ -1,5 +1,7 @@
 """The rule that chooses a model, the score that it is given, and which families are tried."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -74,3 +76,16 @@ def test_arx_stands_in_where_every_state_space_model_has_too_many_parameters(mon
     monkeypatch.setattr(search, "MAX_LINEAR_PARAMETERS", 5)
     assert tried({"model.statespace.order": None}) == {"ARX"}
     assert tried({"model.statespace.order": 1}) == {"lin"}
+
+
+@pytest.mark.parametrize(("error", "wins"), [(0.0, True), (0.05, False)])
+def test_under_feedback_a_network_must_also_beat_arx_far_ahead(error, wins):
+    validation = with_arx(simulate(2000, delay=0, drift=0.03, control=under_control))
+    timeline = validation.record.timeline
+
+    def member_runs(windows, actions, outside):
+        """Better than ARX one step ahead, and then ever further off."""
+        runs = [timeline.truth(validation.record.held_out(f), len(actions)) for f in range(5)]
+        return [run + 0.02 + error * np.arange(len(run))[:, None, None] for run in runs]
+
+    assert validation.wins_far_ahead(SimpleNamespace(member_runs=member_runs)) == wins

@@ -142,7 +142,12 @@ class IdentifyingTrainer(ModelTrainer):
         ]
         if wrong == candidates:
             log.warning("No model keeps to model.statespace.signs. Check them against the log.")
-        allowed = [candidate for candidate in candidates if candidate not in wrong] or candidates
+        right = [finalist for finalist in finalists if finalist.candidate not in wrong] or finalists
+        allowed = [
+            candidate
+            for candidate, model, _ in right
+            if not self.families[candidate.family].is_network or validation.wins_far_ahead(model)
+        ] or [right[0].candidate]
         winner = choose({candidate: validation.scores[candidate] for candidate in allowed})
         return {
             "winner": list(winner),

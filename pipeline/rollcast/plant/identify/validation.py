@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from rollcast.data.splits import FOLDS
+from rollcast.models.base import WorldModel
 from rollcast.plant.identify.arx import ArxFamily
-from rollcast.plant.identify.choice import Candidate, Scores, excess
+from rollcast.plant.identify.choice import Candidate, Scores, choose, excess
 from rollcast.plant.identify.nonlinearity import is_nonlinear
 from rollcast.plant.log import PlantLog, score_of
 
@@ -63,6 +64,24 @@ class CrossValidation:
     def may_be_nonlinear(self) -> bool:
         is_untested = not self.scores or len(self.record) < MIN_TESTED_RUNS * self.steps
         return is_untested or self.is_nonlinear
+
+    def wins_far_ahead(self, network: WorldModel) -> bool:
+        """Whether it also beats ARX beyond the scored steps. Its member i has held out fold i.
+
+        A network can win one step ahead by learning a sensor's quirks, with poor dynamics. Under
+        feedback a long forecast cannot prove a model right, but it can expose that.
+        """
+        record, arx, steps = self.record, self.arx, self.arx.steps
+        if self.steps == steps:
+            return True
+        scores: dict[str, Scores] = {"arx": {}, "network": {}}
+        for fold in self.folds:
+            starts = record.scored_starts(fold, steps)
+            own = network.member_runs(*record.timeline.plan(starts, record.history, steps))[fold]
+            forecasts = arx.forecast(arx.best_order, fold, steps), record.scales.standard(own)
+            for found, forecast in zip(scores.values(), forecasts, strict=True):
+                found[fold] = score_of(record.errors_of(forecast, starts))
+        return choose(scores) == "network"
 
     def errors_over_arx(self) -> dict[Candidate, float]:
         order, folds = self.arx.best_order, range(FOLDS)
