@@ -1,20 +1,20 @@
 # A stage lists the library's code that can change its output, and a test holds each list against
 # what the stage imports. In a project, a hash in rollcast.lock stands in for each list.
 stages:
-  # Lists what each stage imports from the project. It sets always_changed itself, for as long as
-  # some of that lies outside custom/.
+  # Lists the project's modules and data that each stage reads. It sets always_changed itself, for
+  # as long as some of that lies outside custom/ and data/.
   watch:
     cmd: python -P -m rollcast.workflow.watch
     always_changed: false
-    params: [env, data, collect, model, reward, policy, bonus]
-    deps: [stages, custom]
+    params: [params.yaml: null]
+    deps: [stages, custom, data]
     outs: [.rollcast/watched: {persist: true}]
 
   collect:
     cmd: python stages/collect.py
     params: [seed, env, data, collect]
     deps: [stages/collect.py, .rollcast/watched/collect.json,
-      data, custom/env.py,
+      custom/env.py,
       pipeline/rollcast/actors, pipeline/rollcast/data, pipeline/rollcast/envs,
       pipeline/rollcast/goals, pipeline/rollcast/importers, pipeline/rollcast/maths,
       pipeline/rollcast/nets, pipeline/rollcast/storage, pipeline/rollcast/seeds.py,
@@ -29,7 +29,7 @@ stages:
     cmd: python stages/neighbors.py
     params: [history, neighbors, model.kind]
     deps: [stages/neighbors.py, .rollcast/watched/neighbors.json,
-      out/collect,
+      out/collect/rollouts.zarr,
       pipeline/rollcast/data, pipeline/rollcast/maths, pipeline/rollcast/storage,
       pipeline/rollcast/settings/fit.py, pipeline/rollcast/settings/model.py,
       pipeline/rollcast/settings/neighbors.py, pipeline/rollcast/settings/params.py,
@@ -41,7 +41,7 @@ stages:
     cmd: python stages/model.py
     params: [seed, compute, history, model]
     deps: [stages/model.py, .rollcast/watched/model.json,
-      out/collect, out/neighbors, custom/model.py,
+      out/collect/rollouts.zarr, out/neighbors, custom/model.py,
       pipeline/rollcast/data, pipeline/rollcast/maths, pipeline/rollcast/models,
       pipeline/rollcast/nets, pipeline/rollcast/storage, pipeline/rollcast/seeds.py,
       pipeline/rollcast/plant/identify, pipeline/rollcast/plant/log.py,
@@ -57,7 +57,7 @@ stages:
     cmd: python stages/policy.py
     params: [seed, compute, history, reward, policy, bonus]
     deps: [stages/policy.py, .rollcast/watched/policy.json,
-      out/collect, out/model, custom/model.py, custom/policy.py,
+      out/collect/rollouts.zarr, out/model, custom/model.py, custom/policy.py,
       pipeline/rollcast/actors, pipeline/rollcast/bonuses, pipeline/rollcast/data,
       pipeline/rollcast/goals, pipeline/rollcast/learners, pipeline/rollcast/maths,
       pipeline/rollcast/models, pipeline/rollcast/nets, pipeline/rollcast/settings,
@@ -72,7 +72,7 @@ stages:
     params: [seed, compute, env, data, collect, history, neighbors, model, reward, policy, bonus,
       online]
     deps: [stages/online.py, .rollcast/watched/online.json,
-      out/collect, out/model, out/policy,
+      out/collect/rollouts.zarr, out/model, out/policy,
       custom/env.py, custom/model.py, custom/policy.py,
       pipeline/rollcast/actors, pipeline/rollcast/bonuses, pipeline/rollcast/data,
       pipeline/rollcast/envs, pipeline/rollcast/goals, pipeline/rollcast/importers,
@@ -89,7 +89,7 @@ stages:
     cmd: python stages/evaluate.py
     params: [seed, compute, env, reward, evaluate]
     deps: [stages/evaluate.py, .rollcast/watched/evaluate.json,
-      out/collect, out/model, out/policy, out/online,
+      out/collect/rollouts.zarr, out/model, out/policy, out/online,
       custom/env.py, custom/model.py, custom/policy.py,
       pipeline/rollcast/actors, pipeline/rollcast/data, pipeline/rollcast/envs,
       pipeline/rollcast/evaluation, pipeline/rollcast/goals, pipeline/rollcast/learners,

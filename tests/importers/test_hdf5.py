@@ -129,4 +129,4 @@ def test_the_public_pendulum_file_has_its_published_counts(public_data):
     assert np.unique(rollouts.episode[rollouts.split == Split.TEST]).size == pytest.approx(
         150, abs=2
     )
-    assert (rollouts.spec.actions[0].low, rollouts.spec.actions[0].high) == (-2, 2)
+    assert rollouts.spec == load(path).spec and rollouts.simulator.actions[0].high == 2

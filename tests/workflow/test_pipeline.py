@@ -91,7 +91,8 @@ def test_each_stage_is_a_run_with_its_settings_curves_inputs_and_commit(finished
     assert {run.info.status for run in runs} == {"FINISHED"}
     model = next(run for run in runs if run.info.run_name == "model")
     assert model.data.params["model.updates"] == "20" and "policy.gamma" not in model.data.params
-    assert model.data.tags["rollcast.input.out/collect"] == digest(finished.path / "out/collect")
+    rollouts = "out/collect/rollouts.zarr"
+    assert model.data.tags[f"rollcast.input.{rollouts}"] == digest(finished.path / rollouts)
     assert (
         model.data.tags["mlflow.source.git.commit"]
         == finished.run("git", "rev-parse", "HEAD").strip()
@@ -246,8 +247,8 @@ def test_an_edit_to_an_imported_module_reruns_its_stage_once(project, helper, wa
     assert project.repro(warm) == ["neighbors"]
 
 
-@pytest.mark.parametrize("edited", ["data/README.md", "custom/policy.py", "stages/model.py"])
-def test_an_export_is_refused_once_data_or_code_has_changed(project, monkeypatch, edited):
+@pytest.mark.parametrize("edited", ["custom/env.py", "custom/policy.py", "stages/model.py"])
+def test_an_export_is_refused_once_code_has_changed(project, monkeypatch, edited):
     monkeypatch.chdir(project.path)
     current = Provenance("policy")
     assert (current.changes, current.verdict) == ([], "scored in the simulator")
@@ -255,7 +256,7 @@ def test_an_export_is_refused_once_data_or_code_has_changed(project, monkeypatch
         file.write("# edited\n")
     with pytest.raises(rollcast.RollcastError, match=f"changed.*: {edited.partition('/')[0]}"):
         export_to(project.path / "policy.onnx", None, force=False)
-    assert bool(Provenance("rollouts").changes) == edited.startswith("data")
+    assert bool(Provenance("rollouts").changes) == (edited == "custom/env.py")
 
 
 def test_an_environments_error_keeps_its_password_from_the_log_and_from_mlflow(project):

@@ -10,6 +10,7 @@ from rollcast.settings.reader import read_yaml
 from rollcast.settings.writer import render
 from rollcast.storage.project import STAGES
 from rollcast.workflow import pin, watch
+from rollcast.workflow.records import Declaration, changed_settings
 from support import CHECKOUT, tiny
 
 MODULES = ["custom/a.py", "custom/b.py", "top.py", "lib/__init__.py", "lib/deep.py", "plot.py"]
@@ -77,6 +78,39 @@ def test_what_the_settings_name_is_watched_wherever_it_lies(tmp_path_factory):
     found = watched({"env.id": "top:Plant", "model.kind": "custom.a:Own", "data.files": [str(log)]})
     assert found["collect"] == [str(log), "top.py"]
     assert found["policy"] == ["custom/a.py"] and found["evaluate"] == ["custom/a.py", "top.py"]
+
+
+@pytest.mark.parametrize(
+    ("code", "changes", "files"),
+    [
+        ("", {}, []),
+        ("", {"data.files": ["data/logs"]}, ["data/logs/a.csv"]),
+        ("", {"data.files": ["data/*.csv"]}, ["data/weather.csv"]),
+        ("", {"env.kwargs": {"path": "./data/weather.csv"}}, ["data/weather.csv"]),
+        ("open('data/weather.csv')", {}, ["data/weather.csv"]),
+        ("open(f'data/{name}.csv')", {}, ["data"]),
+        ("open(ROOT / 'data' / name)", {}, ["data"]),
+        ("open('metadata/weather.csv')", {}, []),
+    ],
+)
+def test_a_data_file_is_watched_if_settings_or_code_name_it(code, changes, files):
+    Path("data/logs").mkdir(parents=True)
+    for name in ("data/weather.csv", "data/logs/a.csv", "data/logs/notes.md"):
+        Path(name).touch()
+    Path("custom/env.py").write_text(code)
+    found = watched(changes)
+    assert found["collect"] == files and not found["model"] and not is_always_changed()
+
+
+def test_a_record_holds_no_password_and_still_tells_other_changes():
+    chosen = {"env.kwargs": {"password": "hunter2", "mass": 1}}
+    watched(chosen)
+    Path("out/collect").mkdir(parents=True)
+    Declaration.read("collect", tiny(chosen)).record.save(Path("out/collect"))
+    assert "hunter2" not in Path("out/collect/record.json").read_text()
+    assert changed_settings(Path(), ["collect"]) == []
+    watched({"env.kwargs": {"password": "hunter2", "mass": 2}})
+    assert changed_settings(Path(), ["collect"]) == ["env.kwargs.mass"]
 
 
 def test_the_switch_is_no_edit_of_the_users_and_goes_off_again():

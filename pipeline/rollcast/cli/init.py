@@ -19,10 +19,11 @@ from rollcast.settings.limits import as_number, split_range
 from rollcast.settings.params import Settings
 from rollcast.settings.reader import check_settings
 from rollcast.settings.trees import Tree, flatten, merge, nest
-from rollcast.workflow.checks import check_rollouts, check_spec
+from rollcast.workflow.checks import check_rollouts, check_simulator, check_spec
 
 if TYPE_CHECKING:
     from rollcast.cli.simulator import Simulator
+    from rollcast.importers.episodes import Imported
 
 log = logging.getLogger(__name__)
 
@@ -132,15 +133,36 @@ def _plan(
     now = [tuple(origins[name] for name in names) for names in (files, tests)]
     data = replace(first.data, files=now[0], test_files=now[1])
     parts = read_files(data)
+    if of_env and (acting := _acting_as(of_env, parts, chosen)):
+        chosen = merge(chosen, {"data": acting})
+        data = replace(data, **{key: tuple(values) for key, values in acting.items()})
+        parts = read_files(data) if acting.keys() & {"discrete", "continuous"} else parts
     rollouts = split_parts(parts, data, first.collect)
     listed = {"files": [name for name in dict.fromkeys(files) if name not in tests]}
     chosen = merge(merge({"data": listed}, chosen), {"data": {"test_files": tests}})
     is_log = parts[0].is_log
     settings = choose_settings(chosen, rollouts, is_log=is_log, recipe=recipe, source="--set")
-    if of_env:
-        rollouts.spec.require_fit(of_env, "--from", f"env.id {settings.env.id!r}")
     check_rollouts(settings, rollouts)
+    if of_env:
+        check_simulator(settings, rollouts, of_env)
     return settings, copies
+
+
+def _acting_as(simulator: Spec, parts: Sequence["Imported"], chosen: Tree) -> Tree:
+    """Settings of `data` that give the recorded actions the simulator's kinds and limits."""
+    spec, own = parts[0].rollouts.spec, chosen["data"]
+    spec.require_fit(simulator, "--from", f"env.id {chosen['env']['id']!r}")
+    pairs = list(zip(spec.actions, simulator.actions, strict=True))
+    found: Tree = {}
+    if discrete := [mine.name for mine, theirs in pairs if theirs.levels and not mine.levels]:
+        found["discrete"] = [*own.get("discrete", ()), *discrete]
+    switched = [mine.name for mine, theirs in pairs if mine.levels and not theirs.levels]
+    if continuous := [name for name in switched if name not in own.get("discrete", ())]:
+        found["continuous"] = [*own.get("continuous", ()), *continuous]
+    if not own.get("action_low") and not any(action.levels for action in simulator.actions):
+        found["action_low"] = [action.low for action in simulator.actions]
+        found["action_high"] = [action.high for action in simulator.actions]
+    return found
 
 
 def _logged_setpoints(chosen: Tree, data: DataSettings) -> list[str]:

@@ -11,7 +11,8 @@ from rollcast.data.spec import Spec
 from rollcast.data.splits import Holdout, Split, holdout_split
 from rollcast.errors import RollcastError
 from rollcast.storage.arrays import ChunkedArray, read_arrays, write_arrays
-from rollcast.storage.project import find_newest
+from rollcast.storage.files import write_json
+from rollcast.storage.project import SIMULATOR_FILE, find_newest
 
 if TYPE_CHECKING:
     import polars
@@ -77,6 +78,7 @@ class Rollouts:
     # How the test part joins training once it has been scored. None if it never does.
     rejoins: Holdout | None = None
     files: tuple[SourceFile, ...] = ()  # that were imported, in the order of their rows
+    simulator: Spec | None = None  # that is named beside imported files. No training reads it.
 
     @classmethod
     def of(cls, spec: Spec, arrays: Mapping[str, Any], **rest: Any) -> "Rollouts":
@@ -191,6 +193,8 @@ class Rollouts:
         if self.files:
             attributes["files"] = [file._asdict() for file in self.files]
         write_arrays(Path(folder), "rollouts", arrays, attributes)
+        if self.simulator:
+            write_json(Path(folder) / SIMULATOR_FILE, self.simulator.to_dict())
 
 
 def table_names(spec: Spec) -> dict[str, list[str]]:

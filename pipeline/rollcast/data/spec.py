@@ -223,7 +223,8 @@ class Spec:
             return self.action_layout.fill(iter(row.tolist()))
         if self.action_shape is None:
             return row
-        return int(row[0]) if self.is_discrete else row.reshape(self.action_shape)
+        is_choice = self.is_discrete and self.action_shape == ()
+        return int(row[0]) if is_choice else row.reshape(self.action_shape)
 
     def with_limits(self, low: Sequence[float | None], high: Sequence[float | None]) -> "Spec":
         """The same with other action limits, where they are given."""
@@ -234,6 +235,11 @@ class Spec:
             a if lo is None or hi is None else replace(a, low=lo, high=hi) for a, lo, hi in limits
         )
         return replace(self, actions=tuple(actions))
+
+    def speaking_to(self, simulator: "Spec") -> "Spec":
+        """The same columns, with observations and actions in the forms that a simulator uses."""
+        forms = ("parts", "images", "action_shape", "action_layout")
+        return replace(self, **{name: getattr(simulator, name) for name in forms})
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self, dict_factory=lambda pairs: dict(p for p in pairs if p not in UNSTATED))

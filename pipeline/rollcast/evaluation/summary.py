@@ -14,7 +14,9 @@ def describe_returns(metrics: Mapping[str, Any]) -> str:
     )
     if "success_rate" in metrics:
         text += f" It succeeds in {metrics['success_rate']:.0%} of its episodes."
-    if "delivered_round" in metrics:
+    if metrics.get("delivered_round") == 0:
+        text += " It is from before the online rounds, since they gave none that is clearly better."
+    elif "delivered_round" in metrics:
         text += f" It is from round {metrics['delivered_round']}, since the last was clearly worse."
     if not metrics["beats_random"]:
         text += " It is not clearly better than random play."

@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
-from polars.exceptions import PanicException, PolarsError
-
 from rollcast.errors import RollcastError, describe
 
 Format = Literal["text", "parquet", "workbook", "matlab", "hdf5", "npz", "arrow"]
@@ -82,6 +80,8 @@ def companions(path: Path) -> list[Path]:
 @contextmanager
 def reading(place: Path | str, kind: str, also: type[Exception] = OSError) -> Iterator[None]:
     """Turns a library's complaint about a file into an error that names the file."""
+    from polars.exceptions import PanicException, PolarsError  # every stage lists files, few read
+
     try:
         yield
     except (*DAMAGE, zipfile.BadZipFile, PolarsError, PanicException, also) as error:

@@ -59,7 +59,7 @@ class Cache:
     def project(self) -> bytes:
         """What a worker needs of the project, apart from `params.yaml`."""
         tops = {Path(path.parts[0]) for path in self.hashes}
-        for pattern in ("dvc.yaml", "custom", ".dvcignore", PIN_FILE, "*.py"):
+        for pattern in ("dvc.yaml", "custom", "data", ".dvcignore", PIN_FILE, "*.py"):
             tops.update(Path().glob(pattern))
         return pack(Path(), sorted(tops))
 
@@ -93,7 +93,8 @@ class Cache:
         keys: dict[str, str] = {}
         for stage in STAGES:
             declared = self.declared[stage]
-            earlier = [key for s, key in keys.items() if f"{OUT}/{s}" in declared["deps"]]
+            read = {Path(*Path(path).parts[:2]) for path in declared["deps"]}
+            earlier = [key for name, key in keys.items() if OUT / name in read]
             own = settings_read_by(declared, cell.settings)
             files = [self.hashes[path] for path in self.sources[stage]]
             imported = self.project_files.unlisted(stage, cell.settings)

@@ -41,6 +41,29 @@ def check_rollouts(settings: Settings, rollouts: Rollouts) -> None:
         _check_reward(settings, rollouts)
 
 
+def check_simulator(settings: Settings, rollouts: Rollouts, simulator: Spec) -> None:
+    """Whether a policy of the imported `rollouts` can act in it."""
+    spec, env = rollouts.spec, f"env.id {settings.env.id!r}"
+    spec.require_fit(simulator, "data.files", env)
+    for mine, theirs, taken in zip(spec.actions, simulator.actions, rollouts.action.T, strict=True):
+        if theirs.levels and not np.isin(taken, theirs.levels).all():
+            raise RollcastError(
+                f"data.files: {mine.name} takes values that are not among the actions of {env}. "
+                "Name an environment of the same task, or set env.id to null."
+            )
+        if theirs.levels and not mine.levels:
+            raise RollcastError(
+                f"data.files: {mine.name} is read as continuous, and in {env} it is discrete. "
+                "List it in data.discrete."
+            )
+        is_wider = np.float32([mine.low, -mine.high]) < np.float32([theirs.low, -theirs.high])
+        if settings.env.action_low and is_wider.any():
+            raise RollcastError(
+                f"data.files: {mine.name} ranges from {mine.low:g} to {mine.high:g}, beyond "
+                "env.action_low and action_high. Give data.action_low and action_high those limits."
+            )
+
+
 def _check_training_part(settings: Settings, rollouts: Rollouts) -> None:
     """Too little data is left to the trainers to name. Here there is enough, but not for them."""
     model, data = settings.model, settings.data

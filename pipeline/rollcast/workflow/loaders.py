@@ -1,16 +1,18 @@
 """Loads what a project has learned, from anywhere, and says if its settings have moved on."""
 
+import json
 import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rollcast.actors import network
 from rollcast.data.rollouts import open_rollouts
+from rollcast.data.spec import Spec
 from rollcast.errors import RollcastError
 from rollcast.models import base
 from rollcast.plugins import project_code
 from rollcast.storage.files import published
-from rollcast.storage.project import OUT, RESUME, STAGES, find_newest, unfinished
+from rollcast.storage.project import OUT, RESUME, SIMULATOR_FILE, STAGES, find_newest, unfinished
 
 if TYPE_CHECKING:
     from rollcast.exporters.model_env import ModelEnv
@@ -21,7 +23,10 @@ log = logging.getLogger(__name__)
 def load_policy(path: str | Path) -> network.NetworkActor:
     """The policy in a stage's folder, or a project's newest. Use it through `.act()`."""
     with project_code(Path(path)):
-        return network.load_policy(_checked_folder(Path(path), "policy"))
+        policy = network.load_policy(folder := _checked_folder(Path(path), "policy"))
+    if (simulator := folder.resolve().with_name("collect") / SIMULATOR_FILE).exists():
+        policy.spec = policy.spec.speaking_to(Spec.from_dict(json.loads(simulator.read_bytes())))
+    return policy
 
 
 def load_model(path: str | Path) -> base.WorldModel:

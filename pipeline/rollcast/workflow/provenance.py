@@ -1,7 +1,6 @@
 """What made a result of the project in the current folder, and whether that still holds."""
 
 import json
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -84,8 +83,9 @@ class Provenance:
         first = OUT / "collect"
         if record is None:
             return {}
-        rollouts = record.inputs.get(first.as_posix()) or digest(first)
-        if (source := _record(first)) is None or digest(first) != rollouts:
+        read = {Path(k): v for k, v in record.inputs.items() if Path(k).is_relative_to(first)}
+        path, rollouts = next(iter(read.items()), None) or (first, digest(first))
+        if (source := _record(first)) is None or digest(path) != rollouts:
             return {"sha256": rollouts}
         data, env = source.settings["data"], source.settings["env"]
         files = [*data["files"], *data.get("test_files", ())]
@@ -96,12 +96,8 @@ def _record(folder: Path) -> StageRecord | None:
     return StageRecord.load(folder) if (folder / "record.json").exists() else None
 
 
-def _changed_inputs(folder: Path) -> Iterator[str]:
-    record = _record(folder)
-    for name, recorded in record.inputs.items() if record else ():
-        path = Path(name)
-        if path.is_relative_to(OUT) and not (path.exists() and digest(path) == recorded):
-            yield name
+def _changed_inputs(folder: Path) -> list[str]:
+    return list(record.changed_inputs()) if (record := _record(folder)) else []
 
 
 def _changed_dependencies(stages: tuple[str, ...]) -> list[str]:

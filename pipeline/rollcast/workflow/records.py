@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import reduce
@@ -15,8 +15,9 @@ from rollcast.settings.params import Settings
 from rollcast.settings.reader import check_settings, read_yaml
 from rollcast.settings.trees import Tree, flatten, merge, nest
 from rollcast.storage.files import digest, fingerprint, read_manifest, write_manifest
-from rollcast.storage.project import OUT, PRIVATE
+from rollcast.storage.project import DATA, OUT, PRIVATE
 from rollcast.workflow.pin import PIN_FILE, check_pin
+from rollcast.workflow.redaction import redacted
 from rollcast.workflow.watch import ProjectFiles, list_of
 
 log = logging.getLogger(__name__)
@@ -27,14 +28,22 @@ CODE_KEYS = ("env.id", "reward.function", "reward.termination", *KIND_KEYS)
 
 @dataclass(frozen=True)
 class StageRecord:
-    """It holds no time, path or hash of code, so equal work leaves equal bytes."""
+    """It holds no time or hash of code, so equal work leaves equal bytes."""
 
     stage: str
     settings: Tree
     inputs: dict[str, str]
 
     def save(self, folder: Path) -> None:
-        write_manifest(folder, "record", asdict(self))
+        """Without passwords, since `dvc push` shares it."""
+        write_manifest(folder, "record", asdict(self) | {"settings": redacted(self.settings)})
+
+    def changed_inputs(self) -> Iterator[str]:
+        """The outputs of earlier stages, in the current folder, that are no longer what it read."""
+        for name, recorded in self.inputs.items():
+            path = Path(name)
+            if path.is_relative_to(OUT) and not (path.exists() and digest(path) == recorded):
+                yield name
 
     @classmethod
     def load(cls, folder: Path) -> "StageRecord":
@@ -60,13 +69,14 @@ def changed_settings(project: Path, stages: Iterable[str]) -> list[str]:
     written, defaults = read_yaml(project / "params.yaml"), asdict(Settings())
     with suppress(RollcastError):
         written = asdict(check_settings(written))
-    now = flatten(json.loads(json.dumps(merge(defaults, written), default=str, skipkeys=True)))
+    plain = json.loads(json.dumps(merge(defaults, written), default=str, skipkeys=True))
+    now = flatten(redacted(plain))
     # A key that is no setting lies in a mapping such as env.kwargs, or else is misspelt.
     added, changed = sorted(now.keys() - flatten(defaults).keys()), []
     for folder in (project / OUT / stage for stage in stages):
         if (folder / "record.json").exists():
             sections = StageRecord.load(folder).settings
-            then = flatten(sections)
+            then = flatten(redacted(sections))
             keys = [*then, *(key for key in added if key.partition(".")[0] in sections)]
             changed += [key for key in keys if now.get(key) != then.get(key)]
     return list(dict.fromkeys(changed))
@@ -90,8 +100,9 @@ class Declaration:
             if not Path(path).exists():
                 raise RollcastError(f"{path} is missing, and {stage} needs it. Run `rollcast run`.")
         hashes = {path: digest(Path(path)) for path in deps} | {PIN_FILE: library}
-        inputs = {k: v for k, v in hashes.items() if Path(k).parts[0] in (OUT.name, "data")}
         unlisted = ProjectFiles().unlisted(stage, settings)
+        hashes |= unlisted
+        inputs = {k: v for k, v in hashes.items() if Path(k).parts[0] in (OUT.name, DATA.name)}
         if unlisted and deps == declared["deps"]:
             log.warning(
                 "Edits to %s go unnoticed, since your dvc.yaml lacks %s among the deps of %s. Take "
@@ -99,7 +110,9 @@ class Declaration:
                 *(", ".join(unlisted), list_of(stage), stage, PRIVATE / "new" / "dvc.yaml"),
             )
         own = nest(settings_read_by(declared, settings))
-        return cls(StageRecord(stage, own, inputs), hashes | unlisted)
+        if stage == "neighbors" and not settings.model.needs_neighbors:
+            own.pop("neighbors", None)  # or a setting that nothing uses would train the model anew
+        return cls(StageRecord(stage, own, inputs), hashes)
 
     def resume_key(self) -> str:
         settings = dict(self.record.settings)

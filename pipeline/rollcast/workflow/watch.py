@@ -6,21 +6,28 @@ the files that its settings name. The stage depends on that list, and so reruns 
 
 import ast
 import json
+import logging
 import os
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
 from glob import glob
 from pathlib import Path
 
+from rollcast.errors import RollcastError
+from rollcast.importers.formats import companions, files_in
 from rollcast.settings.params import Settings
 from rollcast.settings.reader import load_settings, read_yaml
 from rollcast.settings.trees import Tree
 from rollcast.storage.files import digest, publishing_file, write_json
-from rollcast.storage.project import OUT, STAGES, WATCHED
+from rollcast.storage.project import DATA, OUT, STAGES, WATCHED
+from rollcast.workflow.display import print_log
 from rollcast.workflow.exits import plain_errors
+
+log = logging.getLogger("rollcast.workflow.watch")  # also when it runs as __main__
 
 COMMAND = "python -P -m rollcast.workflow.watch"
 # The sections whose `module:name` a stage may load, also through what an earlier stage saved.
@@ -40,6 +47,9 @@ COMPUTED_IMPORT = re.compile(
     r"|\b(import_module|__import__)\((?!'\w[\w.]*'\))"
 )
 NAMED_IMPORT = re.compile(r"\b(?:import_module|__import__)\('(\w[\w.]*)'\)")
+# A string with the folder data/ in it, as in "data/weather.csv" or Path(root, "data", name).
+DATA_PATH = re.compile(r"""["'](?:[^"'\n]*/)?(data(?:/[^"'\n]*)?)["']""")
+MAX_NAMED = 5
 SWITCH = re.compile(rf"({re.escape(COMMAND)}\s+always_changed: )\w+")
 
 
@@ -49,14 +59,36 @@ class ProjectFiles:
     def __init__(self) -> None:
         self.declared = read_yaml(Path("dvc.yaml")).get("stages", {})
         self.roots = _import_roots()
-        self.digest, self.imports = cache(digest), cache(self._imports)
+        self.digest, self.imports, self.parsed = cache(digest), cache(self._imports), cache(_parsed)
 
     def unlisted(self, stage: str, settings: Settings) -> dict[str, str]:
         """The hash of each file that the stage reads, and that is not among its `deps`."""
         listed = self.declared.get(stage, {}).get("deps", ())
-        paths = sorted({*self.code(stage, asdict(settings)), *_named_files(stage, settings)})
+        paths = sorted(self.read_by(stage, settings))
         unlisted = (path for path in paths if not any(map(path.is_relative_to, listed)))
         return {path.as_posix(): self.digest(path) for path in unlisted}
+
+    def read_by(self, stage: str, settings: Settings) -> set[Path]:
+        """Its code, the files that its settings name, and what that code may open in data/."""
+        values = asdict(settings)
+        code = self.code(stage, values)
+        texts = [ast.unparse(self.parsed(file)) for file in code]
+        texts += [repr(values[section]) for section in SECTIONS.get(stage, ())]
+        spelt = DATA_PATH.findall("\n".join(texts))
+        # A name that is completed as the code runs may be that of any file there.
+        opened = [path for name in spelt for path in existing([name]) or existing([DATA.name])]
+        return {*code, *opened, *_named_files(stage, settings)}
+
+    def ignored_data(self, settings: Settings) -> list[Path]:
+        read = {path for stage in STAGES for path in self.read_by(stage, settings)}
+        listed = (dep for own in self.declared.values() for dep in own.get("deps", ()))
+        read |= set(map(Path, listed)) - {DATA}
+        return sorted(
+            path
+            for path in DATA.rglob("*")
+            if path.is_file() and read.isdisjoint((path, *path.parents))
+            if path.name[0] != "." and path.suffix != ".dvc" and path != DATA / "README.md"
+        )
 
     def code(self, stage: str, settings: Tree) -> set[Path]:
         """The stage's script, the user's modules that it loads, and all that these import."""
@@ -74,11 +106,7 @@ class ProjectFiles:
         return found
 
     def _imports(self, file: Path) -> list[Path]:
-        try:
-            tree = ast.parse(file.read_bytes())
-        except (SyntaxError, ValueError):  # the stage that imports it will say so
-            return []
-        code = _without_docstrings(tree)
+        code = ast.unparse(tree := self.parsed(file))
         if COMPUTED_IMPORT.search(code):
             return list(_python_files())
         names = [*REFERENCE.findall(code), *NAMED_IMPORT.findall(code)]
@@ -98,8 +126,16 @@ def refresh() -> None:
     for stage, hashes in lists.items():
         with publishing_file(list_of(stage)) as draft:
             write_json(draft, hashes)
-    # DVC starts this stage after an edit in custom/. Of any other place, it would never hear.
-    is_scattered = any(Path(path).parts[0] != "custom" for own in lists.values() for path in own)
+    if ignored := [path.as_posix() for path in sources.ignored_data(settings)]:
+        more = f" and {len(ignored) - MAX_NAMED} more" if ignored[MAX_NAMED:] else ""
+        log.info(
+            "No setting names %s, so no stage reads it. To learn from a file, list it in "
+            "data.files.",
+            ", ".join(ignored[:MAX_NAMED]) + more,
+        )
+    # DVC starts this stage after an edit in these folders. Of any other, it would never hear.
+    tops = {Path(path).parts[0] for own in lists.values() for path in own}
+    is_scattered = bool(tops - {"custom", DATA.name})
     text = Path("dvc.yaml").read_bytes().decode()
     if (switched := set_always_changed(text, is_scattered)) != text:
         with publishing_file(Path("dvc.yaml")) as draft:
@@ -116,14 +152,16 @@ def set_always_changed(pipeline: str, value: bool) -> str:
 
 
 def _named_files(stage: str, settings: Settings) -> list[Path]:
-    """What lies in data/ reaches every stage, through the record of `collect`."""
-    names = []
+    paths = []
     if stage == "collect":
-        names += [*settings.data.files, *settings.data.test_files]
-        names += {settings.collect.policy} - {"random"}
+        for path in existing([*settings.data.files, *settings.data.test_files]):
+            with suppress(RollcastError):  # `collect` will name a folder that holds no data
+                paths += files_in(path) if path.is_dir() else [path]
+        paths += existing([str(other) for path in paths for other in companions(path)])
+        paths += existing([*{settings.collect.policy} - {"random"}])
     if stage in ("policy", "online"):
-        names += {settings.bonus.encoder} - {"policy", "model"}
-    return [path for path in existing(names) if not path.is_relative_to("data")]
+        paths += existing([*{settings.bonus.encoder} - {"policy", "model"}])
+    return paths
 
 
 def existing(patterns: list[str]) -> list[Path]:
@@ -159,14 +197,19 @@ def _python_files() -> Iterator[Path]:
         yield from filter(Path.is_file, (Path(folder, f) for f in files if f.endswith(".py")))
 
 
-def _without_docstrings(tree: ast.Module) -> str:
-    """The code in one spelling, with no comment and no example in it to mislead a pattern."""
+def _parsed(file: Path) -> ast.Module:
+    """With no comment and no example in it to mislead a pattern."""
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (SyntaxError, ValueError):  # the stage that imports it will say so
+        return ast.parse("")
     for node in ast.walk(tree):
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
             node.value.value = None
-    return ast.unparse(tree)
+    return tree
 
 
 if __name__ == "__main__":
+    print_log()
     with plain_errors():
         refresh()

@@ -16,7 +16,7 @@ from rollcast.seeds import derive, training_episode_seed
 from rollcast.settings.compute import ComputeSettings
 from rollcast.settings.pairings import check_spaces
 from rollcast.settings.params import Settings
-from rollcast.workflow.checks import check_rollouts
+from rollcast.workflow.checks import check_rollouts, check_simulator
 
 
 def collect(settings: Settings, watcher: Watcher = QUIET) -> Rollouts:
@@ -76,6 +76,7 @@ def _first_round(settings: Settings, collector: Collector, watcher: Watcher) -> 
 
 
 def _import(settings: Settings) -> Rollouts:
+    """The rows are the same with a simulator as without, so that naming one retrains nothing."""
     from rollcast.importers.files import import_files
 
     rollouts = import_files(settings.data, settings.collect)
@@ -83,19 +84,5 @@ def _import(settings: Settings) -> Rollouts:
         return rollouts
     copy = LocalCopy(settings.env)
     copy.close()
-    spec, env = rollouts.spec, copy.spec
-    spec.require_fit(env, "data.files", f"env.id {settings.env.id!r}")
-    actions = []
-    for mine, theirs, values in zip(spec.actions, env.actions, rollouts.action.T, strict=True):
-        if theirs.levels and not np.isin(values, theirs.levels).all():
-            raise RollcastError(
-                f"data.files: {mine.name} takes values that are not among the actions of env.id "
-                f"{settings.env.id!r}. Name an environment of the same task, or set env.id to null."
-            )
-        keeps_own = settings.data.action_low and not theirs.levels
-        actions.append(replace(mine, levels=()) if keeps_own else replace(theirs, name=mine.name))
-    # The files keep their column names, and the policy learns to speak to the environment.
-    spec = replace(spec, actions=tuple(actions), parts=env.parts, action_shape=env.action_shape)
-    spec = replace(spec, images=env.images, period_s=spec.period_s or env.period_s)
-    spec = replace(spec, action_layout=env.action_layout)
-    return replace(rollouts, spec=spec)
+    check_simulator(settings, rollouts, copy.spec)
+    return replace(rollouts, simulator=copy.spec)

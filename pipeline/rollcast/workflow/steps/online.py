@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import InitVar, dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -59,7 +59,7 @@ def learn_online(
         learner.load_state_dict(read_state(Path(policy_folder), "learner"))
     with reproducible(settings, "online"), open_collector(settings) as collector:
         loop = OnlineLoop(settings, rollouts, collector, trainer, learner)
-        _name_the_lower_budget(settings.online, rollouts.env_steps)
+        _name_the_lower_budget(settings.online, rollouts.env_steps - loop.imported_steps)
         work = Reseeded(loop, settings.seed, "online")
         watcher.follow(work.reports(loop.run()), work, limit=loop.max_rounds)
         # After the last checkpoint, so that a longer run goes on from the last policy.
@@ -101,8 +101,12 @@ class OnlineLoop(Stateful):
         self.scored_round = -1
         self.is_solved = False
         self.steering_steps = 0  # of the episodes whose score could have stopped the run
-        self.max_rounds = self.settings.online.max_rounds(rollouts.env_steps)
-        self.best = BestPolicy()
+        is_imported = bool(self.settings.data.files)
+        self.imported_steps = rollouts.env_steps * is_imported  # which cost none of the budget
+        self.max_rounds = self.settings.online.max_rounds(rollouts.env_steps - self.imported_steps)
+        self.best, self.offline = BestPolicy(), BestPolicy()
+        if self.learner and is_imported and not self.settings.reward.is_control:
+            self._consider(self.offline, self.learner, 0.0)
         self.earlier: Earlier | None = None  # delivered in place of the last
         self.open_returns: dict[str, float] = {}
         self.collector.continue_after(rollouts)
@@ -152,15 +156,19 @@ class OnlineLoop(Stateful):
         env, count = self.settings.env, PLAY_OFF * self.settings.online.evaluate_episodes
         trial = _trial(min(count, FIRST_ROUND_SEED), first_seed=0)
 
+        @cache
         def returns(actor: NetworkActor) -> np.ndarray:
             episodes = play(env, trial, actor.for_acting(), round=self.round, warns=False)
             return aimed_returns(learner.goal, episodes)
 
         self.earlier = self.best.instead_of(self.round, learner.actor, returns)
+        chosen = self.earlier or Earlier(self.round, learner.actor, None)
+        self.earlier = self.offline.unless_beaten(chosen, returns) or self.earlier
         return self.earlier
 
     def _affords_round(self) -> bool:
-        online, spent = self.settings.online, self.buffer.env_steps + self.steering_steps
+        online = self.settings.online
+        spent = self.buffer.env_steps - self.imported_steps + self.steering_steps
         return online.env_steps is None or spent + online.steps_per_round <= online.env_steps
 
     def _play_round(self, round: int, notes: "_Notes") -> None:
@@ -217,15 +225,17 @@ class OnlineLoop(Stateful):
             predicted = imagined_returns(model.to(actor.device), actor, learner.goal, test, trial)
             metrics["online/model_return"] = float(predicted.mean())
         if not settings.reward.is_control:  # a controller is not tuned for the return
-            is_latent = settings.policy.facts.needs == LATENT
-            its_model = self.trainer.model() if self.trainer and is_latent else None
-            aimed = float(aimed_returns(learner.goal, episodes).mean())
-            self.best.consider(self.round, aimed, learner.actor, its_model)
+            self._consider(self.best, learner, float(aimed_returns(learner.goal, episodes).mean()))
         self.scored_round = self.round
         if online.target_return is not None:
             self.steering_steps += len(episodes)
             self.is_solved = score >= online.target_return
             metrics["online/steering_steps"] = self.steering_steps
+
+    def _consider(self, best: BestPolicy, learner: Learner, score: float) -> None:
+        is_latent = self.settings.policy.facts.needs == LATENT
+        its_model = self.trainer.model() if self.trainer and is_latent else None
+        best.consider(self.round, score, learner.actor, its_model)
 
 
 def _trial(episodes: int, first_seed: int = FIRST_ROUND_SEED) -> EvaluateSettings:

@@ -50,12 +50,8 @@ def catch_up(store: Store, cell: Cell | None = None) -> None:
     records = {s: StageRecord.load(OUT / s) for s in STAGES if (OUT / s / "record.json").exists()}
     hashes = {stage: digest(OUT / stage) for stage in records}
     runs = {stage: _run_of(store, records[stage], hashes[stage]) for stage in records}
-    current = {(OUT / stage).as_posix(): value for stage, value in hashes.items()}
-    is_one_result = len(records) == len(STAGES) and all(
-        current.get(path, value) == value
-        for record in records.values()
-        for path, value in record.inputs.items()
-    )
+    is_stale = (any(record.changed_inputs()) for record in records.values())
+    is_one_result = len(records) == len(STAGES) and not any(is_stale)
     if is_one_result and (cell or not store.find(store.results, OUTPUT_TAG, hashes["evaluate"])):
         result_run(store, records, runs, *cell or ()).finish(hashes["evaluate"])
 

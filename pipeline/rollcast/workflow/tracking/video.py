@@ -8,15 +8,17 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from rollcast.errors import describe, install_advice
+from rollcast.errors import RollcastError, describe, install_advice
+from rollcast.settings.reader import read_yaml
 from rollcast.storage.files import digest, fingerprint, publishing_file
 from rollcast.storage.project import EPISODE_FILE, OUT, PRIVATE
 from rollcast.workflow.records import StageRecord
-from rollcast.workflow.redaction import find_secrets, redact
+from rollcast.workflow.redaction import HIDDEN, find_secrets, redact
 
 EPISODE = OUT / "evaluate" / EPISODE_FILE
 MAX_FRAMES, MAX_SIDE, MAX_SECONDS = 100, 256, 60
@@ -42,12 +44,18 @@ def filming() -> Iterator[Callable[[Path], None]]:
             complaint = f"Drawing it took over {MAX_SECONDS} s."
             with suppress(subprocess.TimeoutExpired):
                 complaint = process.communicate(timeout=MAX_SECONDS)[1]
-            _add(video, folder, redact(complaint, find_secrets(settings)))
+            _add(video, folder, redact(complaint, _secrets()))
 
         try:
             yield finish
         finally:
             process.kill()
+
+
+def _secrets() -> list[str]:
+    with suppress(RollcastError):  # then the environment was never given them
+        return find_secrets(read_yaml(Path("params.yaml")))
+    return []
 
 
 def _add(video: Path, folder: Path, complaint: str) -> None:
@@ -62,10 +70,12 @@ def draw(video: Path) -> None:
     from PIL import Image
 
     from rollcast.envs.copies import LocalCopy
-    from rollcast.settings.reader import check_settings
+    from rollcast.settings.reader import check_settings, load_settings
 
     saved = StageRecord.load(OUT / "evaluate").settings
     settings = check_settings({name: saved[name] for name in ("env", "evaluate")})
+    if HIDDEN in repr(saved["env"]):  # the record holds no password
+        settings = replace(settings, env=load_settings().env)
     actions = np.loadtxt(EPISODE, np.float32, delimiter=",", skiprows=1, ndmin=2)
     copy, frames = LocalCopy(settings.env), []
     env, every = copy.env.unwrapped, -(-len(actions) // MAX_FRAMES)
