@@ -17,7 +17,8 @@ SOURCE = CHECKOUT / "pipeline"
 HARMLESS = re.compile(
     r"rollcast(\.(errors|machine|plugins|progress)"
     r"|\.settings\.(fields|memory|pairings|reader|trees)"
-    r"|\.workflow\.(checks|display|exits|loaders|pin|redaction|resume|watch|tracking\..*))?"
+    r"|\.workflow\.(checks|display|exits|finished|loaders|pin|redaction|resume|start|watch)"
+    r"|\.workflow\.tracking\..*)?"
 )
 # They name every section or kind, of which a stage uses only its own.
 TABLES = ("rollcast.settings.params", "rollcast.settings.kinds")

@@ -20,12 +20,21 @@ from rollcast.settings.params import Settings
 from rollcast.settings.reader import check_settings
 from rollcast.settings.trees import Tree, flatten, merge, nest
 from rollcast.workflow.checks import check_rollouts, check_simulator, check_spec
+from rollcast.workflow.start import (
+    STATES,
+    earlier_rollouts,
+    start_files,
+    stored_history,
+    stored_parts,
+)
 
 if TYPE_CHECKING:
     from rollcast.cli.simulator import Simulator
     from rollcast.importers.episodes import Imported
 
 log = logging.getLogger(__name__)
+
+START_FOLDER = "data/start"
 
 
 def with_goal(chosen: Tree, track: Sequence[str], limits: Sequence[str]) -> Tree:
@@ -79,8 +88,22 @@ def plan_project(
     spec, code = (simulator.spec, simulator.files) if simulator else (None, {})
     if spec and not (sources or recipe) and (recipe := recipe_for_simulator(chosen, spec)):
         log.info("The environment's spaces call for the recipe %s.", recipe)
+    if isinstance(start := chosen.get("start_from"), str):
+        history = stored_history(stored_parts(Path(start)))
+        chosen = merge({"history": history} if history else {}, chosen)
     settings, copies = _plan(sources, recipe, chosen, spec)
-    return settings, code | copies
+    if started := _copies_of_start(settings):
+        settings = replace(settings, start_from=START_FOLDER)
+    return settings, code | copies | started
+
+
+def _copies_of_start(settings: Settings) -> dict[str, Path]:
+    """The project keeps its own, so that it can be moved and shared."""
+    copies = {f"{START_FOLDER}/{path.name}": path for path in start_files(settings, *STATES)}
+    if settings.data.files and (store := earlier_rollouts(settings)):
+        for path in filter(Path.is_file, store.rglob("*")):
+            copies[f"{START_FOLDER}/{path.relative_to(store.parent).as_posix()}"] = path
+    return copies
 
 
 def _simulator(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -27,7 +28,8 @@ from rollcast.nets.averages import require_finite
 from rollcast.nets.optimizer import Adam
 from rollcast.progress import Metrics, Progress
 from rollcast.settings.policy import PolicySettings
-from rollcast.storage.state import Stateful
+from rollcast.storage.files import fingerprint
+from rollcast.storage.state import State, Stateful
 from rollcast.storage.tensors import write_state
 
 DIVERGENCE_REMEDY = (
@@ -52,6 +54,8 @@ class Learner(Stateful, ABC):
     uses_slopes = False
     judge: WorldModel | None = field(default=None, init=False)  # to choose among candidates in
     done = 0  # updates of the fit that is under way
+    # Names in `kept` that belong to one run, such as counts and buffers. A warm start has its own.
+    forgotten: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         self.reward_scale = self.settings.reward_scale or 0.0
@@ -66,6 +70,15 @@ class Learner(Stateful, ABC):
         self, rollouts: Rollouts, model: WorldModel | None, updates: int, round: int
     ) -> Iterator[Progress]:
         """Train on. The state at any report must resume to the same end."""
+
+    def start_from(self, state: State, delivered: NetworkActor | None = None) -> None:
+        """Take over the networks of another task's learner, and the policy that it `delivered`."""
+        wanted = [name for name in self.kept if name not in ("bonus", "done", *self.forgotten)]
+        self.load_state_dict({name: state[name] for name in wanted})
+        if delivered:
+            if fingerprint(delivered.config) != fingerprint(self.actor.config):
+                raise ValueError(f"its actor has {delivered.config}")
+            self.actor.load_state_dict(delivered.state_dict())
 
     def explorer(self) -> Actor:
         """What collects the next round."""

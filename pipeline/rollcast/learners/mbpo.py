@@ -18,6 +18,7 @@ from rollcast.storage.state import State
 
 class Mbpo(Learner):
     kept = (*SOFT_STATE, "imagined", "generations", "readings")
+    forgotten = ("imagined", "generations", "readings")
 
     def build(self) -> None:
         self.own = self.settings.mbpo

@@ -105,6 +105,17 @@ class ModelFit(Stateful):
         self.twin = replace(self.trainer) if state.get("twin") else None
         super().load_state_dict({name: state[name] for name in state.keys() - {"trainer"}})
 
+    def start_from(self, state: State) -> None:
+        """Take over the networks of another task's fit, but nothing that its data has chosen."""
+        state = migrate_model_fit(state)
+        if lacking := set(self.trainer.kept) - state["trainer"].keys():
+            raise KeyError(min(lacking))
+        self.trainer.load_state_dict(
+            {k: v for k, v in state["trainer"].items() if k != "selection"}
+        )
+        if self.termination and state["termination"]:
+            self.termination.load_state_dict(state["termination"])
+
     def _fit_model(self, rollouts: Rollouts, updates: int, round: int) -> Iterator[Progress]:
         """And then calibrate its bands."""
         trainer = self.trainer

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from rollcast.actors.base import Actor
+from rollcast.actors.network import NetworkActor
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.timeline import Timeline
 from rollcast.learners.base import Learner
@@ -73,6 +74,11 @@ class AutoLearner(Learner):
 
     def explorer(self) -> Actor:
         return self.candidates[self.chosen].explorer()
+
+    def start_from(self, state: dict[str, Any], delivered: NetworkActor | None = None) -> None:
+        """Every candidate goes on, and the new data chooses among them again."""
+        for name, learner in self.candidates.items():
+            learner.start_from(state["candidates"][name])
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)

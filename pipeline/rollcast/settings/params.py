@@ -21,6 +21,9 @@ from rollcast.settings.reward import RewardSettings
 @section
 class Settings:
     seed: int = setting(0, "every random stream derives from it", shown=True, ge=0)
+    start_from: str | None = setting(
+        None, "a project, or a folder of its out/, whose model and policy training goes on from"
+    )
     compute: ComputeSettings = setting(ComputeSettings(), "where training runs")
     env: EnvSettings = setting(EnvSettings(), "the simulator, if there is one")
     data: DataSettings = setting(DataSettings(), "recorded data, if there is any")

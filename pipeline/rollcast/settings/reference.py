@@ -12,7 +12,8 @@ from rollcast.settings.writer import to_yaml
 INTRODUCTION = """# Settings
 
 Every key of `params.yaml`. A key that is left out keeps its default, but DVC needs every top-level
-one to be there. `python -m rollcast.settings.reference` writes this page from the code.
+one except `start_from` to be there. `python -m rollcast.settings.reference` writes this page from
+the code.
 """
 KINDS = """
 ## Kinds and their pairings

@@ -70,6 +70,7 @@ def check_cells(cells: Iterable[Cell], gpus: float) -> None:
 
 def _check_references(settings: Settings) -> None:
     folders = {settings.collect.policy, settings.bonus.encoder} - {"random", "policy", "model"}
+    folders |= set(filter(None, [settings.start_from]))
     for name in (*settings.data.files, *settings.data.test_files, *folders):
         if not Path(name).is_relative_to("data") or ".." in Path(name).parts:
             raise RollcastError(f"{name} would not travel to the workers. Move it into data/.")

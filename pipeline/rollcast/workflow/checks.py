@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from rollcast.data.rollouts import Rollouts
+from rollcast.data.rollouts import Rollouts, open_rollouts
 from rollcast.data.spec import Spec
 from rollcast.data.splits import Split
 from rollcast.data.timeline import Timeline
@@ -14,8 +14,11 @@ from rollcast.settings.expression import find_column
 from rollcast.settings.kinds import MODELS, WINDOW, having
 from rollcast.settings.pairings import check_pid_limits, check_spaces
 from rollcast.settings.params import Settings
+from rollcast.workflow.start import checked_start, earlier_rollouts
 
 MAX_TRIED_ROWS = 100_000
+STRETCH_ROWS = 20  # that no two records have in common by chance
+MAX_SEEN_SHARE = 0.01
 # Any other expression is spared the seconds that torch takes to import.
 RISKY_OPERATIONS = re.compile(r"/|%|\*\*|log|sqrt|exp")
 
@@ -25,6 +28,7 @@ def check_spec(settings: Settings, spec: Spec) -> None:
     for column in settings.reward.columns:
         find_column(column, spec.observed + settings.reward.setpoint_names, spec.action_names)
     check_spaces(settings, spec)
+    checked_start(settings, spec)
     settings.model.statespace.check_signs(spec.states, list(spec.input_columns))
 
 
@@ -33,6 +37,8 @@ def check_rollouts(settings: Settings, rollouts: Rollouts) -> None:
     check_spec(settings, spec)
     if rollouts.source and settings.data.test_share > 0.5 and not settings.is_on_policy:
         _check_training_part(settings, rollouts)
+    if (rollouts.split == Split.TEST).any() and (store := earlier_rollouts(settings)):
+        _check_test_is_unseen(rollouts, open_rollouts(store).for_delivery())
     check_pid_limits(settings)
     if settings.online.is_on:
         check_coverage_settings(spec.states, settings.evaluate)
@@ -80,6 +86,27 @@ def _check_training_part(settings: Settings, rollouts: Rollouts) -> None:
             f"{(rollouts.split == Split.TEST).sum():,} of {len(rollouts):,} transitions for "
             f"testing. That leaves {left} to train on with a history of {history}. Lower it."
         )
+
+
+def _check_test_is_unseen(rollouts: Rollouts, earlier: Rollouts) -> None:
+    """A stretch that recurs within the data, such as a standstill, proves nothing."""
+    own, is_test = _stretches(rollouts), rollouts.split == Split.TEST
+    _, places, counts = np.unique(own, return_inverse=True, return_counts=True)
+    is_seen = (counts[places] == 1) & np.isin(own, _stretches(earlier)[earlier.learnable])
+    if (share := is_seen[is_test].mean()) > MAX_SEEN_SHARE:
+        raise RollcastError(
+            f"start_from: that model has learned from {share:.0%} of the test part, so the scores "
+            "would flatter it. List only new files in data.files, name a new one in "
+            "data.test_files, or set data.test_share to 0."
+        )
+
+
+def _stretches(rollouts: Rollouts) -> np.ndarray:
+    """For each row, a hash of the observations and actions of the stretch that ends there."""
+    bits = np.hstack([rollouts.observation, rollouts.action]).view(np.uint32)
+    factors = np.random.default_rng(0).integers(2**64, size=bits.shape[1], dtype=np.uint64)
+    sums = np.cumsum(bits @ factors)
+    return sums - np.append(np.zeros(STRETCH_ROWS, np.uint64), sums)[: len(sums)]
 
 
 def _check_reward(settings: Settings, rollouts: Rollouts) -> None:

@@ -11,8 +11,8 @@ from rollcast.data.spec import Spec
 from rollcast.errors import RollcastError
 from rollcast.models import base
 from rollcast.plugins import project_code
-from rollcast.storage.files import published
-from rollcast.storage.project import OUT, RESUME, SIMULATOR_FILE, STAGES, find_newest, unfinished
+from rollcast.storage.project import OUT, SIMULATOR_FILE, STAGES
+from rollcast.workflow.finished import finished_folder
 
 if TYPE_CHECKING:
     from rollcast.exporters.model_env import ModelEnv
@@ -46,24 +46,6 @@ def load_env(project: str | Path, *, steps: int = 200, sample: bool = True) -> "
     reward = load_settings(Path(project) / "params.yaml").reward
     with project_code(Path(project)):
         return ModelEnv(load_model(project), open_rollouts(project), reward, steps, sample)
-
-
-def finished_folder(path: Path, name: str, first_stage: str) -> Path:
-    """As `find_newest`, but the first pass never stands in for online rounds that were cut off."""
-    folder = find_newest(path, name, first_stage)
-    if folder != path and not published(path / OUT / "online").exists() and goes_online(path):
-        raise unfinished(path, name, "online")
-    return folder
-
-
-def goes_online(project: Path) -> bool:
-    try:
-        from rollcast.settings.reader import read_yaml
-
-        online = read_yaml(project / "params.yaml")["online"]
-        return bool(online.get("rounds") or online.get("env_steps"))
-    except (ImportError, RollcastError, KeyError, AttributeError):  # the settings cannot tell
-        return any((project / RESUME).glob("online-*"))
 
 
 def _checked_folder(path: Path, name: str) -> Path:

@@ -14,7 +14,7 @@ from rollcast.settings.trees import Tree
 from rollcast.storage.files import damaged, digest
 from rollcast.storage.project import OUT, STAGES
 from rollcast.version import __version__
-from rollcast.workflow.loaders import finished_folder, goes_online
+from rollcast.workflow.finished import finished_folder, goes_online
 from rollcast.workflow.records import StageRecord, changed_settings
 from rollcast.workflow.watch import ProjectFiles, list_of
 

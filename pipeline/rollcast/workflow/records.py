@@ -18,6 +18,7 @@ from rollcast.storage.files import digest, fingerprint, read_manifest, write_man
 from rollcast.storage.project import DATA, OUT, PRIVATE
 from rollcast.workflow.pin import PIN_FILE, check_pin
 from rollcast.workflow.redaction import redacted
+from rollcast.workflow.start import STATES
 from rollcast.workflow.watch import ProjectFiles, list_of
 
 log = logging.getLogger(__name__)
@@ -112,6 +113,8 @@ class Declaration:
         own = nest(settings_read_by(declared, settings))
         if stage == "neighbors" and not settings.model.needs_neighbors:
             own.pop("neighbors", None)  # or a setting that nothing uses would train the model anew
+        if settings.start_from and stage in STATES:  # which DVC hears of through `watch`
+            own["start_from"] = settings.start_from
         return cls(StageRecord(stage, own, inputs), hashes)
 
     def resume_key(self) -> str:

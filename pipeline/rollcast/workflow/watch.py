@@ -10,7 +10,7 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
@@ -26,6 +26,7 @@ from rollcast.storage.files import digest, publishing_file, write_json
 from rollcast.storage.project import DATA, OUT, STAGES, WATCHED
 from rollcast.workflow.display import print_log
 from rollcast.workflow.exits import plain_errors
+from rollcast.workflow.start import STATES, earlier_rollouts, start_files
 
 log = logging.getLogger("rollcast.workflow.watch")  # also when it runs as __main__
 
@@ -95,7 +96,9 @@ class ProjectFiles:
         deps = self.declared.get(stage, {}).get("deps", ())
         own = [Path(dep).with_suffix("") for dep in deps if dep.endswith(".py")]
         names = [".".join(path.parts) for path in own if path.parts[0] in ("stages", "custom")]
-        if stage == "collect" and settings["collect"]["policy"] != "random":
+        if stage == "collect" and (
+            settings["collect"]["policy"] != "random" or settings["start_from"]
+        ):
             names.append("custom.policy")
         names += REFERENCE.findall(repr([settings[key] for key in SECTIONS.get(stage, ())]))
         waiting = {path for name in names for path in _module_files(name, self.roots)}
@@ -122,6 +125,11 @@ class ProjectFiles:
 
 def refresh() -> None:
     settings, sources = load_settings(), ProjectFiles()
+    if settings.start_from and _is_own_output(Path(settings.start_from).resolve()):
+        raise RollcastError(
+            "start_from names this project's own results, which each run replaces. Copy "
+            "out/online, or else out/model and out/policy, into one folder of data/, and name that."
+        )
     lists = {stage: sources.unlisted(stage, settings) for stage in STAGES}
     for stage, hashes in lists.items():
         with publishing_file(list_of(stage)) as draft:
@@ -142,6 +150,10 @@ def refresh() -> None:
             draft.write_bytes(switched.encode())
 
 
+def _is_own_output(path: Path) -> bool:
+    return path == Path.cwd() or path.is_relative_to(OUT.resolve())
+
+
 def list_of(stage: str) -> Path:
     return WATCHED / f"{stage}.json"
 
@@ -152,8 +164,9 @@ def set_always_changed(pipeline: str, value: bool) -> str:
 
 
 def _named_files(stage: str, settings: Settings) -> list[Path]:
-    paths = []
+    paths = existing(map(str, start_files(settings, *STATES if stage == "collect" else [stage])))
     if stage == "collect":
+        paths += filter(None, [settings.data.files and earlier_rollouts(settings)])
         for path in existing([*settings.data.files, *settings.data.test_files]):
             with suppress(RollcastError):  # `collect` will name a folder that holds no data
                 paths += files_in(path) if path.is_dir() else [path]
@@ -164,7 +177,7 @@ def _named_files(stage: str, settings: Settings) -> list[Path]:
     return paths
 
 
-def existing(patterns: list[str]) -> list[Path]:
+def existing(patterns: Iterable[str]) -> list[Path]:
     """The paths that these name, as `data.files` does."""
     found = (name for p in patterns for name in ([p] if Path(p).exists() else glob(p)))  # noqa: PTH207
     return [Path(os.path.normpath(name)) for name in found]

@@ -74,6 +74,7 @@ class Starts:
 class Dreamer(Learner):
     kept: tuple[str, ...] = ("sizes", "actor", "critic", "slow_critic", "percentiles")
     kept += ("optimizers", "updates", "bonus", "done")
+    forgotten = ("updates",)
     actor: LatentActor
     percentiles: Tensor
 

@@ -35,6 +35,7 @@ class Imitation(Learner):
     """A lesson labels some states and fits the policy. The first pass may hold several."""
 
     kept = ("trainer", "queue", "lesson", "labelled_round", "reward_scale")
+    forgotten = ("queue", "labelled_round")
     actor: Imitator
 
     def build(self) -> None:

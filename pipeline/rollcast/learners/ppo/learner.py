@@ -52,6 +52,7 @@ class Minibatch(NamedTuple):
 
 class Ppo(Learner):
     kept = ("nets", "optimizer", "targets", "memory", "reward_scale", "bonus", "updates", "done")
+    forgotten = ("memory", "updates")
     actor: PpoActor
 
     def build(self) -> None:

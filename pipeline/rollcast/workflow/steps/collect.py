@@ -17,6 +17,7 @@ from rollcast.settings.compute import ComputeSettings
 from rollcast.settings.pairings import check_spaces
 from rollcast.settings.params import Settings
 from rollcast.workflow.checks import check_rollouts, check_simulator
+from rollcast.workflow.start import checked_start
 
 
 def collect(settings: Settings, watcher: Watcher = QUIET) -> Rollouts:
@@ -52,6 +53,8 @@ def collect_round(
 
 def _first_round(settings: Settings, collector: Collector, watcher: Watcher) -> Rollouts:
     folder, spec, steps = settings.collect.policy, collector.spec, settings.collect.steps
+    if folder == "random":  # on random steps, an earlier policy would forget its task
+        folder = str(checked_start(settings, spec).get("policy", folder))
     if folder == "random":
         return collect_round(settings, collector, RandomActor(spec), steps, 0, True, watcher)
     if not Path(folder).is_dir():

@@ -13,6 +13,8 @@ from rollcast.settings.kinds import MODELS, classes
 from rollcast.settings.memory import check_memory
 from rollcast.settings.pairings import check_spaces
 from rollcast.settings.params import Settings
+from rollcast.storage.tensors import read_state
+from rollcast.workflow.start import checked_start, loading
 from rollcast.workflow.streams import Reseeded, reproducible
 
 
@@ -29,7 +31,15 @@ def fit_model(
     """Train a world model, or go on with `trainer`. The result has `.model()` and `.save()`."""
     if trainer is None and neighbors is None and settings.model.needs_neighbors:
         raise RollcastError("model.kind 'ddppo' needs neighbors. Get them from find_neighbors().")
+    if not isinstance(trainer, ModelFit | None):
+        raise RollcastError(
+            "trainer takes what an earlier fit_model() returned. To go on from a stored model, "
+            "name its project or its folder in the setting start_from."
+        )
     fit = trainer or new_trainer(settings, rollouts.spec)
+    if trainer is None and (folder := checked_start(settings, rollouts.spec).get("model")):
+        with loading("model", folder):
+            fit.start_from(read_state(folder, "trainer"))
     later = settings.updates_per_fit(settings.online.model_updates, settings.online.model_every)
     updates = later if round else settings.model.updates
     with reproducible(settings, "model"), training(settings.compute, fit.trainer.device):

@@ -26,7 +26,7 @@ from rollcast.settings.kinds import LATENT
 from rollcast.settings.online import OnlineSettings
 from rollcast.settings.params import Settings
 from rollcast.storage.state import State, Stateful
-from rollcast.storage.tensors import read_state
+from rollcast.storage.tensors import read_state, write_state
 from rollcast.workflow.steps.best import BestPolicy, Earlier
 from rollcast.workflow.steps.collect import collect_round, open_collector
 from rollcast.workflow.steps.model import fit_model, new_trainer
@@ -147,6 +147,9 @@ class OnlineLoop(Stateful):
         """Write the last round's rollouts, model and policy, or a clearly better earlier one."""
         self.buffer.rollouts.closed().save(folder)
         self.preview(Path(folder))
+        for name, part in (("trainer", self.trainer), ("learner", self.learner)):
+            if part:  # for another project's `start_from`
+                write_state(Path(folder), name, part.state_dict())
         if self.earlier:
             self.earlier.save(folder)
 

@@ -1,11 +1,13 @@
 """The policy step."""
 
 import logging
+from dataclasses import replace
 
+from rollcast.actors.network import load_policy
 from rollcast.bonuses.base import new_bonus
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
-from rollcast.errors import NothingToDo
+from rollcast.errors import NothingToDo, RollcastError
 from rollcast.goals.goal import Goal
 from rollcast.learners.base import Learner
 from rollcast.learners.tracker import Tracker
@@ -13,10 +15,12 @@ from rollcast.models.base import WorldModel
 from rollcast.nets.device import training
 from rollcast.plugins import resolve_kind
 from rollcast.progress import QUIET, Watcher
-from rollcast.settings.kinds import ON_POLICY, POLICIES, classes, having, kind_inherited
+from rollcast.settings.kinds import LATENT, ON_POLICY, POLICIES, classes, having, kind_inherited
 from rollcast.settings.memory import check_memory
 from rollcast.settings.pairings import check_spaces, idle_cautions
 from rollcast.settings.params import Settings
+from rollcast.storage.tensors import read_state
+from rollcast.workflow.start import checked_start, loading
 from rollcast.workflow.streams import Reseeded, reproducible
 
 log = logging.getLogger(__name__)
@@ -33,7 +37,12 @@ def fit_policy(
     judge: WorldModel | None = None,
 ) -> Learner:
     """Train a policy, or go on with `learner`. The result has `.actor` and `.save()`."""
-    learner = learner or new_learner(settings, rollouts.spec)
+    if not isinstance(learner, Learner | None):
+        raise RollcastError(
+            "learner takes what an earlier fit_policy() returned. To go on from a stored policy, "
+            "name its project or its folder in the setting start_from."
+        )
+    learner = learner or _first_learner(settings, rollouts.spec)
     learner.judge = judge
     later = settings.updates_per_fit(settings.online.policy_updates, settings.online.policy_every)
     first = settings.policy.updates
@@ -42,6 +51,18 @@ def fit_policy(
         work = Reseeded(learner, settings.seed, "policy", round)
         reports = learner.fit(rollouts.for_delivery(), model, later if round else first, round)
         watcher.follow(work.reports(reports), work)
+    return learner
+
+
+def _first_learner(settings: Settings, spec: Spec) -> Learner:
+    if not (folder := checked_start(settings, spec).get("policy")):
+        return new_learner(settings, spec)
+    # Cloning the logged actions first would undo what it has learned.
+    learner = new_learner(replace(settings, policy=replace(settings.policy, warm_start=0)), spec)
+    # A policy that reads a latent state belongs to the model's last state, as the learner's does.
+    delivered = None if settings.policy.facts.needs == LATENT else load_policy(folder)
+    with loading("policy", folder):
+        learner.start_from(read_state(folder, "learner"), delivered)
     return learner
 
 
@@ -55,7 +76,7 @@ def new_learner(settings: Settings, spec: Spec) -> Learner:
     if settings.policy.needs_reward and not (goal.has_reward or is_control):
         raise NothingToDo("The data has no reward. Give one under `reward` to get a policy.")
     is_collected = settings.env.id and not settings.data.files
-    is_random = is_collected and settings.collect.policy == "random"
+    is_random = is_collected and settings.collect.policy == "random" and not settings.start_from
     if is_random and not (settings.policy.needs_reward or settings.policy.facts.law):
         log.warning("The logged actions are random. Set policy.imitation.teacher to planner.")
     for warning in idle_cautions(settings):
