@@ -4,7 +4,7 @@ import rollcast
 
 
 def main(stage: rollcast.Stage) -> None:
-    rollouts = rollcast.open_rollouts(".")
+    rollouts = stage.load_rollouts(rollcast.open_rollouts)
     model = stage.load("model", rollcast.load_model)
     policy = stage.load("policy", rollcast.load_policy)
     judge, curves = stage.load_judge(rollcast.load_model), stage.earlier_curves()

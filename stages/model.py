@@ -4,7 +4,7 @@ import rollcast
 
 
 def main(stage: rollcast.Stage) -> None:
-    rollouts = rollcast.open_rollouts("out/collect")
+    rollouts = stage.load_rollouts(rollcast.open_rollouts)
     neighbors = stage.load("neighbors", rollcast.open_neighbors)
     trainer = rollcast.fit_model(stage.settings, rollouts, neighbors, stage)
     trainer.save(stage.out)

@@ -4,7 +4,7 @@ import rollcast
 
 
 def main(stage: rollcast.Stage) -> None:
-    rollouts = rollcast.open_rollouts("out/collect")
+    rollouts = stage.load_rollouts(rollcast.open_rollouts)
     neighbors = rollcast.find_neighbors(stage.settings, rollouts)
     neighbors.save(stage.out)
 

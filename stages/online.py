@@ -4,7 +4,7 @@ import rollcast
 
 
 def main(stage: rollcast.Stage) -> None:
-    rollouts = rollcast.open_rollouts("out/collect")
+    rollouts = stage.load_rollouts(rollcast.open_rollouts)
     model, policy = stage.folder("model"), stage.folder("policy")
     loop = rollcast.learn_online(stage.settings, rollouts, model, policy, stage)
     loop.save(stage.out)

@@ -4,7 +4,7 @@ import rollcast
 
 
 def main(stage: rollcast.Stage) -> None:
-    rollouts = rollcast.open_rollouts("out/collect")
+    rollouts = stage.load_rollouts(rollcast.open_rollouts)
     model = stage.load("model", rollcast.load_model)
     judge = stage.load_judge(rollcast.load_model) if stage.settings.policy.chooses else None
     learner = rollcast.fit_policy(stage.settings, rollouts, model, stage, judge=judge)

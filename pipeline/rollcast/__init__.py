@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from rollcast.nets.supervised import Output as Output
     from rollcast.nets.supervised import accuracy as accuracy
     from rollcast.nets.supervised import binary_accuracy as binary_accuracy
+    from rollcast.notebook import learn as learn
     from rollcast.progress import Progress as Progress
     from rollcast.settings.reader import load_settings as load_settings
     from rollcast.workflow.loaders import load_env as load_env

@@ -84,7 +84,7 @@ def test_no_verdict_and_another_policys_verdict_are_refused(export, is_retrained
 
 
 def test_a_policy_of_earlier_rollouts_is_refused_and_not_stamped_with_the_new(export):
-    trained_on = digest(Path("out/collect"))
+    trained_on = digest(Path("out/collect/rollouts.zarr"))
     linear_log(count=50).save("out/collect")
     with pytest.raises(RollcastError, match=r"changed.*: out/collect"):
         export()

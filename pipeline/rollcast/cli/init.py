@@ -17,8 +17,8 @@ from rollcast.recipes import SAMPLE_LOGS, read_recipe, write_sample_logs
 from rollcast.settings.data import DataSettings
 from rollcast.settings.limits import as_number, split_range
 from rollcast.settings.params import Settings
-from rollcast.settings.reader import check_settings
-from rollcast.settings.trees import Tree, flatten, merge, nest
+from rollcast.settings.reader import as_tree, check_settings
+from rollcast.settings.trees import Tree, flatten, merge
 from rollcast.workflow.checks import check_rollouts, check_simulator, check_spec
 from rollcast.workflow.start import (
     STATES,
@@ -243,9 +243,9 @@ def init_project(folder: str | Path, frame: Any, settings: Mapping[str, Any]) ->
     `settings` are written as for `--set`, such as `{"data.states": ["room"]}`.
     """
     from rollcast.cli.scaffold import create_project
-    from rollcast.importers.frames import as_polars
+    from rollcast.importers.frames import write_draft
 
     with TemporaryDirectory() as drafts:
-        as_polars(frame).write_parquet(path := Path(drafts, "frame.parquet"))
-        chosen = merge({"data": {}}, nest(settings))
+        path = write_draft(frame, Path(drafts, "frame"))
+        chosen = merge({"data": {}}, as_tree(settings))
         create_project(Path(folder), *plan_project([path], None, chosen, Path(folder)))

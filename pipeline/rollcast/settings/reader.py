@@ -1,6 +1,7 @@
 """Turns YAML into checked settings."""
 
 import json
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -22,9 +23,20 @@ FREE_FORM_KEYS = ("kwargs", "custom")
 ADAPTER = TypeAdapter(Settings)
 
 
-def load_settings(path: str | Path = "params.yaml") -> Settings:
-    """Read and check a `params.yaml`. Keys that it leaves out keep their defaults."""
-    return check_settings(read_yaml(Path(path)), str(path))
+def load_settings(path: str | Path | Mapping[str, Any] = "params.yaml") -> Settings:
+    """Read and check a `params.yaml`, or a mapping. Keys that it leaves out keep their defaults."""
+    if isinstance(path, str | os.PathLike):
+        return check_settings(read_yaml(Path(path)), str(path))
+    return check_settings(as_tree(path))
+
+
+def as_tree(settings: Mapping[str, Any]) -> Tree:
+    """Nested or dotted settings from Python, with the values that YAML would have given."""
+    if not (isinstance(settings, Mapping) and all(isinstance(key, str) for key in settings)):
+        raise RollcastError(
+            f'the settings are {settings!r:.60}. Give a mapping, such as {{"policy.gamma": 0.99}}.'
+        )
+    return nest({key: _as_written(value, key) for key, value in settings.items()})
 
 
 def check_settings(
@@ -109,6 +121,24 @@ def parse_assignments(assignments: Iterable[str]) -> Tree:
         is_bare = is_text and text != "null" and not text.startswith(("'", '"'))
         dotted[key.strip()] = text if is_bare else parse_yaml(text, f"--set {key}")
     return nest(dotted)
+
+
+def _as_written(value: Any, key: str) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _as_written(inner, f"{key}.{name}") for name, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_written(inner, key) for inner in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "__qualname__"):  # a function or a class
+        if value.__qualname__.isidentifier():
+            return f"{value.__module__}:{value.__qualname__}"
+    elif _is_json(value := value.tolist() if hasattr(value, "tolist") else value):
+        return value
+    raise RollcastError(
+        f"settings: {key} is {value!r:.60}. Give numbers, text, lists and mappings, or a function "
+        "or class that is defined by its name at the top level."
+    )
 
 
 def _is_json(value: Any) -> bool:

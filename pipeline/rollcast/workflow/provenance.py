@@ -84,7 +84,8 @@ class Provenance:
         if record is None:
             return {}
         read = {Path(k): v for k, v in record.inputs.items() if Path(k).is_relative_to(first)}
-        path, rollouts = next(iter(read.items()), None) or (first, digest(first))
+        path = next(iter(read), first / "rollouts.zarr")
+        rollouts = read.get(path) or digest(path)
         if (source := _record(first)) is None or digest(path) != rollouts:
             return {"sha256": rollouts}
         data, env = source.settings["data"], source.settings["env"]

@@ -3,12 +3,12 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict
 from itertools import dropwhile
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from rollcast.errors import EnvError, NothingToDo
 from rollcast.progress import Progress, Resumable, Watcher
@@ -38,16 +38,78 @@ log = logging.getLogger(__name__)
 Loaded = TypeVar("Loaded")
 
 
-class Stage(Watcher):
-    """Runs one stage of the project in the current folder.
+class BareStage(Watcher):
+    """What a stage's script sees: its `settings`, the earlier outputs, and `out` to save into.
 
-    The script's function reads `settings`, passes the stage to its step as the watcher, and saves
-    into `out`, which becomes `out/<stage>` only if all goes well.
+    The script's function passes the stage to its step as the watcher.
     """
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, root: Path = Path()) -> None:
+        self.name, self._outputs = name, root / OUT
         self._curves, self._display = Curves(), Display(name)
+        self._is_quiet = False
+
+    def run_with(self, settings: Settings, work: Callable[[Self], None], quiet: bool) -> None:
+        """With no record, tracking or checkpoint, and with errors left to the caller."""
+        self.settings, self._is_quiet = settings, quiet
+        with redacting(asdict(settings)), self._publishing():
+            self._attempt(work)
+
+    def folder(self, stage: str) -> Path | None:
+        """Where the newest work of an earlier stage is. None if it had nothing to do."""
+        if self._was_idle(stage):
+            return None
+        is_online = self.name == "evaluate" and not self._was_idle("online")
+        return self._outputs / ("online" if is_online else stage)
+
+    def load(self, stage: str, loader: Callable[[Path], Loaded]) -> Loaded | None:
+        folder = self.folder(stage)
+        return None if folder is None else loader(folder)
+
+    def load_rollouts(self, loader: Callable[[Path], Loaded]) -> Loaded:
+        return loader(self.folder("collect") or self._outputs / "collect")
+
+    def load_judge(self, loader: Callable[[Path], Loaded]) -> Loaded | None:
+        """The judge that belongs to the newest model. Online rounds leave none."""
+        folder = self.folder("model")
+        judge = folder and folder / JUDGE_FOLDER
+        return loader(judge) if judge and judge.exists() else None
+
+    def earlier_curves(self) -> dict[str, Curves]:
+        earlier = STAGES[: STAGES.index(self.name)]
+        return {stage: Curves.load(self._outputs / stage) for stage in earlier}
+
+    def report(self, progress: Progress) -> None:
+        self._curves.add(_step_of(progress), progress.metrics)
+        if not self._is_quiet:
+            self._display.show(progress)
+
+    @contextmanager
+    def _publishing(self) -> Iterator[None]:
+        """`out` becomes `out/<stage>` only if all goes well."""
+        bars = nullcontext() if self._is_quiet else self._display.bars
+        with bars, publishing(self._outputs / self.name) as self.out:
+            yield
+            self._curves.save(self.out)
+
+    def _attempt(self, work: Callable[[Self], None]) -> None:
+        try:
+            if reason := reason_to_idle(self.name, self.settings):
+                raise NothingToDo(reason)
+            work(self)
+        except NothingToDo as note:
+            log.info("%s: %s", self.name, note)
+            (self.out / NOTE_FILE).write_text(f"{note}\n", encoding="utf-8")
+
+    def _was_idle(self, stage: str) -> bool:
+        return (self._outputs / stage / NOTE_FILE).exists()
+
+
+class Stage(BareStage):
+    """Runs one stage of the project in the current folder."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
         self._resumed: ExitStack = ExitStack()
         self._spent: Checkpoints | None = None
 
@@ -67,37 +129,16 @@ class Stage(Watcher):
             is_idle = bool(reason_to_idle(self.name, self.settings))
             tracker = StageTracker(record, self._resume_folder.name, is_idle)
             with tracker as self._tracker, self._resumed, redacting(asdict(self.settings)):
-                with self._display.bars, publishing(OUT / self.name) as self.out:
+                with self._publishing():
                     self._attempt(work)
-                    self._curves.save(self.out)
                     record.save(self.out)
                 if self._spent:
                     self._spent.discard()
                 self._tracker.finish(digest(OUT / self.name))
 
-    def folder(self, stage: str) -> Path | None:
-        """Where the newest work of an earlier stage is. None if it had nothing to do."""
-        if _was_idle(stage):
-            return None
-        return OUT / ("online" if self.name == "evaluate" and not _was_idle("online") else stage)
-
-    def load(self, stage: str, loader: Callable[[Path], Loaded]) -> Loaded | None:
-        folder = self.folder(stage)
-        return None if folder is None else loader(folder)
-
-    def load_judge(self, loader: Callable[[Path], Loaded]) -> Loaded | None:
-        """The judge that belongs to the newest model. Online rounds leave none."""
-        folder = self.folder("model")
-        judge = folder and folder / JUDGE_FOLDER
-        return loader(judge) if judge and judge.exists() else None
-
-    def earlier_curves(self) -> dict[str, Curves]:
-        return {stage: Curves.load(OUT / stage) for stage in STAGES[: STAGES.index(self.name)]}
-
     def report(self, progress: Progress) -> None:
-        step = progress.done if progress.step is None else progress.step
-        self._curves.add(step, progress.metrics)
-        self._display.show(progress)
+        super().report(progress)
+        step = _step_of(progress)
         self._tracker.log([(k, step, v) for k, v in (progress.metrics | progress.timings).items()])
 
     def follow(self, reports: Iterable[Progress], work: Resumable, limit: int = 0) -> None:
@@ -129,15 +170,6 @@ class Stage(Watcher):
         name = "seconds/rounds" if limit else "seconds/first_pass"
         self._tracker.log([(name, 0, time.perf_counter() - started)])
 
-    def _attempt(self, work: Callable[["Stage"], None]) -> None:
-        try:
-            if reason := reason_to_idle(self.name, self.settings):
-                raise NothingToDo(reason)
-            work(self)
-        except NothingToDo as note:
-            log.info("%s: %s", self.name, note)
-            (self.out / NOTE_FILE).write_text(f"{note}\n", encoding="utf-8")
-
 
 def reason_to_idle(stage: str, settings: Settings) -> str | None:
     """Why a stage has nothing to do, as far as the settings alone tell."""
@@ -152,5 +184,5 @@ def reason_to_idle(stage: str, settings: Settings) -> str | None:
     return None
 
 
-def _was_idle(stage: str) -> bool:
-    return (OUT / stage / NOTE_FILE).exists()
+def _step_of(progress: Progress) -> int:
+    return progress.done if progress.step is None else progress.step

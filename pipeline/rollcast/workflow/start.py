@@ -51,7 +51,7 @@ def starting_points(settings: Settings) -> dict[str, Path]:
 
 def stored_parts(path: Path) -> dict[str, Path]:
     """In a project, or in a stage's folder."""
-    if (path / "params.yaml").exists():
+    if (path / "params.yaml").exists() or (path / OUT).is_dir():
         trained = (part for part in STATES if not (path / OUT / part / NOTE_FILE).exists())
         return {part: finished_folder(path, f"{part}.json", part) for part in trained}
     if not (found := {part: path for part in STATES if (path / f"{part}.json").exists()}):

@@ -57,8 +57,8 @@ SWITCH = re.compile(rf"({re.escape(COMMAND)}\s+always_changed: )\w+")
 class ProjectFiles:
     """The files of the project in the current folder. Each is read once."""
 
-    def __init__(self) -> None:
-        self.declared = read_yaml(Path("dvc.yaml")).get("stages", {})
+    def __init__(self, has_pipeline: bool = True) -> None:
+        self.declared = read_yaml(Path("dvc.yaml")).get("stages", {}) if has_pipeline else {}
         self.roots = _import_roots()
         self.digest, self.imports, self.parsed = cache(digest), cache(self._imports), cache(_parsed)
 

@@ -1,0 +1,79 @@
+"""What a head start is worth: another task's model and policy, or an offline policy.
+
+python benchmarks/starts.py warm Pendulum-v1|Hopper-v5 [--seeds 0 1]
+python benchmarks/starts.py offline Pendulum-v1|CartPole-v1 [--seeds 0]
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+import rollcast
+from rollcast.storage.tables import Curves
+
+HEAVIER = 1.2
+EARLIER_SEED = 100
+# The recipe, its changes, the earlier run's steps, and the return to reach.
+WARM: dict[str, tuple[str, dict[str, Any], int, float]] = {
+    "Pendulum-v1": ("svg-pendulum-quick", {"collect.steps": 200}, 2000, -250),
+    "Hopper-v5": ("continuous", {"online.evaluate_episodes": 10}, 50_000, 2500),
+}
+MAX_ROUNDS = 100
+LOGGED_STEPS, ONLINE_STEPS = 3000, 2000
+BRIEF = {"model.updates": 600, "policy.updates": 1000, "policy.warm_start": 200}
+
+
+def heavier(task: str) -> gymnasium.Env[Any, Any]:
+    env = gymnasium.make(task)
+    body: Any = env.unwrapped
+    if task == "Pendulum-v1":
+        body.m *= HEAVIER
+    else:
+        body.model.body_mass[:] *= HEAVIER
+        body.model.body_inertia[:] *= HEAVIER
+    return env
+
+
+def warm(task: str, seeds: list[int]) -> None:
+    recipe, changes, steps, target = WARM[task]
+    first = changes | {"seed": EARLIER_SEED, "online.env_steps": steps}
+    earlier = rollcast.learn(gymnasium.make(task), first, recipe=recipe, quiet=True)
+    print(f"The earlier policy scores {earlier.scores['return_mean']:.0f} on its own task.")
+    print(f"| Seed | Start | Steps to {target} | Final return | Scores |\n|---|---|---|---|---|")
+    until = {"rounds": MAX_ROUNDS, "evaluate_every": 1, "target_return": target}
+    for seed in seeds:
+        for name, start in (("fresh", None), ("warm", earlier)):
+            chosen = changes | {"seed": seed, "online": until, "start_from": start}
+            result = rollcast.learn(heavier(task), chosen, recipe=recipe, quiet=True)
+            curve = Curves.load(Path(result, "out/online")).series("online/evaluation_return")
+            reached = next((f"{at:,}" for at, score in curve if score >= target), "never")
+            scores = " ".join(f"{score:.0f}" for _, score in curve)
+            final = result.scores["return_mean"]
+            print(f"| {seed} | {name} | {reached} | {final:.0f} | {scores} |", flush=True)
+
+
+def offline(task: str, seeds: list[int]) -> None:
+    print("| Seed | Chosen | Offline | After online rounds | Its round |\n|---|---|---|---|---|")
+    for seed in seeds:
+        playing = {"seed": seed, "env.id": task, "collect.steps": LOGGED_STEPS}
+        logged = rollcast.collect(rollcast.load_settings(playing | {"policy.kind": "none"}))
+        names = ("observation", "action", "reward", "next_observation", "terminated", "truncated")
+        chosen = BRIEF | {"seed": seed, "env.id": task, "online.env_steps": ONLINE_STEPS}
+        arrays = {name: logged.arrays[name] for name in names}
+        result = rollcast.learn(arrays, chosen, recipe="offline", quiet=True)
+        policy = rollcast.load_policy(Path(result, "out/policy"))
+        before = rollcast.evaluate(result.settings, result.rollouts, None, policy).metrics
+        cells = before["chosen_policy"], before["return_mean"], result.scores["return_mean"]
+        round = result.scores.get("delivered_round", "the last")
+        print("| {} | {} | {:.0f} | {:.0f} | {} |".format(seed, *cells, round), flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("experiment", choices=["warm", "offline"])
+    parser.add_argument("task")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    arguments = parser.parse_args()
+    {"warm": warm, "offline": offline}[arguments.experiment](arguments.task, arguments.seeds)

@@ -1,0 +1,120 @@
+"""Going on from another project's model and policy."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import rollcast
+from rollcast.cli.init import plan_project
+from rollcast.settings.trees import nest
+from rollcast.settings.writer import render
+from rollcast.workflow import pin, watch
+from support import CHECKOUT, DREAMER, PPO, TINY, learn, tiny
+
+ONLINE = {"model.kind": "ensemble", "online.rounds": 1}
+SMALL_AUTO = {"policy.kind": "auto", "policy.updates": 2, "policy.dhmbpo.batch": 8}
+METHODS = {
+    "svg": {"model.kind": "ddppo"},
+    "mbpo": {"policy.kind": "mbpo"},
+    "dqn": {"env.id": "CartPole-v1", "model.kind": "none", "policy.kind": "dqn"},
+    "imitation": {"model.kind": "delta", "policy.kind": "imitation"},
+    "dreamer": DREAMER,
+    "ppo": PPO,
+    "auto": SMALL_AUTO,
+}
+
+
+def trained(folder, changes=None):
+    learn(tiny(ONLINE | (changes or {})), folder / "first").save(folder / "last")
+    return folder / "last"
+
+
+@pytest.fixture(scope="module")
+def earlier(tmp_path_factory):
+    return trained(tmp_path_factory.mktemp("earlier"))
+
+
+def weights(network):
+    return torch.cat([weight.flatten() for weight in network.parameters()])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_training_goes_on_from_the_earlier_weights(tmp_path, method):
+    folder = trained(tmp_path, METHODS[method])
+    found = {}
+    for start in (None, str(folder)):
+        (here := tmp_path / str(bool(start))).mkdir()
+        found[start] = trained(here, METHODS[method] | {"seed": 1, "start_from": start})
+    loaders = [rollcast.load_model] * (folder / "model.json").exists()
+    for load in loaders + [rollcast.load_policy] * (method != "auto"):  # which chooses anew
+        # Elites change places, so the weights are compared as a set.
+        cold, warm = (
+            (weights(load(end)).sort()[0] - weights(load(folder)).sort()[0]).norm()
+            if load is rollcast.load_model
+            else (weights(load(end)) - weights(load(folder))).norm()
+            for end in found.values()
+        )
+        assert warm < cold
+
+
+def test_the_earlier_policy_collects_the_first_rollouts(earlier):
+    warm = rollcast.collect(tiny({"start_from": str(earlier)}))
+    named = rollcast.collect(tiny({"collect.policy": str(earlier)}))
+    assert np.array_equal(warm.action, named.action)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"env.id": "MountainCarContinuous-v0"}, r"states of the model .*'obs_2'\], and this"),
+        ({"history": 2}, "reads 1 rows. Set history"),
+        ({"model.ensemble.width": 8}, "the model in .* is of another kind or size"),
+        ({"model.kind": "delta"}, "the model in .* is of another kind or size"),
+        ({"policy.kind": "dhmbpo"}, "the policy in .* is of another kind or size"),
+        ({"policy.kind": "ppo"}, "the policy in .* is of another kind or size"),
+        ({"model.kind": "statespace", "policy.kind": "mpc"}, "always made anew"),
+        ({"start_from": "nowhere"}, "no model or policy in nowhere"),
+    ],
+)
+def test_a_start_that_does_not_fit_is_named(earlier, tmp_path, changes, message):
+    with pytest.raises(rollcast.RollcastError, match=message):
+        trained(tmp_path, {"start_from": str(earlier)} | changes)
+
+
+def test_a_loaded_model_or_policy_is_pointed_to_the_setting(earlier):
+    given = tiny(ONLINE), rollcast.open_rollouts(earlier)
+    with pytest.raises(rollcast.RollcastError, match="start_from"):
+        rollcast.fit_model(*given, trainer=rollcast.load_model(earlier))
+    with pytest.raises(rollcast.RollcastError, match="start_from"):
+        rollcast.fit_policy(*given, learner=rollcast.load_policy(earlier))
+
+
+def test_no_score_comes_from_rows_that_the_earlier_model_has_seen(earlier, tmp_path):
+    def planned(rows):
+        np.savez(tmp_path / "set.npz", **rows.arrays)
+        chosen = nest(TINY | {"model.kind": "ensemble", "start_from": str(earlier)})
+        return plan_project([tmp_path / "set.npz"], None, chosen | {"data": {}})
+
+    with pytest.raises(rollcast.RollcastError, match=r"has learned from \d+% of the test part"):
+        planned(rollcast.open_rollouts(earlier))
+    settings, copies = planned(rollcast.collect(tiny({"seed": 1})))
+    assert settings.start_from == "data/start"
+    assert copies["data/start/trainer.json"] == earlier / "trainer.json"
+
+
+def test_dvc_is_shown_each_stages_own_part_of_the_start(earlier, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(CHECKOUT / "custom", "custom")
+    pin.write_pin(Path())
+    shutil.copytree(earlier, "data/start")
+    Path("params.yaml").write_text(render(tiny({"start_from": "data/start"})))
+    watch.refresh()
+    for stage, stems in (("model", {"model", "trainer"}), ("policy", {"policy", "learner"})):
+        assert {Path(p).stem for p in json.loads(watch.list_of(stage).read_text())} == stems
+    Path("params.yaml").write_text(render(tiny({"start_from": "."})))
+    with pytest.raises(rollcast.RollcastError, match="own results"):
+        watch.refresh()
