@@ -3,6 +3,7 @@
 import re
 import runpy
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import gymnasium
@@ -14,7 +15,7 @@ import rollcast
 from rollcast.cli.init import plan_project
 from rollcast.envs.building import write_log
 from rollcast.envs.given import copy_of, settings_that_make
-from rollcast.settings.reader import as_tree
+from rollcast.settings.reader import check_settings
 from rollcast.settings.trees import merge, nest
 from support import CHECKOUT, TINY, Project, files_in, tiny
 
@@ -59,27 +60,26 @@ def test_it_gives_the_commands_settings_and_bytes_and_saves_a_project_that_has_r
 
 def test_the_manuals_python_stories_run(monkeypatch, unversioned):
     pytest.importorskip("mujoco")
-    learn, results = rollcast.learn, []
     short = {"compute.compile": False, "online.env_steps": 225, "policy.dhmbpo.batch": 8}
-    quick_plant = {"model.updates": 10, "model.statespace": {"order": 1, "units": 0}}
+    plant = {"history": 4, "model.updates": 5, "model.statespace": {"order": 1, "units": 0}}
+    plant |= {"evaluate.verdict_steps": 10, "evaluate.horizons": [1], "policy.mpc.horizon": 3}
 
-    def briefly(data, settings, **options):
-        is_plant = "states" in as_tree(settings).get("data", {})
-        cut = quick_plant | {"evaluate.verdict_steps": 20} if is_plant else TINY | short
-        results.append(learn(data, merge(as_tree(settings), nest(cut)), quiet=True, **options))
-        return results[-1]
+    def plan_briefly(*given):
+        settings, copies = plan_project(*given)
+        cuts = plant if settings.data.files else TINY | short
+        return check_settings(merge(asdict(settings), nest(cuts))), copies
 
-    monkeypatch.setattr(rollcast, "learn", briefly, raising=False)
+    monkeypatch.setattr("rollcast.notebook.plan_project", plan_briefly)
     Path("clone").mkdir()
     monkeypatch.chdir("clone")
-    write_log(Path("log.csv"), days=5)
+    write_log(Path("log.csv"), days=3)
     names = {"rollcast": rollcast, "gymnasium": gymnasium}
     text = "".join((CHECKOUT / page).read_text() for page in ("README.md", "docs/api.md"))
     for block in re.findall("```python\n(.*?)```", text, re.DOTALL):
         if ".learn(" in block:
             Path("story.py").write_text(block)
-            runpy.run_path("story.py", names)
-    house, hopper, *_ = results
+            names = runpy.run_path("story.py", names)
+    house, hopper = names["house"], names["hopper"]
     assert house.policy.act({"room": 20.0, "air": 3.0})[0] in (0, 1) and house.scores["verdict"]
     assert hopper.settings.policy.kind == "dhmbpo" and hopper.scores["env_steps"] == 225
     assert rollcast.load_settings("../hopper/params.yaml").env.id == "Hopper-v5"

@@ -15,7 +15,7 @@ from rollcast.settings.writer import render
 from rollcast.workflow import pin, watch
 from support import CHECKOUT, DREAMER, PPO, TINY, learn, tiny
 
-ONLINE = {"model.kind": "ensemble", "online.rounds": 1}
+ONLINE = {"model.kind": "ensemble", "model.ensemble.elites": 3, "online.rounds": 1}
 SMALL_AUTO = {"policy.kind": "auto", "policy.updates": 2, "policy.dhmbpo.batch": 8}
 METHODS = {
     "svg": {"model.kind": "ddppo"},
@@ -39,7 +39,8 @@ def earlier(tmp_path_factory):
 
 
 def weights(network):
-    return torch.cat([weight.flatten() for weight in network.parameters()])
+    """Summed over an ensemble's members, since they change places."""
+    return torch.cat([(w.sum(0) if w.dim() == 3 else w).flatten() for w in network.parameters()])
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -51,14 +52,8 @@ def test_training_goes_on_from_the_earlier_weights(tmp_path, method):
         found[start] = trained(here, METHODS[method] | {"seed": 1, "start_from": start})
     loaders = [rollcast.load_model] * (folder / "model.json").exists()
     for load in loaders + [rollcast.load_policy] * (method != "auto"):  # which chooses anew
-        # Elites change places, so the weights are compared as a set.
-        cold, warm = (
-            (weights(load(end)).sort()[0] - weights(load(folder)).sort()[0]).norm()
-            if load is rollcast.load_model
-            else (weights(load(end)) - weights(load(folder))).norm()
-            for end in found.values()
-        )
-        assert warm < cold
+        cold, warm = ((weights(load(end)) - weights(load(folder))).norm() for end in found.values())
+        assert warm < cold / 2
 
 
 def test_the_earlier_policy_collects_the_first_rollouts(earlier):
