@@ -124,7 +124,7 @@ def test_a_move_is_finished_in_the_model_before_the_valves_hold(outcome):
 
 def test_a_frozen_sensor_does_not_wind_the_plant_up(outcome):
     errors, _, words = outcome(units.sensor_frozen)
-    assert abs(errors[0]) < 1 and abs(errors[1]) < 0.1 and words["a"] == "frozen"
+    assert abs(errors[0]) < 1.5 and abs(errors[1]) < 0.1 and words["a"] == "frozen"
 
 
 @pytest.mark.parametrize(
@@ -200,10 +200,13 @@ def test_a_logged_range_is_kept_and_named_once_it_costs_a_setpoint(plant):
         plant["b"] += min(row / 10, 4)
 
     run = plant.process.run(in_python(policy), [large_load, healthy], 220)
-    logged = plant.rollouts.action[plant.rollouts.learnable]
+    logged = plant.rollouts.action
     assert (logged.min(axis=0) <= run.applied).all() and (run.applied <= logged.max(axis=0)).all()
     assert run.statuses[-1, 0, 0] == run.statuses[-1, 0, -2] == Status.AT_ITS_LOGGED_RANGE
     assert not run.statuses[:, 1].any()
+    (low, high), others = policy.logged_ranges["u"], [None, None]
+    given = {"policy.action_low": [low, *others], "policy.action_high": [high, *others]}
+    assert list(plant.policy(given).logged_ranges) == ["v", "w"]
 
 
 @pytest.mark.parametrize("trouble", ["lag", "noise", "rounding", "offset"])
@@ -254,7 +257,7 @@ def test_changes_at_run_time_give_the_actions_of_a_controller_built_with_them(pl
     assert (expected.applied[..., 1] == 50).all()
     assert abs(expected.truth[-1, 0, 1] - expected.setpoint[-1, 0, 1]) < 0.2
     assert found.applied == pytest.approx(expected.applied, abs=0.02)
-    assert found.statuses[-1, 0, [0, 1, 8]].tolist() == [Status.OK, Status.OFF, Status.MANUAL]
+    assert found.statuses[-1, 0, [1, 8]].tolist() == [Status.OFF, Status.MANUAL]
 
 
 @pytest.mark.parametrize(

@@ -72,6 +72,7 @@ class Tracker(Learner):
             task = DesignTask(design, tracking, rollouts, settings, updates, self.seed, rng)
             self.actor = resolve(settings.facts.law, "policy.kind")(task)
             _require_steering(self.actor, self.reward)
+            self._mark_given_ranges(self.actor)
             yield self.report({"horizon": design.horizon}, 1, 1)
             return
         # Only cloning needs the setpoints that the logged actions were meant for.
@@ -80,6 +81,16 @@ class Tracker(Learner):
         yield from self.learner.fit(seen, with_setpoints(model, seen.spec), updates, round)
         law = PolicyLaw(design.problem, design.linear, actor=self.learner.actor.whole_state())
         self.actor = design.controller(law, design.linear, PLAIN_SPEED, settings.bridge_steps)
+        self._mark_given_ranges(self.actor)
+
+    def _mark_given_ranges(self, controller: Controller) -> None:
+        """A log that saturates at both ends shows the very range that the user gave."""
+        pairs = zip(controller.spec.action_names, self.settings.action_low, strict=False)
+        logged = controller.logged_ranges
+        if given := {
+            name: logged[name] for name, low in pairs if low is not None and name in logged
+        }:
+            self.actor = controller.adjusted(ranges=given)
 
     def _aim(self, tracking: Tracking) -> Tracking:
         self.tracking, self.goal = tracking, tracking.goal

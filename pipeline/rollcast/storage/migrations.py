@@ -63,6 +63,8 @@ def _controller_with_profiles(config: State, actions: list[State]) -> State:
         np.full(count, never),
     ]
     kept = {key: part for key, part in config.items() if key not in ("frame", "ranges")}
+    if (law := config["law"])["kind"] == "mpc":
+        kept["law"] = law | {"config": law["config"] | {"limit_weight": 300.0}}
     return kept | {"problem": problem, "sensors": sensors, "actuators": actuators}
 
 

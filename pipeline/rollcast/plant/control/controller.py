@@ -22,7 +22,7 @@ from rollcast.plant.control.objectives import Objectives
 from rollcast.plant.control.observer import Observer
 from rollcast.plant.control.operation import Operation, known_names, with_limits, with_ranges
 from rollcast.plant.control.problem import ControlProblem
-from rollcast.plant.control.profiles import ActuatorProfile
+from rollcast.plant.control.profiles import NEVER, ActuatorProfile
 from rollcast.plant.control.sensors import Screened, SensorGuard, SensorMemory
 from rollcast.plant.control.status import ActionFindings, ReadingFindings, Status, statuses
 from rollcast.plant.system import StateSpace
@@ -93,6 +93,11 @@ class Controller(NetworkActor):
         self.carry_size = sum(self.sizes)
 
     @property
+    def device(self) -> torch.device:
+        """Without a search through all its modules, at every step."""
+        return self.operation.device
+
+    @property
     def logged_ranges(self) -> dict[str, np.ndarray]:
         """The ranges that are only the log's, since none was given for those actions."""
         logged = ActuatorProfile(*self.config["actuators"]).logged_ends.T
@@ -152,6 +157,9 @@ class Controller(NetworkActor):
             )
         spec = with_ranges(self.spec, ranges)
         config = self.config | {"problem": with_limits(self.problem, spec, limits)}
+        profile = ActuatorProfile(*config["actuators"])
+        ends = np.where(np.isin(spec.action_names, list(ranges)), NEVER, profile.logged_ends)
+        config["actuators"] = profile._replace(logged_ends=ends)
         tracked = [spec.states[state] for state in self.problem.tracked]
         for key, names, known in (("off", off, tracked), ("manual", manual, spec.action_names)):
             if names is not None:

@@ -16,7 +16,12 @@ from rollcast.plant.control.dynamics import dynamics_of
 from rollcast.plant.control.law import Law
 from rollcast.plant.control.observer import Observer, kalman_observer
 from rollcast.plant.control.problem import ControlProblem
-from rollcast.plant.control.profiles import actuator_profile, observer_lags, sensor_profile
+from rollcast.plant.control.profiles import (
+    actuator_profile,
+    allowing_logged_rests,
+    observer_lags,
+    sensor_profile,
+)
 from rollcast.plant.control.tracking import Tracking
 from rollcast.plant.identify.model import StateSpaceModel
 from rollcast.plant.identify.process.model import ProcessModel
@@ -119,7 +124,9 @@ class Design:
             dynamics=dynamics,
             observer=observer,
             setpoints=list(track.values()),
-            sensors=sensor_profile(record, self.spec, track, lags),
+            sensors=allowing_logged_rests(
+                sensor_profile(record, self.spec, track, lags), record, self.linear, observer.gain
+            ),
             actuators=actuator_profile(record, self.spec, self.responses[: self.horizon]),
             max_change=self.max_change,
             bridge_steps=bridge,

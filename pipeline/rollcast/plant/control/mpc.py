@@ -24,8 +24,8 @@ from rollcast.plant.system import StateSpace
 
 BLOCKS, CHECKED_STEPS = 7, 16
 # On a squared excess, beside a squared error. A setpoint never pulls against its own state's limit.
-# Each rank weighs as much more than the next.
-OWN_LIMIT_WEIGHT, LIMIT_WEIGHT = 10.0, 300.0
+OWN_LIMIT_WEIGHT, LIMIT_WEIGHT = 10.0, 2000.0
+RANK_FACTOR = 200.0  # from each rank to the next
 NUDGE = 1e-4
 
 
@@ -72,9 +72,11 @@ class MpcLaw(Law):
         dead_steps: int,
         move_weight: float,
         economics: Any = None,
+        limit_weight: float = LIMIT_WEIGHT,
     ) -> None:
         sizes = {"horizon": horizon, "dead_steps": dead_steps}
-        super().__init__(problem, dynamics, **sizes, move_weight=move_weight, economics=economics)
+        costs = {"move_weight": move_weight, "limit_weight": limit_weight, "economics": economics}
+        super().__init__(problem, dynamics, **sizes, **costs)
         self.horizon, self.economics = horizon, economics and Economics(*economics)
         self.actions = problem.actions.shape[1]
         starts = _spaced(max((horizon - dead_steps) // 2, 2), BLOCKS)
@@ -88,7 +90,7 @@ class MpcLaw(Law):
         self.memory_size = 0 if dynamics.is_linear else self.size
         self.zoned = np.flatnonzero(problem.zones)
         is_own = np.isin(problem.limited, problem.tracked) & ~problem.priorities.any()
-        weights = np.where(is_own, OWN_LIMIT_WEIGHT, LIMIT_WEIGHT ** (1 + problem.priorities))
+        weights = np.where(is_own, OWN_LIMIT_WEIGHT, limit_weight * RANK_FACTOR**problem.priorities)
         of_zones = np.tile(problem.weights[self.zoned] ** 2, 2)
         self.penalties = np.append(weights * problem.weights.max(initial=1) ** 2, of_zones)
 

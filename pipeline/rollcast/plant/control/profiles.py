@@ -16,6 +16,7 @@ MAX_REPEAT_SHARE = 0.3  # of the rows of a sensor whose noise shows in its last 
 MIN_REPEATS, FALSE_ALARMS = 5, 1e-8  # of a frozen sensor, and the chance of as many in a row
 # A move that a sensor cannot miss, in steps of its resolution and as a share of its range.
 CLEAR_STEPS, CLEAR_SHARE = 4.0, 0.2
+REPLAYED_ROWS, REST_MARGIN = 3000, 1.5  # of the log, and a factor on what its rests hid
 MIN_MOVES = 50  # that show an actuator's resolution
 MAX_RETURN = 0.05  # of an action's logged range, in a step
 
@@ -76,19 +77,38 @@ def sensor_profile(
     return SensorProfile(*np.transpose([found[name] for name in spec.observed]))
 
 
+def allowing_logged_rests(
+    profile: SensorProfile, record: Record, linear: StateSpace, gain: np.ndarray
+) -> SensorProfile:
+    """A coarse reading also rests while a load undoes a move. The log shows how far that goes."""
+    count, rows = record.states, slice(-REPLAYED_ROWS, None)
+    is_coarse = ((profile.max_repeats >= NEVER) & (profile.interval == 1))[:count]
+    if not is_coarse.any():
+        return profile
+    state, total, totals = np.zeros((1, linear.order)), np.zeros(count), []
+    for row, target in zip(record.values[rows], record.target[rows], strict=True):
+        state, predicted = linear.step(state, row[None, count:])
+        state = state + (target - predicted) @ gain
+        total = (total + target - predicted[0]) * (target == row[:count])
+        totals.append(total)
+    # The first rows are the observer's own start.
+    hidden = np.quantile(np.abs(totals[len(totals) // 10 :]), 0.999, axis=0)
+    hidden = np.nan_to_num(hidden) * is_coarse * record.scales.deviation[:count]
+    allowed = np.pad(REST_MARGIN * hidden, (0, len(profile.low) - count))
+    return profile._replace(max_unexplained=np.maximum(profile.max_unexplained, allowed))
+
+
 def actuator_profile(record: Record, spec: Spec, responses: np.ndarray) -> ActuatorProfile:
     """`responses` [steps, action_size, S] last until the plant has settled."""
     timeline, columns = record.timeline, []
     rollouts, is_joined = timeline.rollouts, timeline.after[:-1] > 0
-    learnable = rollouts.action[rollouts.learnable]
     for index, action in enumerate(spec.actions):
         values = rollouts.action[timeline.rows, index].astype(float)
         moves = np.abs(np.diff(values))[is_joined]
         moves, span = moves[moves > 0], action.high - action.low
-        logged = learnable[:, index].min(), learnable[:, index].max()
-        is_logged = np.allclose(logged, (action.low, action.high), 0, 1e-5 * span)
+        is_logged = np.isin([action.low, action.high], rollouts.action[:, index]).all()
         is_logged &= not action.levels
-        low, high = min(action.low, logged[0]), max(action.high, logged[1])
+        low, high = min(action.low, values.min()), max(action.high, values.max())
         reach = max((10 if is_logged else 2) * (high - low), abs(low + high) / 2)
         usual = np.quantile(moves, 0.9) if len(moves) else span
         resolution = moves.min() if len(moves) >= MIN_MOVES else 0.0

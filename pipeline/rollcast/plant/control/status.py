@@ -68,8 +68,8 @@ def statuses(readings: ReadingFindings, actions: ActionFindings) -> Tensor:
     }
     of_readings = {
         Status.BEYOND_A_LIMIT: readings.is_beyond,
-        Status.OUTSIDE_ITS_DATA: readings.is_unusual,
         Status.OFF: readings.is_off,
+        Status.OUTSIDE_ITS_DATA: readings.is_unusual,
     }
     of_actions = {
         Status.HOLDING: actions.is_held & is_own,
