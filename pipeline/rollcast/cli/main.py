@@ -16,6 +16,7 @@ from rollcast.workflow.exits import plain_errors
 
 # The options that `init` and `inspect` share.
 _column = partial(typer.Option, metavar="COL")
+_file = partial(typer.Option, metavar="FILE")
 ROLES = ("time", "states", "actions", "outside", "discrete")
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting.")
@@ -200,6 +201,49 @@ def score(
     facts = score_file(source)
     print(json.dumps(facts, indent=2, allow_nan=False) if as_json else "\n".join(in_words(facts)))
     raise typer.Exit(0 if facts["holds"] else CHANGED)
+
+
+@app.command()
+def shadow(
+    source: Annotated[
+        str, typer.Argument(help="opc.tcp://HOST:PORT, a log to replay, or - for standard input.")
+    ],
+    tags: Annotated[
+        list[str] | None,
+        typer.Option("--tag", metavar="NAME=NODE", help="Such as 'temp=ns=2;s=TI101'."),
+    ] = None,
+    setpoints: Annotated[
+        list[str] | None,
+        typer.Option("--setpoint", metavar="NAME=X", help="Fix one that the plant does not log."),
+    ] = None,
+    log: Annotated[
+        Path | None, _file(help="Record here. Unless it replays, the default is shadow.csv.")
+    ] = None,
+    rows: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None,
+    user: Annotated[
+        str | None, typer.Option(help="Its password is in ROLLCAST_OPCUA_PASSWORD.")
+    ] = None,
+    certificate: Annotated[Path | None, _file(help="Ours, to sign and encrypt with.")] = None,
+    key: Annotated[Path | None, _file(help="Our private key.")] = None,
+    server_certificate: Annotated[Path | None, _file(help="The only one to trust.")] = None,
+) -> None:
+    """Show what the policy would do beside the running plant, and never write to it."""
+    from rollcast.cli.score import CHANGED
+    from rollcast.cli.shadow import STANDARD_INPUT, ShadowOptions, run_shadow
+
+    is_live = source == STANDARD_INPUT or "://" in source
+    log = log or (Path("shadow.csv") if is_live else None)
+    files = {"certificate": certificate, "key": key, "server_certificate": server_certificate}
+    options = ShadowOptions(
+        source=source if is_live else Path(source).absolute(),
+        log=log and log.absolute(),
+        tags=tags or (),
+        setpoints=setpoints or (),
+        rows=rows,
+        login={"user": user} | {name: path and path.absolute() for name, path in files.items()},
+    )
+    tools.enter_project()
+    raise typer.Exit(0 if run_shadow(options) else CHANGED)
 
 
 @app.command()

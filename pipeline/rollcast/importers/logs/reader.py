@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import cycle, islice
+from itertools import cycle
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +19,7 @@ from rollcast.importers.logs.endings import end_before_starts, meaning_of_done, 
 from rollcast.importers.logs.levels import Levels, find_levels, find_switches, require_few_levels
 from rollcast.importers.logs.period import find_period, without_extra_rows
 from rollcast.importers.logs.readings import read_readings
+from rollcast.importers.logs.recorded import is_recorded, is_recorded_file, recorded_layout
 from rollcast.importers.logs.roles import FLAGS, Roles, find_roles
 from rollcast.importers.logs.screening import without_outliers
 from rollcast.importers.logs.segments import cut_episodes
@@ -42,27 +43,22 @@ OPENERS = {
 
 
 def open_table(path: Path, data: DataSettings) -> Table:
-    return OPENERS[format_of(path)](path, data)
+    return OPENERS[format_of(path)](path, recorded_layout(data) if is_recorded_file(path) else data)
 
 
 def import_logs(tables: list[Table], tests: Sequence[Path], data: DataSettings) -> list[Imported]:
-    data = replace(data, acts_on=data.acts_on or _guess_acts_on(tables))
-    tables, data = as_wide(tables, data)
-    swaps = ({}, data.test_columns) if data.test_columns else ({},)
-    logs = [(table, find_roles(table, data, instead)) for table in tables for instead in swaps]
-    levels = find_levels(logs, data)
-    every = [_read(table, roles, levels, data) for table, roles in logs]
-    data = replace(data, discrete=data.discrete + find_switches(every, data))
-    parts, periods = [], [series.period for series in every if series.period]
-    for instead in islice(cycle(swaps), len(logs)):
-        series = every.pop(0)  # so that each is freed once it is cut
+    every, data = read_logs(tables, data)
+    data = replace(data, discrete=data.discrete + find_switches([s for s, _ in every], data))
+    parts, periods = [], [s.period for s, _ in every if s.period and not is_recorded(s.table)]
+    while every:
+        series, is_swapped = every.pop(0)  # so that each is freed once it is cut
         kept, ends = cut_episodes(series, data)
         terminated = terminations(kept, meaning_of_done(series, data))
         rollouts, path = _to_rollouts(kept, ends, terminated, data), series.table.path
         source = {**rollouts.source, "rows": len(series.line) + len(series.extra_lines)}
         rollouts = replace(rollouts, source=source, removed=series.removed)
         is_test, places = (
-            bool(instead) or path in tests,
+            is_swapped or path in tests,
             (kept.line, kept.seconds, series.extra_lines),
         )
         marks = series.roles.episode is not None or any(map(series.roles.has, FLAGS))
@@ -70,6 +66,24 @@ def import_logs(tables: list[Table], tests: Sequence[Path], data: DataSettings) 
     if data.resample_s and periods and max(periods) > 1.1 * min(periods):
         problem(tables[0].path, f"the files differ in period. {JOIN_ADVICE}")
     return parts
+
+
+def read_logs(
+    tables: list[Table], data: DataSettings
+) -> tuple[list[tuple[Series, bool]], DataSettings]:
+    """Each log's rows, with whether `data.test_columns` chose them, and the settings as guessed."""
+    places = {table.path: place for place, table in enumerate(tables)}
+    data = replace(data, acts_on=data.acts_on or _guess_acts_on(tables))
+    recorded, plain = as_wide([*filter(is_recorded, tables)], recorded_layout(data))
+    tables, data = as_wide([table for table in tables if not is_recorded(table)], data)
+    swaps = ({}, data.test_columns) if data.test_columns else ({},)
+    logs = [(table, find_roles(table, data, instead)) for table in tables for instead in swaps]
+    levels = find_levels(logs, data)
+    every = [(_read(*log, levels, data), bool(instead)) for log, instead in zip(logs, cycle(swaps))]
+    every += [(_read(table, find_roles(table, plain, {}), {}, plain), False) for table in recorded]
+    every.sort(key=lambda log: places[log[0].table.path])
+    words = {name: tuple(each) for name, each in levels.items()}
+    return every, replace(data, levels=words) if tables else plain
 
 
 def _guess_acts_on(tables: list[Table]) -> Literal["next_row", "own_row"]:

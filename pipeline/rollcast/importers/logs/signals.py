@@ -12,6 +12,7 @@ from rollcast.errors import RollcastError
 from rollcast.importers.logs.clock import read_clock
 from rollcast.importers.logs.long import LongLayout, find_long_layout, require_one_signal
 from rollcast.importers.logs.quality import Flags, good_readings
+from rollcast.importers.logs.recorded import is_recorded, recorded_layout
 from rollcast.importers.logs.roles import Roles, channel_clocks, find_clock
 from rollcast.importers.notes import guessed, problem
 from rollcast.importers.tables.cells import to_texts
@@ -45,6 +46,7 @@ class Source:
 
 
 def open_source(table: Table, data: DataSettings) -> Source:
+    data = recorded_layout(data) if is_recorded(table) else data
     columns = {index for name in data.signals for index in table.matches(name)}
     # In a long table, the episode may be a tag, and another file need not have one.
     is_absent = data.episode and not table.matches(data.episode)

@@ -53,6 +53,7 @@ class Controller(NetworkActor):
     """It gives a safe action whatever it is told."""
 
     is_guarded = True
+    max_ignored: float = IGNORED_MOVES
 
     def __init__(
         self,
@@ -168,6 +169,12 @@ class Controller(NetworkActor):
         copy.load_state_dict(self.state_dict())
         return copy.requires_grad_(False).to(self.device)
 
+    def advisory(self) -> "Controller":
+        """A copy for when no action is applied. It plans with them all, as if it took over now."""
+        copy = self.adjusted()
+        copy.max_ignored = math.inf
+        return copy
+
     def told(
         self, observation: Tensor, carry: Tensor, applied: Tensor, operation: Tensor | None = None
     ) -> Tensor:
@@ -204,7 +211,7 @@ class Controller(NetworkActor):
         remaining = objectives.remaining(is_lost[:, :count], is_known, wanted)
 
         is_declared, ignored = wanted.manual > 0, actuators.ignored_moves(moves)
-        is_kept, is_ignored = remaining.is_held | is_declared, ignored >= IGNORED_MOVES
+        is_kept, is_ignored = remaining.is_held | is_declared, ignored >= self.max_ignored
         is_overridden = (actuators.is_overridden(moves) | is_fresh) & (last.phase != NEW)
         low, high = actuators.reach(applied, wanted.low, wanted.high, is_kept, is_overridden)
         bounds = objectives.bounds(remaining, *map(self._standard_action, (low, high)))
