@@ -92,8 +92,8 @@ def export_c(policy: NetworkActor, path: Path, stamp: Mapping[str, object] = {})
         loader=jinja2.PackageLoader("rollcast.exporters", ""), trim_blocks=True, lstrip_blocks=True
     )
     pages.filters |= {"comment": _comment, "numbers": _numbers}
-    is_controller = isinstance(policy, Controller)
-    operation = policy.operation[0].numpy(force=True) if is_controller else np.zeros(1)
+    controller = policy if isinstance(policy, Controller) else None
+    operation = controller.operation[0].numpy(force=True) if controller else np.zeros(1)
     graph = _graph_source(_Graph(policy, mpc), name, [*sizes.values(), len(operation), 2 * actions])
     render = partial(
         pages.get_template("controller.c.jinja").render,
@@ -103,9 +103,9 @@ def export_c(policy: NetworkActor, path: Path, stamp: Mapping[str, object] = {})
         spec=spec,
         sizes=sizes,
         statuses=Status,
-        limits=limits_of(policy.problem, spec) if is_controller else (),
+        limits=limits_of(controller.problem, spec) if controller else (),
         operation=operation,
-        settings=_settings(policy) if is_controller else (),
+        settings=_settings(controller) if controller else (),
         graph=graph,
         qp=mpc and qp_tables(mpc),
     )

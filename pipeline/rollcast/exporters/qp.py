@@ -54,7 +54,7 @@ def qp_tables(mpc: MpcLaw) -> QpTables:
     costs = []
     # Each term alone, and last of all none, which leaves the cost of the moves.
     for counted in np.eye(terms + 1, terms):
-        programme = mpc.programme(now, None, Bounds(*bounds, counted[None]))
+        programme = mpc.programme(now, None, Bounds._make([*bounds, counted[None]]))
         costs.append(np.hstack([programme.hessian[0], _slopes(programme.gradient)]))
     lefts, rights, switches = [], [], []
     for switch, cost in enumerate([*(np.array(costs[:-1]) - costs[-1]), costs[-1]], edges[-2]):

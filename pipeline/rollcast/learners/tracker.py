@@ -85,12 +85,9 @@ class Tracker(Learner):
 
     def _mark_given_ranges(self, controller: Controller) -> None:
         """A log that saturates at both ends shows the very range that the user gave."""
-        pairs = zip(controller.spec.action_names, self.settings.action_low, strict=False)
-        logged = controller.logged_ranges
-        if given := {
-            name: logged[name] for name, low in pairs if low is not None and name in logged
-        }:
-            self.actor = controller.adjusted(ranges=given)
+        lows = dict(zip(controller.spec.action_names, self.settings.action_low, strict=False))
+        given = {k: ends for k, ends in controller.logged_ranges.items() if lows.get(k) is not None}
+        self.actor = controller.adjusted(ranges=given) if given else controller
 
     def _aim(self, tracking: Tracking) -> Tracking:
         self.tracking, self.goal = tracking, tracking.goal

@@ -142,7 +142,7 @@ class Controller(NetworkActor):
         self,
         *,
         limits: str | Iterable[str] = (),
-        ranges: Mapping[str, Sequence[float]] = {},
+        ranges: Mapping[str, Iterable[float]] = {},
         off: str | Iterable[str] | None = None,
         manual: str | Iterable[str] | None = None,
     ) -> "Controller":
@@ -157,7 +157,7 @@ class Controller(NetworkActor):
                 "Change reward.limits or reward.track and run again, or use policy.kind mpc."
             )
         spec = with_ranges(self.spec, ranges)
-        config = self.config | {"problem": with_limits(self.problem, spec, limits)}
+        config: State = self.config | {"problem": with_limits(self.problem, spec, limits)}
         profile = ActuatorProfile(*config["actuators"])
         ends = np.where(np.isin(spec.action_names, list(ranges)), NEVER, profile.logged_ends)
         config["actuators"] = profile._replace(logged_ends=ends)

@@ -25,9 +25,11 @@ class Operation(NamedTuple):
     def of(
         cls, problem: ControlProblem, spec: Spec, off: Sequence[str], manual: Sequence[str]
     ) -> "Operation":
+        low, high = np.transpose([(action.low, action.high) for action in spec.actions])
         return cls(
             np.array([limit.value for limit in limits_of(problem, spec)]),
-            *np.transpose([(action.low, action.high) for action in spec.actions]),
+            low,
+            high,
             np.isin(spec.states, off),
             np.isin(spec.action_names, manual),
         )
@@ -59,7 +61,7 @@ def with_limits(problem: ControlProblem, spec: Spec, texts: str | Iterable[str])
     return problem._replace(limits=np.stack([problem.limits[0], values]))
 
 
-def with_ranges(spec: Spec, ranges: Mapping[str, Sequence[float]]) -> Spec:
+def with_ranges(spec: Spec, ranges: Mapping[str, Iterable[float]]) -> Spec:
     ends = {action.name: (action.low, action.high) for action in spec.actions}
     for name in known_names("ranges", ranges, spec.action_names):
         try:

@@ -66,14 +66,14 @@ def sensor_profile(
         if index < count:
             own = _sensor(own, steps[:, index], lags[index], *ends[:, index])
         found[name] = own
-    for state, name in track.items():
-        if isinstance(name, str):
+    for state, setpoint in track.items():
+        if isinstance(setpoint, str):
             own = found[state]
-            logged = timeline.rollouts.setpoints.get(name)
+            logged = timeline.rollouts.setpoints.get(setpoint)
             usual = own[:2] if logged is None else np.quantile(logged[timeline.rows], [0.01, 0.99])
             low, high = min(own.low, usual[0]), max(own.high, usual[1])
             found[state] = own._replace(low=low, high=high)
-            found[name] = _unscreened(low, high, own.tolerance, own.period)
+            found[setpoint] = _unscreened(low, high, own.tolerance, own.period)
     return SensorProfile(*np.transpose([found[name] for name in spec.observed]))
 
 
@@ -127,7 +127,7 @@ def actuator_profile(record: Record, spec: Spec, responses: np.ndarray) -> Actua
     effects = np.maximum.reduceat(effects, firsts, axis=1)
     effects /= effects.max(axis=1, keepdims=True) + 1e-12
     settling = np.full(len(spec.actions), float(len(responses)))
-    return ActuatorProfile(table[:2], table[2:4], *table[4:], effects, settling)
+    return ActuatorProfile(table[:2], table[2:4], table[4], table[5], effects, settling)
 
 
 def observer_lags(linear: StateSpace, gain: np.ndarray, steps: int) -> np.ndarray:
