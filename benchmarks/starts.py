@@ -17,7 +17,7 @@ HEAVIER = 1.2
 EARLIER_SEED = 100
 # The recipe, its changes, the earlier run's steps, and the return to reach.
 WARM: dict[str, tuple[str, dict[str, Any], int, float]] = {
-    "Pendulum-v1": ("svg-pendulum-quick", {"collect.steps": 200}, 2000, -250),
+    "Pendulum-v1": ("svg-pendulum-quick", {"collect.steps": 200}, 5000, -250),
     "Hopper-v5": ("continuous", {"online.evaluate_episodes": 10}, 50_000, 2500),
 }
 MAX_ROUNDS = 100
@@ -38,7 +38,8 @@ def heavier(task: str) -> gymnasium.Env[Any, Any]:
 
 def warm(task: str, seeds: list[int]) -> None:
     recipe, changes, steps, target = WARM[task]
-    first = changes | {"seed": EARLIER_SEED, "online.env_steps": steps}
+    budget = {"env_steps": steps, "target_return": None, "evaluate_every": None}
+    first = changes | {"seed": EARLIER_SEED, "online": budget}
     earlier = rollcast.learn(gymnasium.make(task), first, recipe=recipe, quiet=True)
     print(f"The earlier policy scores {earlier.scores['return_mean']:.0f} on its own task.")
     print(f"| Seed | Start | Steps to {target} | Final return | Scores |\n|---|---|---|---|---|")

@@ -132,8 +132,9 @@ def test_the_callers_own_modules_go_into_the_project(unversioned):
     Path("aims.py").write_text("import aims_help\nreward = lambda now, action, then: then[:, 0]")
     Path("aims_help.py").touch()
     Path("private.py").touch()
-    rollcast.learn(None, TINY | NOTHING | {"reward.function": "aims:reward"}).save("saved")
+    rollcast.learn("CartPole-v1", TINY | NOTHING | {"reward.function": "aims:reward"}).save("saved")
     assert sorted(path.name for path in Path("saved").glob("*.py")) == ["aims.py", "aims_help.py"]
+    assert rollcast.load_settings("saved/params.yaml").env.id == "CartPole-v1"
 
 
 @pytest.mark.parametrize(

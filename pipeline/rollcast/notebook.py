@@ -47,11 +47,13 @@ def learn(
 ) -> "Learned":
     """Learn a model and a policy, and score them, with the defaults and results of the commands.
 
-    `data` is a file, a list of files, a frame, a mapping of arrays, or an environment. `env` is a
-    simulator beside recorded data. `settings` are nested, or dotted as for `--set`.
+    `data` is a file, a list of files, a frame, a mapping of arrays, or an environment or its id.
+    `env` is a simulator beside recorded data. `settings` are nested, or dotted as for `--set`.
     """
     if isinstance(data, gymnasium.Env) and env is None:
         data, env = None, data
+    if isinstance(data, str) and data in gymnasium.registry and not Path(data).exists():
+        data, settings = None, merge(as_tree(settings or {}), {"env": {"id": data}})
     chosen = with_ranges(merge({"data": {}}, as_tree(settings or {})))
     if env is not None:
         chosen = _with_env(chosen, env)
