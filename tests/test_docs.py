@@ -85,6 +85,6 @@ def test_every_python_block_runs(tmp_path, monkeypatch):
     for folder, chosen in ((Path(), tiny()), (Path("building"), settings(building))):
         learn(chosen, tmp_path / "state").save(folder)
         (folder / "params.yaml").write_text(render(chosen))
-    snippets = [block for block in blocks("python") if ".learn(" not in block]  # test_notebook's
+    snippets = [block for block in blocks("python") if ".learn(" not in block]  # see test_notebook
     Path("snippets.py").write_text("\n".join(snippets))
     assert runpy.run_path("snippets.py")["forecast"].mean.shape == (3, 3)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rollcast.actors.network import NetworkActor as NetworkActor
     from rollcast.bonuses.base import Bonus as Bonus
     from rollcast.cli.init import init_project as init_project
+    from rollcast.cli.notebook import learn as learn
     from rollcast.conformance import check_conformance as check_conformance
     from rollcast.data.neighbors import open_neighbors as open_neighbors
     from rollcast.data.rollouts import open_rollouts as open_rollouts
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
     from rollcast.nets.supervised import Output as Output
     from rollcast.nets.supervised import accuracy as accuracy
     from rollcast.nets.supervised import binary_accuracy as binary_accuracy
-    from rollcast.notebook import learn as learn
     from rollcast.progress import Progress as Progress
     from rollcast.settings.reader import load_settings as load_settings
     from rollcast.workflow.loaders import load_env as load_env

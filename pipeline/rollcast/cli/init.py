@@ -158,7 +158,7 @@ def _plan(
     parts = read_files(data)
     if of_env and (acting := _acting_as(of_env, parts, chosen)):
         chosen = merge(chosen, {"data": acting})
-        data = replace(data, **{key: tuple(values) for key, values in acting.items()})
+        data = replace(data, **acting)
         parts = read_files(data) if acting.keys() & {"discrete", "continuous"} else parts
     rollouts = split_parts(parts, data, first.collect)
     listed = {"files": [name for name in dict.fromkeys(files) if name not in tests]}
@@ -178,13 +178,13 @@ def _acting_as(simulator: Spec, parts: Sequence["Imported"], chosen: Tree) -> Tr
     pairs = list(zip(spec.actions, simulator.actions, strict=True))
     found: Tree = {}
     if discrete := [mine.name for mine, theirs in pairs if theirs.levels and not mine.levels]:
-        found["discrete"] = [*own.get("discrete", ()), *discrete]
+        found["discrete"] = (*own.get("discrete", ()), *discrete)
     switched = [mine.name for mine, theirs in pairs if mine.levels and not theirs.levels]
     if continuous := [name for name in switched if name not in own.get("discrete", ())]:
-        found["continuous"] = [*own.get("continuous", ()), *continuous]
+        found["continuous"] = (*own.get("continuous", ()), *continuous)
     if not own.get("action_low") and not any(action.levels for action in simulator.actions):
-        found["action_low"] = [action.low for action in simulator.actions]
-        found["action_high"] = [action.high for action in simulator.actions]
+        found["action_low"] = tuple(action.low for action in simulator.actions)
+        found["action_high"] = tuple(action.high for action in simulator.actions)
     return found
 
 

@@ -80,10 +80,10 @@ def _are_alike(first: Env, second: Env) -> bool:
         else:
             action = first.action_space.sample()
             seen = [env.step(deepcopy(action))[:4] for env in pair]  # type: ignore[misc]
-        if not data_equivalence(*seen, exact=True):
+        if not data_equivalence(seen[0], seen[1], exact=True):
             return False
         is_over = any(seen[0][-2:])
-    return data_equivalence(*map(_plain_attributes, pair), exact=True)
+    return data_equivalence(_plain_attributes(first), _plain_attributes(second), exact=True)
 
 
 def _plain_attributes(env: Env) -> Tree:

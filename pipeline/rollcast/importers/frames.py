@@ -46,7 +46,7 @@ def _is_set(arrays: Mapping[str, Any]) -> bool:
     return "observations" in arrays or any(matrices)
 
 
-def _as_arrays(arrays: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def _as_arrays(arrays: Mapping[str, Any]) -> dict[str, Any]:
     found = {}
     for name, values in arrays.items():
         with suppress(ValueError):  # it is ragged

@@ -62,8 +62,8 @@ def check_simulator(settings: Settings, rollouts: Rollouts, simulator: Spec) -> 
                 f"data.files: {mine.name} is read as continuous, and in {env} it is discrete. "
                 "List it in data.discrete."
             )
-        is_wider = np.float32([mine.low, -mine.high]) < np.float32([theirs.low, -theirs.high])
-        if settings.env.action_low and is_wider.any():
+        ends = np.array([(a.low, -a.high) for a in (mine, theirs)], np.float32)
+        if settings.env.action_low and (ends[0] < ends[1]).any():
             raise RollcastError(
                 f"data.files: {mine.name} ranges from {mine.low:g} to {mine.high:g}, beyond "
                 "env.action_low and action_high. Give data.action_low and action_high those limits."

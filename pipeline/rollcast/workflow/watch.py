@@ -166,7 +166,7 @@ def set_always_changed(pipeline: str, value: bool) -> str:
 def _named_files(stage: str, settings: Settings) -> list[Path]:
     paths = existing(map(str, start_files(settings, *STATES if stage == "collect" else [stage])))
     if stage == "collect":
-        paths += filter(None, [settings.data.files and earlier_rollouts(settings)])
+        paths += filter(None, [earlier_rollouts(settings) if settings.data.files else None])
         for path in existing([*settings.data.files, *settings.data.test_files]):
             with suppress(RollcastError):  # `collect` will name a folder that holds no data
                 paths += files_in(path) if path.is_dir() else [path]

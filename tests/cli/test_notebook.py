@@ -35,7 +35,7 @@ def quick_reports(monkeypatch, tmp_path):
 @pytest.fixture
 def unversioned(monkeypatch):
     monkeypatch.setattr("rollcast.cli.scaffold._start_versioning", lambda *_: None)
-    monkeypatch.setattr("rollcast.notebook.run_quietly", lambda *_, **__: None)
+    monkeypatch.setattr("rollcast.cli.notebook.run_quietly", lambda *_, **__: None)
 
 
 def project_at(path):
@@ -69,7 +69,7 @@ def test_the_manuals_python_stories_run(monkeypatch, unversioned):
         cuts = plant if settings.data.files else TINY | short
         return check_settings(merge(asdict(settings), nest(cuts))), copies
 
-    monkeypatch.setattr("rollcast.notebook.plan_project", plan_briefly)
+    monkeypatch.setattr("rollcast.cli.notebook.plan_project", plan_briefly)
     Path("clone").mkdir()
     monkeypatch.chdir("clone")
     write_log(Path("log.csv"), days=3)
