@@ -1,4 +1,4 @@
-# Q-learning with a latent model, for any task with discrete actions or images; 2 to 10 minutes
+# Q-learning with a latent model, for any task with discrete actions or images; 2 to 5 minutes
 compute: {precision: auto}
 env: {copies: 4}
 collect: {steps: 1000, holdout_share: 0}
