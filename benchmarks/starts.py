@@ -22,7 +22,14 @@ WARM: dict[str, tuple[str, dict[str, Any], int, float]] = {
 }
 MAX_ROUNDS = 100
 LOGGED_STEPS, ONLINE_STEPS = 3000, 2000
-BRIEF = {"model.updates": 600, "policy.updates": 1000, "policy.warm_start": 200}
+UNSCORED = {"online.target_return": None, "online.evaluate_every": None}
+OFFLINE: dict[str, tuple[str, dict[str, Any]]] = {
+    "Pendulum-v1": ("svg-pendulum-quick", {"policy.updates": 300} | UNSCORED),
+    "CartPole-v1": (
+        "offline",
+        {"model.updates": 600, "policy.updates": 1000, "policy.warm_start": 200},
+    ),
+}
 
 
 def heavier(task: str) -> gymnasium.Env[Any, Any]:
@@ -38,8 +45,7 @@ def heavier(task: str) -> gymnasium.Env[Any, Any]:
 
 def warm(task: str, seeds: list[int]) -> None:
     recipe, changes, steps, target = WARM[task]
-    budget = {"env_steps": steps, "target_return": None, "evaluate_every": None}
-    first = changes | {"seed": EARLIER_SEED, "online": budget}
+    first = changes | UNSCORED | {"seed": EARLIER_SEED, "online.env_steps": steps}
     earlier = rollcast.learn(gymnasium.make(task), first, recipe=recipe, quiet=True)
     print(f"The earlier policy scores {earlier.scores['return_mean']:.0f} on its own task.")
     print(f"| Seed | Start | Steps to {target} | Final return | Scores |\n|---|---|---|---|---|")
@@ -56,17 +62,19 @@ def warm(task: str, seeds: list[int]) -> None:
 
 
 def offline(task: str, seeds: list[int]) -> None:
+    recipe, changes = OFFLINE[task]
     print("| Seed | Chosen | Offline | After online rounds | Its round |\n|---|---|---|---|---|")
     for seed in seeds:
         playing = {"seed": seed, "env.id": task, "collect.steps": LOGGED_STEPS}
         logged = rollcast.collect(rollcast.load_settings(playing | {"policy.kind": "none"}))
         names = ("observation", "action", "reward", "next_observation", "terminated", "truncated")
-        chosen = BRIEF | {"seed": seed, "env.id": task, "online.env_steps": ONLINE_STEPS}
+        chosen = changes | {"seed": seed, "env.id": task, "online.env_steps": ONLINE_STEPS}
         arrays = {name: logged.arrays[name] for name in names}
-        result = rollcast.learn(arrays, chosen, recipe="offline", quiet=True)
+        result = rollcast.learn(arrays, chosen, recipe=recipe, quiet=True)
         policy = rollcast.load_policy(Path(result, "out/policy"))
         before = rollcast.evaluate(result.settings, result.rollouts, None, policy).metrics
-        cells = before["chosen_policy"], before["return_mean"], result.scores["return_mean"]
+        method = before.get("chosen_policy", result.settings.policy.kind)
+        cells = method, before["return_mean"], result.scores["return_mean"]
         round = result.scores.get("delivered_round", "the last")
         print("| {} | {} | {:.0f} | {:.0f} | {} |".format(seed, *cells, round), flush=True)
 
