@@ -23,12 +23,13 @@ WARM: dict[str, tuple[str, dict[str, Any], int, float]] = {
 MAX_ROUNDS = 100
 LOGGED_STEPS, ONLINE_STEPS = 3000, 2000
 UNSCORED = {"online.target_return": None, "online.evaluate_every": None}
+SMALL_MODEL = {
+    "model": {"updates": 400, "batch": 128, "judge": False, "ensemble": {"width": 32}},
+    "online": {"model_updates": 50, "steps_per_round": 500},
+}
 OFFLINE: dict[str, tuple[str, dict[str, Any]]] = {
-    "Pendulum-v1": ("svg-pendulum-quick", {"policy.updates": 300} | UNSCORED),
-    "CartPole-v1": (
-        "offline",
-        {"model.updates": 600, "policy.updates": 1000, "policy.warm_start": 200},
-    ),
+    "Pendulum-v1": ("svg-pendulum-quick", {"policy.updates": 200, "model.judge": False} | UNSCORED),
+    "CartPole-v1": ("offline", SMALL_MODEL | {"policy.updates": 1000, "policy.warm_start": 200}),
 }
 
 

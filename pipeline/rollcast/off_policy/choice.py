@@ -88,7 +88,10 @@ class AutoLearner(Learner):
         self, rollouts: Rollouts, model: WorldModel | None, updates: int, round: int
     ) -> Iterator[Progress]:
         if round:
-            yield from self.candidates[self.chosen].fit(rollouts, model, updates, round)
+            winner = self.candidates[self.chosen]
+            if isinstance(winner, Ppo):  # or each round would cost as much as its whole first pass
+                updates = max(int(SHARES[Ppo] * updates), 1)
+            yield from winner.fit(rollouts, model, updates, round)
             return
         for name, learner in self.candidates.items():
             if name not in self.finished:
