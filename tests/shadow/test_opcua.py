@@ -5,6 +5,7 @@ import logging
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import numpy as np
@@ -18,6 +19,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from opc_plant import NAMESPACE, READING, START, OpcPlant
 from rollcast import RollcastError
+from rollcast.shadow.opcua import OpcUaSource
 from rollcast.shadow.security import PASSWORD
 from rollcast.shadow.signals import parse_time
 from support import free_port
@@ -75,8 +77,6 @@ def test_the_server_would_see_a_write(plant):
 
 
 def test_a_late_answer_is_not_taken_for_the_reading_of_its_time(plant, tank, shadow, log):
-    from rollcast.shadow.opcua import OpcUaSource
-
     class Slow(dict):
         def __getitem__(self, name):
             if name == "h1" and OpcUaSource.clock.ticks == 3:
@@ -88,6 +88,25 @@ def test_a_late_answer_is_not_taken_for_the_reading_of_its_time(plant, tank, sha
         shadow(plant.address, *plant.options, "--rows", 4)
     plant.shown = dict(plant.shown)
     assert ticks_in(log, tank.period) == [0, 1, 3, 4]
+
+
+def test_a_server_that_falls_silent_is_an_outage_too(plant, tank, shadow, log, monkeypatch, caplog):
+    """As when a cable is pulled, nothing closes the connection."""
+    awake = threading.Event()
+    monkeypatch.setattr("rollcast.shadow.opcua.TIMEOUT", 1.0)
+
+    def on_tick(tick):
+        if tick == 1:
+            plant.loop.call_soon_threadsafe(awake.wait)
+        elif tick == 2:
+            awake.set()
+
+    with plant.hurried(tank.period, on_tick):
+        try:
+            shadow(plant.address, *plant.options, "--rows", 3)
+        finally:
+            awake.set()
+    assert ticks_in(log, tank.period) == [0, 2, 3] and "TimeoutError" in caplog.text
 
 
 def test_a_killed_trial_goes_on_in_real_time_with_each_row_once(plant, tank, shadow, log):
@@ -179,9 +198,9 @@ class Users:
 @pytest.fixture(scope="module")
 def keys(tmp_path_factory):
     folder = tmp_path_factory.mktemp("keys")
-    for name in ("client", "server", "other"):
+    for name, days in (("client", 9), ("server", 9), ("other", 9), ("old", 0)):
         key, uri = cert_gen.generate_private_key(), x509.UniformResourceIdentifier(f"urn:{name}")
-        certificate = cert_gen.generate_self_signed_app_certificate(key, name, {}, [uri], [])
+        certificate = cert_gen.generate_self_signed_app_certificate(key, name, {}, [uri], [], days)
         (folder / f"{name}.pem").write_bytes(cert_gen.dump_private_key_as_pem(key))
         (folder / f"{name}.der").write_bytes(certificate.public_bytes(Encoding.DER))
     return folder
@@ -227,6 +246,7 @@ def test_an_encrypted_trial_logs_in_again_and_shows_its_password_nowhere(
         ({"trusted": "other.der"}, SECRET, r"certificate is not the one in .*other\.der"),
         ({"trusted": "server.pem"}, SECRET, r"server\.pem: it cannot be read"),
         ({"trusted": "lost.der"}, SECRET, r"lost\.der: No such file"),
+        ({"trusted": "old.der"}, SECRET, r"old\.der is valid from .* Have it renewed"),
         ({"key": "other.pem"}, SECRET, r"other\.pem is not the key of"),
         ({}, "", f"Set the variable {PASSWORD}"),
         ({}, "hunter2", "refuses the login"),

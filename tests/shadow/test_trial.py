@@ -107,7 +107,7 @@ def test_another_file_is_never_written_to(tank, shadow, log):
 def test_the_score_is_that_of_the_log_and_tells_a_weaker_pump(tank, shadow, log):
     rates = tank.process.rates
     worn = replace(tank.process, rates=lambda x, v, leak: rates(x, 3 + (v - 3) * [0.5, 1], leak))
-    for rows, status in ((tank.rows, 0), (under_pi(worn, 400, seed=1), 3)):
+    for rows, status in ((tank.rows[:250], 0), (under_pi(worn, 250, seed=1), 3)):
         log.unlink(missing_ok=True)
         result = shadow("-", text=tank.text(rows))
         scored = CliRunner().invoke(app, ["score", str(log)], catch_exceptions=False)
@@ -211,9 +211,9 @@ def test_a_file_of_another_period_is_refused(tank, shadow, tmp_path):
         shadow(tank.write(tmp_path / "slow.csv", tank.rows[:20], range(0, 40, 2)))
 
 
-def streamed(text, **more):
+def streamed(text, resample_s=None, **more):
     signals = Signals(**{"names": ("y", "u"), "period": 10.0} | more)
-    samples = read_stream(io.StringIO(text), signals, DataSettings(), 0)
+    samples = read_stream(io.StringIO(text), signals, DataSettings(resample_s=resample_s), 0)
     return [(time, *(None if np.isnan(x) else x for x in row)) for time, row in samples]
 
 
@@ -224,11 +224,24 @@ def streamed(text, **more):
         ("time,y,u\n2027-01-15T09:00:00+01:00,Bad,9.9e37\n", [(1.8e9, None, None)]),
         ("timestamp\ty\tu\n1800000000000\t1\t\n", [(1.8e9, 1, None)]),
         ("t,y,u\n0,1,2\n10,1\nnoon,1,2\n30,3,4\n40,5,6", [(0, 1, 2), (30, 3, 4)]),
-        ("t,y,u\n" + "".join(f"{t},{t},0\n" for t in range(21)), [(t, t, 0) for t in (0, 10, 20)]),
     ],
 )
 def test_a_stream_gives_whole_rows_a_period_apart(text, rows):
     assert streamed(text) == rows
+
+
+def test_faster_rows_are_thinned_only_for_a_project_that_resamples():
+    text = "t,y,u\n" + "".join(f"{t},{t},0\n" for t in range(21))
+    assert streamed(text, resample_s=10) == [(t, t, 0) for t in (0, 10, 20)]
+    with pytest.raises(RollcastError, match="a period of 1 s"):
+        streamed(text)
+
+
+def test_a_plant_at_rest_or_with_a_dead_sensor_does_not_end_the_trial(tank, shadow, log):
+    for row in (tank.rows[0], tank.rows[0] | {"h1": ""}):
+        log.unlink(missing_ok=True)
+        assert "130 rows" in (shown := shadow("-", text=tank.text([row] * 130)).stdout)
+    assert "has not been scored" in shown and "'h1' has no readings" in shown
 
 
 def test_a_word_that_was_numbered_by_the_alphabet_is_never_taken_as_a_number():

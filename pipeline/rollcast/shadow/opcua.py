@@ -12,7 +12,6 @@ from urllib.parse import urlparse
 import numpy as np
 from asyncua import Client, ua
 from asyncua.ua.ua_binary import nodeid_to_binary
-from cryptography.exceptions import InvalidSignature
 
 from rollcast.errors import RollcastError, describe, suggest
 from rollcast.importers.logs.codes import OPC_UA
@@ -25,7 +24,6 @@ PORT = 4840
 TIMEOUT, RETRY = 5.0, 2.0  # in seconds
 SESSION_MS = 60_000  # a PLC has few sessions, so a killed trial must not keep one for long
 MAX_DELAY = 0.25  # of a period; a later answer is not the reading of that time
-FAILURES = (OSError, EOFError, ua.UaError, InvalidSignature)
 Codes = ua.StatusCodes
 NO_TAG = (Codes.BadNodeIdUnknown, Codes.BadNodeIdInvalid, Codes.BadAttributeIdInvalid)
 NO_TAG += (Codes.BadNotReadable, Codes.BadUserAccessDenied)
@@ -34,6 +32,10 @@ NO_LOGIN = (
     Codes.BadIdentityTokenRejected,
     Codes.BadIdentityTokenInvalid,
 )
+
+
+class NoAnswer(Exception):
+    """The server cannot be read now, but may be later."""
 
 
 class WallClock:
@@ -68,7 +70,9 @@ class OpcUaSource:
                 runner.run(self._start())
                 tick = math.floor(self.clock.now() / self.period)
                 while True:
-                    tick = max(tick + 1, math.ceil(self.clock.now() / self.period - MAX_DELAY))
+                    due, tick = tick + 1, math.ceil(self.clock.now() / self.period - MAX_DELAY)
+                    if (tick := max(tick, due)) > due:
+                        self._note_loss(due * self.period, "this machine fell behind")
                     if (values := runner.run(self._read_at(tick * self.period))) is not None:
                         yield Sample(round(tick * self.period, 6), values)
             finally:
@@ -78,8 +82,11 @@ class OpcUaSource:
         """A mistake is an error now. Later, the same answers are an outage or bad readings."""
         try:
             answers = await self._read()
-        except FAILURES as error:
-            raise RollcastError(f"{self.address}: {_cause(error)}. {_remedy(error)}") from None
+        except NoAnswer as error:
+            raise RollcastError(
+                f"{self.address}: {error}. Check the address, that the server runs, and that it "
+                "trusts any --certificate."
+            ) from None
         for name, answer, value in zip(
             self.signals.names, answers, self._values(answers), strict=True
         ):
@@ -103,10 +110,9 @@ class OpcUaSource:
             was_connected = self.client is not None
             try:
                 answers = await self._read()
-            except FAILURES as error:
-                await self._disconnect()
+            except NoAnswer as error:
                 if not was_connected:  # or else it may only have been idle too long
-                    self._note_loss(moment, _cause(error))
+                    self._note_loss(moment, str(error))
                     await self.clock.sleep(min(RETRY, self.period / 2))
                 continue
             if self.clock.now() <= deadline:
@@ -123,8 +129,14 @@ class OpcUaSource:
         self.is_lost = True
 
     async def _read(self) -> list[ua.DataValue]:
-        client = self.client or await self._connect()
-        return await client.uaclient.read_attributes(self.nodes, ua.AttributeIds.Value)
+        try:
+            client = self.client or await self._connect()
+            return await client.uaclient.read_attributes(self.nodes, ua.AttributeIds.Value)
+        except RollcastError as error:
+            raise RollcastError(f"{self.address}: {error}") from None
+        except Exception as error:  # asyncua passes on whatever a garbled answer raises
+            await self._disconnect()
+            raise NoAnswer(_cause(error)) from None
 
     async def _connect(self) -> Client:
         self.client = client = Client(self.address, TIMEOUT, watchdog_intervall=TIMEOUT)
@@ -133,14 +145,12 @@ class OpcUaSource:
         try:
             await self.credentials.secure(client)
             await client.connect()
-        except RollcastError as error:
-            raise RollcastError(f"{self.address}: {error}") from None
         except ua.UaStatusCodeError as error:
             if error.code not in NO_LOGIN:
                 raise
             # To try again could lock the account.
             raise RollcastError(
-                f"{self.address} refuses the login ({ua.StatusCode(error.code).name}). Check "
+                f"the server refuses the login ({ua.StatusCode(error.code).name}). Check "
                 f"--user and the variable {PASSWORD}."
             ) from None
         spaces = await client.get_namespace_array()  # a restart may number them anew
@@ -150,8 +160,7 @@ class OpcUaSource:
     async def _disconnect(self) -> None:
         if client := self.client:
             self.client = None
-            with suppress(*FAILURES):
-                await client.disconnect()
+            await client.disconnect()
 
     def _values(self, answers: list[ua.DataValue]) -> np.ndarray:
         return self.signals.decode([_text(answer) for answer in answers])
@@ -213,11 +222,5 @@ def _resolved(node: ua.NodeId, spaces: list[str]) -> ua.NodeId:
 
 def _cause(error: Exception) -> str:
     if isinstance(error, ua.UaStatusCodeError):
-        return f"the server answers {ua.StatusCode(error.code).name}"
-    return without_password(f"the connection failed ({describe(error)})")
-
-
-def _remedy(error: Exception) -> str:
-    if isinstance(error, ua.UaStatusCodeError) and error.code == Codes.BadCertificateTimeInvalid:
-        return "Check the dates of both certificates, and this machine's clock."
-    return "Check the address, that the server runs, and that it trusts any --certificate."
+        return f"the connection failed with {ua.StatusCode(error.code).name}"
+    return without_password(f"the connection failed ({describe(error.__cause__ or error)})")

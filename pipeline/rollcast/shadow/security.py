@@ -3,12 +3,12 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from asyncua import Client, ua
 from asyncua.crypto import security_policies, uacrypto
-from asyncua.crypto.validator import CertificateValidator, CertificateValidatorOptions
 from cryptography import x509
 
 from rollcast.errors import RollcastError
@@ -62,11 +62,12 @@ class Credentials:
         )
         if key.public_key() != own.public_key():
             raise RollcastError(f"{self.key} is not the key of {self.certificate}. Give its own.")
+        for certificate, path in ((own, self.certificate), (trusted, self.server_certificate)):
+            _require_valid(certificate, path)
         client.application_uri = _application_uri(own, self.certificate)
         policy, mode = self._choose(await client.connect_and_get_server_endpoints(), trusted)
         client.security_policy = policy(trusted, own, key, mode)
         client.uaclient.set_security(client.security_policy)
-        client.certificate_validator = CertificateValidator(CertificateValidatorOptions.TIME_RANGE)
         if self.user:
             client.set_user(self.user)
             client.set_password(os.environ[PASSWORD])
@@ -104,6 +105,15 @@ async def _load(load: Callable[..., Any], path: Path, kind: str, **more: Any) ->
     except (OSError, ValueError, TypeError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it cannot be read"
         raise RollcastError(f"{path}: {cause}. Give a PEM or DER file of {kind}.") from None
+
+
+def _require_valid(certificate: x509.Certificate, path: Path) -> None:
+    first, last = certificate.not_valid_before_utc, certificate.not_valid_after_utc
+    if not first <= datetime.now(UTC) <= last:
+        raise RollcastError(
+            f"{path} is valid from {first:%Y-%m-%d} to {last:%Y-%m-%d}. Have it renewed, or "
+            "check this machine's clock."
+        )
 
 
 def _application_uri(certificate: x509.Certificate, path: Path) -> str:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from statistics import median
 from typing import TextIO
@@ -33,7 +33,7 @@ SOURCE = Path("standard input")
 SEPARATORS = ",;\t|"
 MAX_TITLES = 50  # lines above the header
 MAX_UNREAD = 5  # lines in a row
-TIMED_STEPS = 10  # that show the period
+TIMED_ROWS = 10  # that show the period
 LAST_DATE = 4e9  # in seconds since 1970
 
 
@@ -47,7 +47,10 @@ def read_stream(
     if (first := next(rows, None)) is None:
         raise RollcastError(f"{SOURCE} ended after its header. Send a line for each period.")
     decoder = LineDecoder(names, first, separator, signals, data, start)
-    return _one_each_period(decoder.samples(chain([first], rows)), signals)
+    samples = decoder.samples(chain([first], rows))
+    if data.resample_s:
+        samples = _one_each_period(samples, data.resample_s)
+    return _at_the_period(samples, signals)
 
 
 class LineDecoder:
@@ -175,20 +178,22 @@ def _time_column(table: Table, taken: list[int], data: DataSettings) -> int | No
     return next((index for index in (*named, *guesses) if index not in taken), None)
 
 
-def _one_each_period(samples: Iterable[Sample], signals: Signals) -> Iterator[Sample]:
+def _one_each_period(samples: Iterable[Sample], period: float) -> Iterator[Sample]:
     """Of rows that come faster, the one nearest to a period after the last."""
     previous = taken = -math.inf
-    steps: list[float] = []
     for sample in samples:
-        step, previous = sample.time - previous, sample.time
-        if (
-            signals.period
-            and 0 < sample.time - taken < signals.period - min(step, signals.period) / 2
-        ):
-            continue
-        if len(steps) < TIMED_STEPS and 0 < sample.time - taken < math.inf:
-            steps.append(sample.time - taken)
-            if len(steps) == TIMED_STEPS:
-                signals.require_period(median(steps), SOURCE)
-        taken = sample.time
+        step, previous = min(sample.time - previous, period), sample.time
+        if not 0 < sample.time - taken < period - step / 2:
+            taken = sample.time
+            yield sample
+
+
+def _at_the_period(samples: Iterator[Sample], signals: Signals) -> Iterator[Sample]:
+    times = []
+    for sample in islice(samples, TIMED_ROWS):
+        times.append(sample.time)
         yield sample
+    steps = [later - earlier for earlier, later in pairwise(times) if later > earlier]
+    if len(times) == TIMED_ROWS and steps:
+        signals.require_period(median(steps), SOURCE)
+    yield from samples
