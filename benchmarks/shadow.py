@@ -24,7 +24,9 @@ from rollcast.cli.shadow import STANDARD_INPUT, ShadowOptions, run_shadow
 from rollcast.settings.trees import nest
 from rollcast.settings.writer import render
 
-LINEAR = {"model.statespace.units": 0, "model.judge": False}
+# A brief fit of a given size, since the search for a model would take longer than the steps.
+LINEAR = {"model.statespace.order": 10, "model.statespace.units": 0}
+LINEAR |= {"model.updates": 20, "model.judge": False}
 OUTAGE = 100  # periods, after which the plant's log begins again
 
 
