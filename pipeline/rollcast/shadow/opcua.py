@@ -223,4 +223,4 @@ def _resolved(node: ua.NodeId, spaces: list[str]) -> ua.NodeId:
 def _cause(error: Exception) -> str:
     if isinstance(error, ua.UaStatusCodeError):
         return f"the connection failed with {ua.StatusCode(error.code).name}"
-    return without_password(f"the connection failed ({describe(error.__cause__ or error)})")
+    return without_password(f"the connection failed ({describe(error)})")
