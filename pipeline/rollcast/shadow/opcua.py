@@ -25,8 +25,8 @@ TIMEOUT, RETRY = 5.0, 2.0  # in seconds
 SESSION_MS = 60_000  # a PLC has few sessions, so a killed trial must not keep one for long
 MAX_DELAY = 0.25  # of a period; a later answer is not the reading of that time
 Codes = ua.StatusCodes
-NO_TAG = (Codes.BadNodeIdUnknown, Codes.BadNodeIdInvalid, Codes.BadAttributeIdInvalid)
-NO_TAG += (Codes.BadNotReadable, Codes.BadUserAccessDenied)
+NO_TAG = {Codes.BadNodeIdUnknown, Codes.BadNodeIdInvalid, Codes.BadAttributeIdInvalid}
+NO_TAG |= {Codes.BadNotReadable, Codes.BadUserAccessDenied}
 NO_LOGIN = (
     Codes.BadUserAccessDenied,
     Codes.BadIdentityTokenRejected,

@@ -9,8 +9,8 @@ from rollcast.settings.data import ROLE_LISTS, DataSettings
 TIME = "shadow_time"  # the first column, which marks such a log
 MARK = re.compile(rb'(\xef\xbb\xbf)?"?' + TIME.encode() + rb"\b")  # a spreadsheet may have saved it
 # The settings that say what the signals mean, and not how a file spells them.
-MEANINGS = (*ROLE_LISTS, "continuous", "unscreened", "missing", "acts_on")
-MEANINGS += ("resample_s", "max_gap", "fill_rows")
+MEANINGS = {*ROLE_LISTS, "continuous", "unscreened", "missing", "acts_on"}
+MEANINGS |= {"resample_s", "max_gap", "fill_rows"}
 
 
 def is_recorded_file(path: Path) -> bool:
