@@ -11,20 +11,19 @@ import rollcast
 from rollcast.data.faults import SHORTEST_FROZEN
 from rollcast.data.rollouts import Removal, Rollouts
 from rollcast.data.spec import Spec
-from rollcast.data.splits import Split
-from rollcast.data.timeline import Timeline
 from rollcast.errors import RollcastError
 from rollcast.evaluation.results import rounded
 from rollcast.importers.episodes import Imported
-from rollcast.importers.files import find_files, read_files
+from rollcast.importers.files import find_files, logged_among, read_files
 from rollcast.importers.logs.reader import import_logs, open_table
 from rollcast.models.base import WorldModel
-from rollcast.plant.diagnostics.drift import FEWEST_ROWS, HORIZONS, Evidence, find_changes
+from rollcast.plant.diagnostics.drift import HORIZONS, MIN_ROWS, Baseline, Evidence, find_changes
 from rollcast.plant.log import PlantLog
 from rollcast.settings.data import DataSettings
 
 CHANGED = 3  # the exit status. 1 is an error, and 2 a wrong command line.
-MOST_PRINTED = 10
+MAX_PRINTED = 10
+LONG_HOLD = 3  # times the longest usual one
 
 Facts = dict[str, Any]
 
@@ -36,52 +35,63 @@ def score_file(path: Path) -> Facts:
     model, known = rollcast.load_model("."), rollcast.open_rollouts(".")
     if model.spec.images:
         raise RollcastError("a model that sees images cannot be scored on a file.")
-    return score_log(model, known, _read(path, rollcast.load_settings().data, model.spec))
+    return Monitor(model, known).score(_read(path, rollcast.load_settings().data, model.spec))
 
 
-def score_log(model: WorldModel, known: Rollouts, log: Imported) -> Facts:
-    """`known` are the rollouts that the model was made from."""
-    spec, rollouts = model.spec, log.rollouts
-    screened = PlantLog.whole(rollouts)
-    rows, faults = screened.clean, screened.faults
-    if (count := len(rows.positions(model.history))) < FEWEST_ROWS:
-        raise RollcastError(
-            f"{log.path} has {count} sound rows with a history of {model.history}, and a score "
-            f"needs {FEWEST_ROWS}. Give a longer log."
-        )
-    scales = PlantLog(known).record(1).scales
-    before, now = (Evidence(model, some, scales) for some in (_reference(model, known), rows))
-    changes = [
-        {"column": c.state, "kind": "gain" if c.input else "error"}
-        | {"input": c.input, "factor": c.factor}
-        | log.place(0 if c.is_from_start else int(rows.rows[c.position]) + 1)
-        for c in find_changes(model, before, now)
-    ]
-    firsts = np.searchsorted(rollouts.episode, [fault.episode for fault in faults])
-    bad = [
-        {"column": f.column, "kind": f.kind, "rows": f.last - f.first + 1, "value": f.value}
-        | log.place(int(first), f.first)
-        for f, first in zip(faults, firsts, strict=True)
-    ]
-    bad += [_removed(removal, spec) for removal in rollouts.removed or ()]
-    changes += [fault for fault in bad if fault["kind"] == "frozen"]
-    errors = {
-        state: {
-            name: {
-                str(h): scales.deviation[i] * np.sqrt(np.mean(e.errors[h][:, i] ** 2))
-                for h in HORIZONS
-            }
-            for name, e in (("now", now), ("before", before))
+class Monitor:
+    """Scores logs against a model and `known`, the rollouts that it was made from."""
+
+    def __init__(self, model: WorldModel, known: Rollouts) -> None:
+        self.model, fitted = model, _fitted_rows(model, known.for_delivery())
+        self.scales = fitted.record(1).scales
+        self.baseline = Baseline(model, fitted, self.scales)
+        # A laboratory or a historian holds its values by design.
+        self.longest_holds = {
+            state: LONG_HOLD * np.quantile(np.diff(np.flatnonzero(own.is_read)), 0.99)
+            for state, own in zip(model.spec.states, fitted.readings, strict=True)
+            if own.kind
         }
-        for i, state in enumerate(spec.states)
-    }
-    changes, bad = (list(map(rounded, some)) for some in (changes, bad))
-    return {"holds": not changes, "changes": changes, "rmse": rounded(errors), "bad_readings": bad}
+
+    def score(self, log: Imported) -> Facts:
+        model, screened = self.model, PlantLog.whole(log.rollouts)
+        if (count := len(screened.clean.positions(model.history))) < MIN_ROWS:
+            raise RollcastError(
+                f"{log.path} has {count} sound rows with a history of {model.history}, and a score "
+                f"needs {MIN_ROWS}. Give a longer log."
+            )
+        now, bad = Evidence(model, screened, self.scales), self._bad_readings(log, screened)
+        changes = [
+            {"column": c.state, "kind": "gain" if c.input else "error"}
+            | {"input": c.input, "factor": c.factor}
+            | log.place(0 if c.is_from_start else int(screened.clean.rows[c.position]) + 1)
+            for c in find_changes(model, self.baseline, now)
+        ]
+        changes += [fault for fault in bad if fault["kind"] == "frozen"]
+        deviation = self.scales.deviation
+        errors = {
+            state: {
+                name: {str(h): deviation[i] * np.sqrt(own.mean_squares(h)[i]) for h in HORIZONS}
+                for name, own in (("now", now), ("before", self.baseline))
+            }
+            for i, state in enumerate(model.spec.states)
+        }
+        changes, bad, errors = list(map(rounded, changes)), list(map(rounded, bad)), rounded(errors)
+        return {"holds": not changes, "changes": changes, "rmse": errors, "bad_readings": bad}
+
+    def _bad_readings(self, log: Imported, screened: PlantLog) -> list[Facts]:
+        firsts = np.searchsorted(log.rollouts.episode, [f.episode for f in screened.faults])
+        bad = [
+            {"column": f.column, "kind": f.kind, "rows": f.last - f.first + 1, "value": f.value}
+            | log.place(int(first), f.first)
+            for f, first in zip(screened.faults, firsts, strict=True)
+            if f.kind != "frozen" or f.last - f.first >= self.longest_holds.get(f.column, 0)
+        ]
+        return bad + [_removed(removal, self.model.spec) for removal in log.rollouts.removed or ()]
 
 
 def in_words(facts: Facts) -> Iterator[str]:
     yield "The model still holds." if facts["holds"] else "The model no longer holds."
-    for change in facts["changes"][:MOST_PRINTED]:
+    for change in facts["changes"][:MAX_PRINTED]:
         if change["kind"] == "gain":
             what = f"its gain from {change['input']!r} is {change['factor']:.2f} times the model's"
         elif change["kind"] == "error":
@@ -96,7 +106,7 @@ def in_words(facts: Facts) -> Iterator[str]:
         steps = " and ".join(map(str, HORIZONS))
         yield f"{state!r}: the RMSE at {steps} steps is {now}, and was {before}."
     left_out = [f for f in facts["bad_readings"] if f["kind"] in ("spike", "dead code")]
-    for f in left_out[:MOST_PRINTED]:
+    for f in left_out[:MAX_PRINTED]:
         yield f"{f['column']!r}: a {f['kind']} of {f['value']:g} on {_where(f)} is left out."
 
 
@@ -111,19 +121,21 @@ def _where(place: Facts) -> str:
     return f"line {place['line']:,}{time}" if "line" in place else f"row {place['row']:,}"
 
 
-def _reference(model: WorldModel, known: Rollouts) -> Timeline:
-    """The test part, since the model fits its training rows too well. All rows if that is short."""
-    for mask in (known.split == Split.TEST, np.ones(len(known), bool)):
-        rows = PlantLog(known, mask).clean if mask.any() else None
-        if rows and len(rows.positions(model.history)) >= FEWEST_ROWS:
-            return rows
+def _fitted_rows(model: WorldModel, known: Rollouts) -> PlantLog:
+    """Those since the last change of the plant that the model knows of, if they are enough."""
+    for first in (model.review(known).first_row, 0):
+        log = PlantLog(known, known.learnable & (np.arange(len(known)) >= first))
+        if len(log.raw.rows) and len(log.clean.positions(model.history)) >= MIN_ROWS:
+            return log
     raise RollcastError(
-        f"the project has fewer than {FEWEST_ROWS} rows to compare with. Train on a longer log."
+        f"the project has fewer than {MIN_ROWS} rows to compare with. Train on a longer log."
     )
 
 
 def _read(path: Path, data: DataSettings, spec: Spec) -> Imported:
     alone = replace(data, files=(str(path),), test_files=(), test_columns={}, setpoints=())
+    # Setpoints help to recover the readings that a historian has dropped.
+    alone = replace(alone, setpoints=tuple(logged_among(data.setpoints, alone)))
     kept = tuple(name for name in data.unscreened if name in alone.signals)
     alone = replace(alone, unscreened=kept)
     if path.is_dir() and (count := len(read_files(alone))) > 1:

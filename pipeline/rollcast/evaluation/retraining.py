@@ -63,6 +63,8 @@ class Retraining:
             return None
         returns = new.policy.policy.returns
         losses, size = returns - new.former.policy.returns, abs(returns.mean())
+        # A large running cost in the user's own reward must not hide a loss in the tracking.
+        size = min(size, new.error_cost) if new.tracking.settings.track else size
         if np.isfinite(size) and not np.isfinite(losses).all():
             return "replace"
         low, high = interval(losses)

@@ -82,6 +82,12 @@ class Performance:
         return self._saved("error", {n: 1 / deviations[n] for n in self.tracking.settings.track})
 
     @property
+    def error_cost(self) -> float:
+        """What the policy's tracking errors cost in a stretch."""
+        sums, deviations = self._sums(self.policy.policy), self.tracking.deviations
+        return sum(sums["error", n].mean() / deviations[n] for n in self.tracking.settings.track)
+
+    @property
     def gains_but_travel(self) -> np.ndarray:
         """[E, N]: the part that lies in the errors, the limits and the user's own reward."""
         costs = {name: cost / self._per_step for name, cost in self.tracking.move_costs.items()}

@@ -1,24 +1,36 @@
-"""Whether a model holds on a new log as well as it did on rows that it was not trained on."""
+"""Whether a model holds on a new log as well as it does on the rows that it was fitted to.
+
+Those rows are the baseline because a model cannot miss them by much. Its test part would not do:
+a plant that changed there would make the model's failure the norm.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
-from rollcast.data.timeline import Timeline
+from rollcast.models.bands import MAX_STARTS, forecast_errors
 from rollcast.models.base import WorldModel
-from rollcast.plant.diagnostics.residuals import errors_at, mean_run
-from rollcast.plant.log import Scales
+from rollcast.plant.diagnostics.residuals import errors_at, one_step_predictions
+from rollcast.plant.log import PlantLog, Scales
 
-FEWEST_ROWS = 100  # after the first window, and after a change
-MOST_ROWS = 10_000
+MIN_ROWS = 100  # after the first window, and after a change
+MAX_ROWS = 10_000
+# A model follows the log in stretches, each after as much of the past as it can read.
+STRETCH, MAX_PAST = 100, 200
 HORIZONS = (1, 20)
+THINNING = 5  # long forecasts from neighbouring rows are alike
 BLOCK = 25  # rows whose errors are taken to hang together
+PIECE = 10 * BLOCK  # rows that give one estimate of the gains
 ONSETS = 20  # that are tried
-# A change must be both this large and this many standard errors.
-LEAST_GAIN_CHANGE, LEAST_ERROR_RATIO, STANDARD_ERRORS = 0.12, 1.5, 3.5
+# The chances of a false alarm on a log, each shared among its tests: of a gain that has been
+# different all along, of one that changed on the way, and of errors that have grown.
+WHOLE_LEVEL, LATER_LEVEL, GROWTH_LEVEL = 0.006, 0.002, 0.002
+MIN_GAIN_CHANGE, MIN_ERROR_RATIO = 0.12, 1.5  # however clear, less does not matter
 NEGLIGIBLE = 0.005  # an error, in standard deviations of its state
-MOST_GAIN_DOUBT = 0.25
+MAX_GAIN_DOUBT = 0.25
+TRIMMED = 0.2  # of the blocks, at either end
 NUDGE = 0.1
 
 
@@ -36,47 +48,107 @@ class Change(NamedTuple):
 
 
 class Evidence:
-    """A model's errors on some rows, and what a larger gain of each input would add to them."""
+    """A model's errors on a log, and what a larger gain of each input would add to them.
 
-    def __init__(self, model: WorldModel, rows: Timeline, scales: Scales) -> None:
-        spec, starts = model.spec, rows.positions(model.history)
-        self.starts = starts = starts[:: 1 + len(starts) // MOST_ROWS]
-        deviation = scales.deviation[: len(spec.states)]
-        self.errors = {h: _finite(errors_at(model, rows, starts, h) / deviation) for h in HORIZONS}
-        windows, actions, outside = rows.plan(starts, model.history, 1)
-        past = np.hstack([windows, actions[0]]).reshape(len(starts), model.history, -1)
+    Both are 0 where the log holds no new reading.
+    """
 
-        def predict(columns: slice) -> np.ndarray:
-            nudged = past.copy()
-            nudged[..., columns] += NUDGE * (past - scales.mean)[..., columns]
-            window, action = np.hsplit(nudged.reshape(len(starts), -1), [windows.shape[1]])
-            return _finite(mean_run(model, (window, action[None], outside))[0] / deviation)
+    def __init__(self, model: WorldModel, log: PlantLog, scales: Scales) -> None:
+        rows, record = log.clean, log.record(model.history, scales)
+        firsts = np.flatnonzero(rows.before % STRETCH == (model.history - 1) % STRETCH)
+        firsts = firsts[rows.before[firsts] >= model.history - 1]
+        firsts = firsts[:: 1 + len(record) // MAX_ROWS]
+        steps = min(STRETCH, int(rows.after[firsts].max()) + 1)
+        is_own = np.arange(steps) <= rows.after[firsts, None]
+        self.starts = starts = rows.ahead(firsts, steps).T[is_own]
+        past = max(min(model.longest_past, MAX_PAST), model.history)
+        plain = record.rows(firsts, steps + 1, past)
+        factors = np.ones((1 + len(model.spec.input_columns), record.columns))
+        for own, columns in zip(factors[1:], model.spec.input_columns.values(), strict=True):
+            own[columns] += NUDGE
+        given = scales.restore(np.hstack([plain * own for own in factors]))
+        found = _finite(scales.standard(one_step_predictions(model, given, past)))
+        found = found.swapaxes(0, 1).reshape(len(factors), *is_own.shape, -1)[:, is_own]
 
-        plain = predict(slice(0))
-        slopes = [(predict(own) - plain) / NUDGE for own in spec.input_columns.values()]
+        is_read = np.column_stack([own.is_read for own in log.readings])
+        self.is_read = {h: is_read[starts + np.minimum(rows.after[starts], h)] for h in HORIZONS}
+        self.is_read[HORIZONS[1]] &= (is_tried := np.arange(len(starts)) % THINNING == 0)[:, None]
+        far = np.zeros_like(found[0])
+        far[is_tried] = _finite(errors_at(model, rows, starts[is_tried], HORIZONS[1]))
+        errors = record.target[starts] - found[0], far / scales.deviation[: record.states]
+        self.errors = {h: own * self.is_read[h] for h, own in zip(HORIZONS, errors, strict=True)}
         # A constant comes last, since a gain may change around any level.
-        self.slopes = np.stack([*slopes, np.ones_like(plain)], axis=-1)
+        slopes = [*(found[1:] - found[0]) / NUDGE, np.ones_like(found[0])]
+        self.slopes = np.stack(slopes, axis=-1) * self.is_read[1][..., None]
 
-    def gain_changes(self, state: int, first: int = 0) -> tuple[np.ndarray, np.ndarray]:
-        """By least squares from row `first` on: each relative change, and its standard error."""
-        slopes, errors = self.slopes[first:, state], self.errors[1][first:, state]
+    def mean_squares(self, horizon: int, first: int = 0) -> np.ndarray:
+        """[S]: of the errors from row `first` on."""
+        counts = self.is_read[horizon][first:].sum(axis=0)
+        return np.square(self.errors[horizon][first:]).sum(axis=0) / np.maximum(counts, 1)
+
+    def gain_changes(
+        self, state: int, first: int = 0, end: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """By least squares on those rows: each relative change, and its standard error."""
+        slopes, errors = self.slopes[first:end, state], self.errors[1][first:end, state]
         inverse = np.linalg.inv(slopes.T @ slopes + 1e-9 * np.eye(slopes.shape[1]))
         changes = inverse @ slopes.T @ errors
         left = errors - slopes @ changes
         blocks = np.add.reduceat(slopes * left[:, None], np.arange(0, len(left), BLOCK)) @ inverse
-        plain = inverse.diagonal() * max(left.var(), 1e-10)
+        freedom = self.is_read[1][first:end, state].sum() - len(changes)
+        plain = inverse.diagonal() * max(left @ left / freedom, 1e-10) if freedom > 1 else 1e12
         return changes, np.sqrt(np.maximum(np.square(blocks).sum(axis=0), plain))
 
+    def block_levels(self, horizon: int, state: int) -> np.ndarray:
+        """The logarithm of each block's mean square error, or NaN if it has no reading."""
+        firsts = np.arange(0, max(len(self.starts) - BLOCK, 1), 2 * BLOCK)
+        squares = np.add.reduceat(np.square(self.errors[horizon][:, state]), firsts)
+        counts = np.add.reduceat(self.is_read[horizon][:, state], firsts, dtype=float)
+        return np.log(squares / np.where(counts, counts, np.nan) + NEGLIGIBLE**2)
 
-def find_changes(model: WorldModel, known: Evidence, new: Evidence) -> list[Change]:
+
+class Baseline(Evidence):
+    """On the rows that the model was fitted to."""
+
+    def __init__(self, model: WorldModel, log: PlantLog, scales: Scales) -> None:
+        super().__init__(model, log, scales)
+        # A network fits them too well. Its bands, scaled on held-out rows, say by how much.
+        self.optimism = np.ones((max(HORIZONS), len(model.spec.states)))
+        if not model.is_linear:
+            starts = self.starts[:: 1 + len(self.starts) // MAX_STARTS]
+            errors, std = forecast_errors(model, log.clean, starts, max(HORIZONS), particles=4)
+            found, expected = (np.median(np.abs(_finite(own)), axis=1) for own in (errors, std))
+            self.optimism = np.maximum(scipy.special.ndtri(0.75) * expected / (found + 1e-12), 1)
+
+    def overdispersion(self, state: int) -> np.ndarray:
+        """How many times more each gain varies from piece to piece than its standard error says.
+
+        No model is exact, so a gain depends a little on how the inputs happened to move. Only
+        neighbouring pieces are compared, and by a median, so that a change does not count.
+        """
+        firsts = range(0, len(self.starts) - PIECE + 1, PIECE)
+        if len(firsts) < 4:
+            return np.ones(self.slopes.shape[-1])
+        changes, errors = np.stack([self.gain_changes(state, f, f + PIECE) for f in firsts], axis=1)
+        steps = np.abs(np.diff(changes, axis=0)) / np.hypot(errors[1:], errors[:-1])
+        luck = 1 + 1.5 / np.sqrt(len(steps))  # about a standard error of that median
+        return np.maximum(np.median(steps, axis=0) / scipy.special.ndtri(0.75) / luck, 1)
+
+
+def find_changes(model: WorldModel, known: Baseline, new: Evidence) -> list[Change]:
     """For each state, the gains that have changed, or else errors that have grown."""
-    onsets = np.unique(np.linspace(0, len(new.starts) - FEWEST_ROWS, ONSETS).astype(int))
-    inputs, found = list(model.spec.input_columns), []
-    for index, state in enumerate(model.spec.states):
-        gains = _gains(known, new, index, onsets)
+    onsets = np.unique(np.linspace(0, len(new.starts) - MIN_ROWS, ONSETS).astype(int))
+    states, inputs, found = model.spec.states, list(model.spec.input_columns), []
+    levels = np.where(onsets, LATER_LEVEL / ONSETS, WHOLE_LEVEL)[:, None]
+    of_gains = levels / (2 * len(states) * max(len(inputs), 1))
+    of_growths = GROWTH_LEVEL / (len(states) * len(HORIZONS) * ONSETS)
+    for index, state in enumerate(states):
+        gains = _gains(known, new, index, onsets, of_gains)
         causes: list[tuple[str | None, float, int]] = [(inputs[i], f, row) for i, f, row in gains]
         if not causes:
-            causes += [(None, *rest) for rest in _growths(known, new, index, onsets)][:1]
+            causes += [(None, *rest) for rest in _growths(known, new, index, onsets, of_growths)][
+                :1
+            ]
         for cause, factor, row in causes:
             position, is_from_start = int(new.starts[row]), row < 2 * BLOCK
             found.append(Change(state, cause, factor, position, is_from_start))
@@ -84,35 +156,47 @@ def find_changes(model: WorldModel, known: Evidence, new: Evidence) -> list[Chan
 
 
 def _gains(
-    known: Evidence, new: Evidence, state: int, onsets: np.ndarray
+    known: Baseline, new: Evidence, state: int, onsets: np.ndarray, chances: np.ndarray
 ) -> Iterator[tuple[int, float, int]]:
     before, doubt = known.gain_changes(state)
     changes, errors = np.stack([new.gain_changes(state, first) for first in onsets], axis=1)
     # It must differ both from the model and from the model's own miss on the known rows.
     excess = np.maximum(changes - np.maximum(before, 0), np.minimum(before, 0) - changes)
-    scores = np.where(excess > LEAST_GAIN_CHANGE, excess / np.hypot(errors, doubt), 0)
-    is_modelled = (doubt < MOST_GAIN_DOUBT) & (before > -0.5)
-    for index in np.flatnonzero(is_modelled[:-1] & (scores.max(axis=0) > STANDARD_ERRORS)[:-1]):
-        likeliest = (np.abs(changes[:, index]) / errors[:, index] * (scores[:, index] > 0)).argmax()
+    clear = -scipy.special.stdtrit((len(new.starts) - onsets[:, None]) / BLOCK, chances)
+    is_changed = excess > clear * np.hypot(errors, doubt) * known.overdispersion(state)
+    is_changed &= (excess > MIN_GAIN_CHANGE) & (doubt < MAX_GAIN_DOUBT) & (before > -0.5)
+    for index in np.flatnonzero(is_changed[:, :-1].any(axis=0)):
+        likeliest = (np.abs(changes) / errors * is_changed)[:, index].argmax()
         residuals, effect = new.errors[1][:, state], new.slopes[:, state] @ changes[likeliest]
         first = _onset(residuals**2 - (residuals - effect) ** 2)
         yield int(index), float(1 + new.gain_changes(state, first)[0][index]), first
 
 
 def _growths(
-    known: Evidence, new: Evidence, state: int, onsets: np.ndarray
+    known: Baseline, new: Evidence, state: int, onsets: np.ndarray, chance: float
 ) -> Iterator[tuple[float, int]]:
+    """By trimmed means over blocks (Yuen 1974), which no upset in either log can move far."""
     for horizon in HORIZONS:
-        before, squares = (np.square(each.errors[horizon][:, state]) for each in (known, new))
-        usual, size = max(before.mean(), NEGLIGIBLE**2), 2 * BLOCK
-        blocks = before[: len(before) // size * size].reshape(-1, size).mean(axis=1) / usual
-        ratios = np.array([squares[first:].mean() / usual for first in onsets])
-        doubt = blocks.std() * np.sqrt(size / (len(squares) - onsets) + 1 / len(blocks))
-        margins = ratios - np.maximum(LEAST_ERROR_RATIO**2, 1 + 2 * STANDARD_ERRORS * doubt)
+        before, levels = (each.block_levels(horizon, state) for each in (known, new))
+        before, optimism = before[np.isfinite(before)], known.optimism[horizon - 1, state] ** 2
+        if len(before) < 2:
+            continue
+        level = scipy.stats.trim_mean(before, TRIMMED) + np.log(optimism)
+        spread = before.clip(*np.quantile(before, [TRIMMED, 1 - TRIMMED])).std(ddof=1)
+        clear = -scipy.special.stdtrit(len(before) - 1, chance) * spread / (1 - 2 * TRIMMED)
+        margins = np.zeros(len(onsets))
+        for index, first in enumerate(onsets // (2 * BLOCK)):
+            if len(own := levels[first:][np.isfinite(levels[first:])]):
+                needed = max(
+                    2 * np.log(MIN_ERROR_RATIO), clear * (1 / len(own) + 1 / len(before)) ** 0.5
+                )
+                margins[index] = len(own) * (scipy.stats.trim_mean(own, TRIMMED) - level - needed)
         if margins.max() > 0:
-            ratio = ratios[(np.maximum(margins, 0) * (len(squares) - onsets)).argmax()]
-            first = _onset(squares / usual * (1 - 1 / ratio) - np.log(ratio))
-            yield float(np.sqrt(squares[first:].mean() / usual)), first
+            usual = np.exp(level)
+            ratio = new.mean_squares(horizon, onsets[margins.argmax()])[state] / usual
+            gains = np.square(new.errors[horizon][:, state]) / usual * (1 - 1 / ratio)
+            first = _onset(gains - np.log(ratio) * new.is_read[horizon][:, state])
+            yield float(np.sqrt(new.mean_squares(horizon, first)[state] / usual)), first
 
 
 def _onset(evidence: np.ndarray) -> int:

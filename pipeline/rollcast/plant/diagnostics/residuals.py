@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy
+import torch
 
 from rollcast.data.timeline import Plan, Timeline
-from rollcast.models.base import WorldModel
+from rollcast.models.base import Draw, WorldModel
+from rollcast.nets.device import generator
 from rollcast.plant.log import Record, flat
 
 ROWS_AT_ONCE = 2000
@@ -43,6 +45,27 @@ def errors_at(model: WorldModel, rows: Timeline, starts: np.ndarray, steps: int)
     last = np.minimum(rows.after[starts], steps - 1)
     truth = rows.rollouts.next_observation[rows.rows[starts + last], : mean.shape[-1]]
     return truth - mean[last, np.arange(len(starts))]
+
+
+@torch.no_grad()
+def one_step_predictions(model: WorldModel, rows: np.ndarray, past: int) -> np.ndarray:
+    """From whole rows [past + steps, N, columns], the states [steps, N, S] after the first `past`.
+
+    The model sees each row once it has predicted it.
+    """
+    spec, draw, found = model.spec, Draw(generator(0, "forecast")), []
+    table = torch.tensor(rows, dtype=torch.float32, device=model.device)
+    seen, actions = (
+        table[:, None].expand(-1, model.members, -1, -1).tensor_split([len(spec.observed)], -1)
+    )
+    window = table[: model.history].transpose(0, 1).flatten(1)[:, : spec.window_size(model.history)]
+    carry = model.start(window.expand(model.members, -1, -1))
+    for row in range(model.history, len(rows)):
+        if row >= past:
+            outside = seen[row][..., len(spec.states) :]
+            found.append(model.step(carry, actions[row - 1], outside, draw)[1].observation)
+        carry = model.observe(carry, actions[row - 1], seen[row])
+    return model.estimate(torch.stack(found, dim=1)[..., : len(spec.states)].numpy(force=True))[0]
 
 
 def residual_tests(model: WorldModel, test: Timeline) -> list[ResidualTest]:
