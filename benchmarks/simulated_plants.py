@@ -2,30 +2,35 @@
 
 python benchmarks/simulated_plants.py [--first 0] [--cases 100] [--set KEY=VALUE]
 
-Each plant is linear, of first or second order, with a dead time, sensor noise and in half the
-cases a drifting disturbance. Odd cases run under PI control with setpoint changes.
+Each case has a linear plant, of first or second order, with a dead time, sensor noise and in half
+the cases a drifting disturbance. In odd cases it runs under PI control with setpoint changes. Each
+case also has one loop of `untidy_plants.py`.
 """
 
 import argparse
 import tempfile
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from untidy_plants import draw_plant
 
 import rollcast
 from rollcast.cli.init import plan_project
-from rollcast.cli.score import score_log
-from rollcast.data.timeline import Timeline
+from rollcast.cli.score import Monitor
 from rollcast.importers.files import read_files
-from rollcast.plant.log import Record
+from rollcast.plant.log import PlantLog
 from rollcast.plant.responses import measure_responses
 from rollcast.settings.reader import parse_assignments
-from rollcast.settings.trees import merge
+from rollcast.settings.trees import merge, nest
 
-ROWS, FRESH_ROWS = 3000, 1000
+ROWS, FRESH_ROWS, FRESH_LOGS = 3000, 1000, 4
+PASSES, FLAGGED = "a fresh log passes", "a changed gain is flagged"
+
+Checks = dict[tuple[str, str], list[bool]]  # by what is checked, and on which kind of plant
 
 
 @dataclass(frozen=True)
@@ -69,30 +74,56 @@ class Plant:
         return path
 
 
-def try_case(case: int, assignments: list[str], folder: Path) -> dict[str, bool]:
-    plant = Plant.random(case)
-    path = plant.log(folder / "log.csv", ROWS, [1, case])
-    roles = {"data": {"states": ["y"], "actions": ["u"]}, "model": {"judge": False}, "seed": case}
-    settings = plan_project([path], None, merge(roles, parse_assignments(assignments)))[0]
+def learned(path: Path, values: dict, assignments: list[str]) -> tuple:
+    """The model, its rollouts, and what tells whether it holds on another file."""
+    chosen = merge(nest(values | {"model.judge": False}), parse_assignments(assignments))
+    settings = plan_project([path], None, chosen)[0]
     settings = replace(settings, data=replace(settings.data, files=(str(path),)))
     rollouts = rollcast.collect(settings)
     model = rollcast.fit_model(settings, rollouts).model()
-    record = Record(Timeline(rollouts, rollouts.learnable), model.history)
-    gain = measure_responses(model, record)[0].gain
+    monitor = Monitor(model, rollouts)
 
-    def holds(factor: float) -> bool:
-        plant.log(path, FRESH_ROWS, [2, case], factor)
-        return bool(score_log(model, rollouts, read_files(settings.data)[0])["holds"])
+    def holds(other: Path) -> bool:
+        return monitor.score(read_files(replace(settings.data, files=(str(other),)))[0])["holds"]
 
-    found = {
-        "the interval holds the gain": gain.low <= plant.gain <= gain.high,
-        "it lies within 20% of the gain": gain.high - gain.low < 0.4 * abs(plant.gain),
-        "a fresh log passes": holds(1),
-        "a changed gain is flagged": not holds(1.3 if case % 4 < 2 else 0.7),
+    return model, rollouts, holds
+
+
+def try_linear(case: int, assignments: list[str], path: Path) -> Checks:
+    plant, roles = Plant.random(case), {"data.states": ["y"], "data.actions": ["u"], "seed": case}
+    model, rollouts, holds = learned(plant.log(path, ROWS, [1, case]), roles, assignments)
+    gain = measure_responses(model, PlantLog.whole(rollouts).record(model.history))[0].gain
+    fresh = (plant.log(path, FRESH_ROWS, [2, case, log]) for log in range(FRESH_LOGS))
+    loop = "under PI" if plant.is_controlled else "open loop"
+    return {
+        ("the interval holds the gain", loop): [gain.low <= plant.gain <= gain.high],
+        (PASSES, loop): [holds(log) for log in fresh],
+        (FLAGGED, loop): [not holds(plant.log(path, FRESH_ROWS, [3, case], factor_of(case)))],
     }
-    shares = " ".join(f"{end / plant.gain:.3f}" for end in gain)
-    print(case, model.selection.get("chosen"), shares, *found.values(), sep="; ", flush=True)
-    return found
+
+
+def try_untidy(case: int, assignments: list[str], path: Path) -> Checks:
+    """Its later logs are as long as the first, and come from the plant as that one left it."""
+    plant = draw_plant(case, loops=1)
+    plant.write_log(path)
+    holds = learned(path, plant.settings, assignments)[2]
+
+    def later(log: int, factor: float = 1) -> Path:
+        (own,), (gain, delay) = plant.couplings, plant.change[:, 0]
+        now = [own._replace(gain=own.gain * gain * factor, delay=own.delay * delay)]
+        # Another length gives other setpoints, loads and noise, but the same historian.
+        rows, same = plant.rows + 37 * (1 + log), np.ones_like(plant.change)
+        replace(plant, couplings=now, change=same, rows=rows).write_log(path)
+        return path
+
+    return {
+        (PASSES, "untidy"): [holds(later(log)) for log in range(FRESH_LOGS)],
+        (FLAGGED, "untidy"): [not holds(later(FRESH_LOGS, factor_of(case)))],
+    }
+
+
+def factor_of(case: int) -> float:
+    return 1.3 if case % 4 < 2 else 0.7
 
 
 def main() -> None:
@@ -100,13 +131,15 @@ def main() -> None:
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--cases", type=int, default=100)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    arguments, counts = parser.parse_args(), Counter[tuple[str, str]]()
+    arguments, results = parser.parse_args(), defaultdict(list)
+    cases = range(arguments.first, arguments.first + arguments.cases)
     with tempfile.TemporaryDirectory() as folder:
-        for case in range(arguments.first, arguments.first + arguments.cases):
-            for name, is_met in try_case(case, arguments.set, Path(folder)).items():
-                counts[name, "under PI" if case % 2 else "open loop"] += is_met
-    for (name, loop), count in sorted(counts.items()):
-        print(f"{name}, {loop}: {count} of {arguments.cases // 2}")
+        for case, attempt in product(cases, (try_linear, try_untidy)):
+            for check, met in attempt(case, arguments.set, Path(folder) / "log.csv").items():
+                print(case, *check, f"{sum(met)} of {len(met)}", sep="; ", flush=True)
+                results[check] += met
+    for (name, kind), met in sorted(results.items()):
+        print(f"{name}, {kind}: {sum(met)} of {len(met)}")
 
 
 if __name__ == "__main__":

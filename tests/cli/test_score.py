@@ -1,14 +1,18 @@
 """`score`, `export --model` and the report, on a project with a model of a known plant."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
 from typer.testing import CliRunner
 
 import rollcast
 from logs import GAIN, PERIOD, for_logs, simulate, write
 from rollcast.cli.main import app
+from rollcast.cli.score import Monitor
+from rollcast.importers.files import read_files
 from rollcast.settings.writer import render
 
 
@@ -110,3 +114,23 @@ def test_the_report_tells_of_gains_faults_candidates_and_residuals(tmp_path):
     model.readout[:, -1] *= 0.9
     tests = rollcast.evaluate(rollcast.load_settings(), rollouts, model).plant.residuals
     assert [test.passes for test in tests] == [False, False]
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_change_in_the_test_part_never_becomes_the_baseline(named, tmp_path):
+    old, changed = write(simulate(1200), tmp_path / "old.csv"), tmp_path / "changed.csv"
+    later = simulate(500, seed=1, gain=GAIN / 2)
+    pl.read_csv(write(later, changed)).with_columns(pl.col("t") + 1e5).write_csv(changed)
+    roles = {"data.states": ["y"], "data.actions": ["u"], "data.time": "t"}
+    files = {"data.files": [str(old), str(changed)], "data.test_files": [str(changed)] * named}
+    settings = for_logs(roles | files | {"model.statespace.order": None})
+    rollouts = rollcast.collect(settings)
+    monitor = Monitor(rollcast.fit_model(settings, rollouts).model(), rollouts)
+
+    def holds(gain):
+        path = write(simulate(600, seed=2, gain=gain), tmp_path / "new.csv")
+        (log,) = read_files(replace(settings.data, files=(str(path),), test_files=()))
+        return monitor.score(log)["holds"]
+
+    # Only a model that has learned from the changed plant holds on it.
+    assert (holds(GAIN), holds(GAIN / 2)) == (named, not named)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from rollcast.settings.data import DataSettings
 
 CHANGED = 3  # the exit status. 1 is an error, and 2 a wrong command line.
 MAX_PRINTED = 10
+SPARSER = 2  # times the rows from one reading to the next
 LONG_HOLD = 3  # times the longest usual one
 
 Facts = dict[str, Any]
@@ -43,7 +45,7 @@ class Monitor:
 
     def __init__(self, model: WorldModel, known: Rollouts) -> None:
         self.model, fitted = model, _fitted_rows(model, known.for_delivery())
-        self.scales = fitted.record(1).scales
+        self.fitted, self.scales = fitted, fitted.record(1).scales
         self.baseline = Baseline(model, fitted, self.scales)
         # A laboratory or a historian holds its values by design.
         self.longest_holds = {
@@ -54,6 +56,9 @@ class Monitor:
 
     def score(self, log: Imported) -> Facts:
         model, screened = self.model, PlantLog.whole(log.rollouts)
+        if self.fitted.rollouts.setpoints and self._is_sparser(screened):
+            # Too little of it could be recovered, so both are compared as they were stored.
+            return self._as_stored.score(replace(log, rollouts=replace(log.rollouts, setpoints={})))
         if (count := len(screened.clean.positions(model.history))) < MIN_ROWS:
             raise RollcastError(
                 f"{log.path} has {count} sound rows with a history of {model.history}, and a score "
@@ -77,6 +82,14 @@ class Monitor:
         }
         changes, bad, errors = list(map(rounded, changes)), list(map(rounded, bad)), rounded(errors)
         return {"holds": not changes, "changes": changes, "rmse": errors, "bad_readings": bad}
+
+    def _is_sparser(self, log: PlantLog) -> bool:
+        pairs = zip(self.fitted.readings, log.readings, strict=True)
+        return any(old.kind and new.spacing > SPARSER * old.spacing for old, new in pairs)
+
+    @cached_property
+    def _as_stored(self) -> "Monitor":
+        return Monitor(self.model, replace(self.fitted.rollouts, setpoints={}))
 
     def _bad_readings(self, log: Imported, screened: PlantLog) -> list[Facts]:
         firsts = np.searchsorted(log.rollouts.episode, [f.episode for f in screened.faults])

@@ -6,13 +6,14 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import rollcast
-from rollcast.cli.score import Facts, in_words, score_file, score_log
+from rollcast.cli.score import Facts, Monitor, in_words, score_file
 from rollcast.errors import RollcastError, install_advice
 from rollcast.importers.episodes import Imported
 from rollcast.importers.notes import counted, taking_notes
@@ -106,8 +107,9 @@ def _assignments(option: str, texts: Sequence[str]) -> dict[str, str]:
 def _scorer() -> Callable[[Imported], Facts]:
     """It keeps the model that the trial began with, whatever is trained meanwhile."""
     model, known = rollcast.load_model("."), rollcast.open_rollouts(".")
-    return lambda log: score_log(
-        model, known, replace(log, rollouts=replace(log.rollouts, spec=model.spec))
+    monitor = cache(lambda: Monitor(model, known))
+    return lambda log: monitor().score(
+        replace(log, rollouts=replace(log.rollouts, spec=model.spec))
     )
 
 
