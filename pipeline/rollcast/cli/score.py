@@ -20,6 +20,7 @@ from rollcast.importers.logs.reader import import_logs, open_table
 from rollcast.models.base import WorldModel
 from rollcast.plant.diagnostics.drift import HORIZONS, MIN_ROWS, Baseline, Evidence, find_changes
 from rollcast.plant.log import PlantLog
+from rollcast.plant.readings import Readings, find_readings
 from rollcast.settings.data import DataSettings
 
 CHANGED = 3  # the exit status. 1 is an error, and 2 a wrong command line.
@@ -40,11 +41,22 @@ def score_file(path: Path) -> Facts:
     return Monitor(model, known).score(_read(path, rollcast.load_settings().data, model.spec))
 
 
+class StoredLog(PlantLog):
+    """Without the readings that compression dropped, even if they could be recovered."""
+
+    @cached_property
+    def readings(self) -> list[Readings]:
+        rollouts, rows = self._screened.rollouts, self._screened.rows
+        states = rollouts.observation[rows, : len(rollouts.spec.states)].astype(float)
+        return [find_readings(values, states[:, :0], states[:, :0]) for values in states.T]
+
+
 class Monitor:
     """Scores logs against a model and `known`, the rollouts that it was made from."""
 
-    def __init__(self, model: WorldModel, known: Rollouts) -> None:
-        self.model, fitted = model, _fitted_rows(model, known.for_delivery())
+    def __init__(self, model: WorldModel, known: Rollouts, view: type[PlantLog] = PlantLog) -> None:
+        self.model, self.view = model, view
+        fitted = _fitted_rows(model, known.for_delivery(), view)
         self.fitted, self.scales = fitted, fitted.record(1).scales
         self.baseline = Baseline(model, fitted, self.scales)
         # A laboratory or a historian holds its values by design.
@@ -55,10 +67,10 @@ class Monitor:
         }
 
     def score(self, log: Imported) -> Facts:
-        model, screened = self.model, PlantLog.whole(log.rollouts)
-        if self.fitted.rollouts.setpoints and self._is_sparser(screened):
+        model, screened = self.model, self.view.whole(log.rollouts)
+        if self.view is PlantLog and self._is_sparser(screened):
             # Too little of it could be recovered, so both are compared as they were stored.
-            return self._as_stored.score(replace(log, rollouts=replace(log.rollouts, setpoints={})))
+            return self._as_stored.score(log)
         if (count := len(screened.clean.positions(model.history))) < MIN_ROWS:
             raise RollcastError(
                 f"{log.path} has {count} sound rows with a history of {model.history}, and a score "
@@ -89,7 +101,7 @@ class Monitor:
 
     @cached_property
     def _as_stored(self) -> "Monitor":
-        return Monitor(self.model, replace(self.fitted.rollouts, setpoints={}))
+        return Monitor(self.model, self.fitted.rollouts, StoredLog)
 
     def _bad_readings(self, log: Imported, screened: PlantLog) -> list[Facts]:
         firsts = np.searchsorted(log.rollouts.episode, [f.episode for f in screened.faults])
@@ -134,10 +146,10 @@ def _where(place: Facts) -> str:
     return f"line {place['line']:,}{time}" if "line" in place else f"row {place['row']:,}"
 
 
-def _fitted_rows(model: WorldModel, known: Rollouts) -> PlantLog:
+def _fitted_rows(model: WorldModel, known: Rollouts, view: type[PlantLog]) -> PlantLog:
     """Those since the last change of the plant that the model knows of, if they are enough."""
     for first in (model.review(known).first_row, 0):
-        log = PlantLog(known, known.learnable & (np.arange(len(known)) >= first))
+        log = view(known, known.learnable & (np.arange(len(known)) >= first))
         if len(log.raw.rows) and len(log.clean.positions(model.history)) >= MIN_ROWS:
             return log
     raise RollcastError(

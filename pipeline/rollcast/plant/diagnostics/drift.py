@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from rollcast.data.timeline import Timeline
 from rollcast.models.bands import MAX_STARTS, forecast_errors
 from rollcast.models.base import WorldModel
 from rollcast.plant.diagnostics.residuals import errors_at, one_step_predictions
@@ -17,8 +18,8 @@ from rollcast.plant.log import PlantLog, Scales
 
 MIN_ROWS = 100  # after the first window, and after a change
 MAX_ROWS = 10_000
-# A model follows the log in stretches, each after as much of the past as it can read.
-STRETCH, MAX_PAST = 100, 200
+# A model follows the log in stretches. One with an observer first gets a lead-in to settle in.
+STRETCH, LEAD_IN = 100, 150
 HORIZONS = (1, 20)
 THINNING = 5  # long forecasts from neighbouring rows are alike
 BLOCK = 25  # rows whose errors are taken to hang together
@@ -55,19 +56,14 @@ class Evidence:
 
     def __init__(self, model: WorldModel, log: PlantLog, scales: Scales) -> None:
         rows, record = log.clean, log.record(model.history, scales)
-        firsts = np.flatnonzero(rows.before % STRETCH == (model.history - 1) % STRETCH)
-        firsts = firsts[rows.before[firsts] >= model.history - 1]
-        firsts = firsts[:: 1 + len(record) // MAX_ROWS]
-        steps = min(STRETCH, int(rows.after[firsts].max()) + 1)
-        is_own = np.arange(steps) <= rows.after[firsts, None]
-        self.starts = starts = rows.ahead(firsts, steps).T[is_own]
-        past = max(min(model.longest_past, MAX_PAST), model.history)
-        plain = record.rows(firsts, steps + 1, past)
+        anchors, is_own = _stretches(rows, model)
+        self.starts = starts = rows.ahead(anchors, is_own.shape[1]).T[is_own]
+        plain = record.rows(anchors, is_own.shape[1] + 1)
         factors = np.ones((1 + len(model.spec.input_columns), record.columns))
         for own, columns in zip(factors[1:], model.spec.input_columns.values(), strict=True):
             own[columns] += NUDGE
         given = scales.restore(np.hstack([plain * own for own in factors]))
-        found = _finite(scales.standard(one_step_predictions(model, given, past)))
+        found = _finite(scales.standard(one_step_predictions(model, given)))
         found = found.swapaxes(0, 1).reshape(len(factors), *is_own.shape, -1)[:, is_own]
 
         is_read = np.column_stack([own.is_read for own in log.readings])
@@ -197,6 +193,17 @@ def _growths(
             gains = np.square(new.errors[horizon][:, state]) / usual * (1 - 1 / ratio)
             first = _onset(gains - np.log(ratio) * new.is_read[horizon][:, state])
             yield float(np.sqrt(new.mean_squares(horizon, first)[state] / usual)), first
+
+
+def _stretches(rows: Timeline, model: WorldModel) -> tuple[np.ndarray, np.ndarray]:
+    """The position [N] at which each begins, and which of its steps [N, steps] are scored."""
+    passed, lead = rows.before - (model.history - 1), min(model.longest_past, LEAD_IN)
+    firsts = np.flatnonzero((passed >= 0) & (passed % STRETCH == 0))
+    firsts = firsts[:: 1 + (passed >= 0).sum() // MAX_ROWS]
+    leads = np.minimum(passed[firsts], lead)
+    ends = leads + np.minimum(rows.after[firsts] + 1, STRETCH)
+    steps = np.arange(ends.max())
+    return firsts - leads, (leads[:, None] <= steps) & (steps < ends[:, None])
 
 
 def _onset(evidence: np.ndarray) -> int:

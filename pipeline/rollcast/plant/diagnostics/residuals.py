@@ -48,8 +48,8 @@ def errors_at(model: WorldModel, rows: Timeline, starts: np.ndarray, steps: int)
 
 
 @torch.no_grad()
-def one_step_predictions(model: WorldModel, rows: np.ndarray, past: int) -> np.ndarray:
-    """From whole rows [past + steps, N, columns], the states [steps, N, S] after the first `past`.
+def one_step_predictions(model: WorldModel, rows: np.ndarray) -> np.ndarray:
+    """From rows [history + steps, N, columns], the states [steps, N, S] after the first window.
 
     The model sees each row once it has predicted it.
     """
@@ -61,9 +61,8 @@ def one_step_predictions(model: WorldModel, rows: np.ndarray, past: int) -> np.n
     window = table[: model.history].transpose(0, 1).flatten(1)[:, : spec.window_size(model.history)]
     carry = model.start(window.expand(model.members, -1, -1))
     for row in range(model.history, len(rows)):
-        if row >= past:
-            outside = seen[row][..., len(spec.states) :]
-            found.append(model.step(carry, actions[row - 1], outside, draw)[1].observation)
+        outside = seen[row][..., len(spec.states) :]
+        found.append(model.step(carry, actions[row - 1], outside, draw)[1].observation)
         carry = model.observe(carry, actions[row - 1], seen[row])
     return model.estimate(torch.stack(found, dim=1)[..., : len(spec.states)].numpy(force=True))[0]
 
