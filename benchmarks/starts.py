@@ -1,7 +1,7 @@
 """What a head start is worth: another task's model and policy, or an offline policy.
 
 python benchmarks/starts.py warm Pendulum-v1|Hopper-v5 [--seeds 0 1]
-python benchmarks/starts.py offline Pendulum-v1|CartPole-v1 [--seeds 0]
+python benchmarks/starts.py offline Pendulum-v1|CartPole-v1 [--seeds 0] [--steps 2000]
 """
 
 import argparse
@@ -21,7 +21,7 @@ WARM: dict[str, tuple[str, dict[str, Any], int, float]] = {
     "Hopper-v5": ("continuous", {"online.evaluate_episodes": 10}, 50_000, 2500),
 }
 MAX_ROUNDS = 100
-LOGGED_STEPS, ONLINE_STEPS = 3000, 2000
+LOGGED_STEPS = 3000
 UNSCORED = {"online.target_return": None, "online.evaluate_every": None}
 SMALL_MODEL = {
     "model": {"updates": 400, "batch": 128, "judge": False, "ensemble": {"width": 32}},
@@ -62,14 +62,14 @@ def warm(task: str, seeds: list[int]) -> None:
             print(f"| {seed} | {name} | {reached} | {final:.0f} | {scores} |", flush=True)
 
 
-def offline(task: str, seeds: list[int]) -> None:
+def offline(task: str, seeds: list[int], steps: int) -> None:
     recipe, changes = OFFLINE[task]
     print("| Seed | Chosen | Offline | After online rounds | Its round |\n|---|---|---|---|---|")
     for seed in seeds:
         playing = {"seed": seed, "env.id": task, "collect.steps": LOGGED_STEPS}
         logged = rollcast.collect(rollcast.load_settings(playing | {"policy.kind": "none"}))
         names = ("observation", "action", "reward", "next_observation", "terminated", "truncated")
-        chosen = changes | {"seed": seed, "env.id": task, "online.env_steps": ONLINE_STEPS}
+        chosen = changes | {"seed": seed, "env.id": task, "online.env_steps": steps}
         arrays = {name: logged.arrays[name] for name in names}
         result = rollcast.learn(arrays, chosen, recipe=recipe, quiet=True)
         policy = rollcast.load_policy(Path(result, "out/policy"))
@@ -85,5 +85,9 @@ if __name__ == "__main__":
     parser.add_argument("experiment", choices=["warm", "offline"])
     parser.add_argument("task")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--steps", type=int, default=2000, help="online, after the offline pass")
     arguments = parser.parse_args()
-    {"warm": warm, "offline": offline}[arguments.experiment](arguments.task, arguments.seeds)
+    if arguments.experiment == "warm":
+        warm(arguments.task, arguments.seeds)
+    else:
+        offline(arguments.task, arguments.seeds, arguments.steps)
