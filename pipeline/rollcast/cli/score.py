@@ -60,9 +60,10 @@ class Monitor:
         self.fitted, self.scales = fitted, fitted.record(1).scales
         self.baseline = Baseline(model, fitted, self.scales)
         # A laboratory or a historian holds its values by design.
+        stored = StoredLog(fitted.rollouts).readings
         self.longest_holds = {
             state: LONG_HOLD * np.quantile(np.diff(np.flatnonzero(own.is_read)), 0.99)
-            for state, own in zip(model.spec.states, fitted.readings, strict=True)
+            for state, own in zip(model.spec.states, stored, strict=True)
             if own.kind
         }
 
