@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from scipy import signal
 
-PERIOD, LEVEL, ORDER = 10.0, 50.0, 3
+PERIOD, LEVEL, ORDER, COPIES = 10.0, 50.0, 3, 8
 FORMS = ("lag", "two lags", "three lags", "swinging", "inverse", "lead", "integrating")
 CHANCES = {
     "sudden change": 0.15,
@@ -133,8 +133,8 @@ class UntidyPlant:
     def present_gain(self, coupling: Coupling) -> float:
         return coupling.gain * self.change[0, coupling.action]
 
-    def pi(self, tuning: np.ndarray | None = None) -> Control:
-        (gain, time), before = self.tuning if tuning is None else tuning, np.zeros(self.loops)
+    def pi(self) -> Control:
+        (gain, time), before = self.tuning, np.zeros(self.loops)
 
         def control(reading: np.ndarray, setpoint: np.ndarray, applied: np.ndarray) -> np.ndarray:
             error = setpoint - reading
@@ -143,21 +143,28 @@ class UntidyPlant:
 
         return control
 
-    def control_by(self, policy) -> Control:
-        carry, names = None, self.names("pv") + self.names("sp")
+    def trial(self, policy=None) -> Run:
+        """On copies of the plant as the log leaves it, with fresh setpoints, loads and noise.
+
+        With no policy, the installed PI runs.
+        """
+        loops, copies = self.loops, range(0, COPIES * self.loops, self.loops)
+        arrays = {k: np.tile(v, COPIES) for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        couplings = [
+            each._replace(state=each.state + first, action=each.action + first)
+            for first in copies
+            for each in self.couplings
+        ]
+        many, carry = replace(self, couplings=couplings, **arrays), None
 
         def control(reading: np.ndarray, setpoint: np.ndarray, applied: np.ndarray) -> np.ndarray:
             nonlocal carry
-            row = dict(zip(names, [*reading, *setpoint], strict=True))
-            action, carry = policy.act(row, carry, applied=applied)
+            rows = np.hstack([part.reshape(COPIES, loops) for part in (reading, setpoint)])
+            action, carry = policy.act(rows, carry, applied=applied.reshape(COPIES, loops))
             return np.ravel(action)
 
-        return control
-
-    def trial(self, control: Control) -> Run:
-        """On the plant as the log leaves it, with fresh setpoints, loads and noise."""
-        rows = max(10 * self.held_rows, 1500)
-        return self._run(control, np.ones(rows), np.random.default_rng([2, self.number]))
+        changed, rng = np.ones(4 * self.held_rows), np.random.default_rng([2, self.number])
+        return many._run(control if policy else many.pi(), changed, rng)
 
     def log(self) -> Run:
         rng, share = np.random.default_rng([1, self.number]), np.linspace(0, 1, self.rows)

@@ -1,11 +1,8 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.linalg import solve_discrete_are
 from scipy.optimize import minimize
 
 from plants import A, B, LinearModel, linear_log, spec_for
@@ -17,7 +14,6 @@ from rollcast.plant.control.law import LawInput
 from rollcast.plant.control.mpc import LIMIT_WEIGHT, MpcLaw
 from rollcast.plant.control.pid import paired, relative_gains
 from rollcast.plant.control.problem import ControlProblem
-from rollcast.plant.control.trials import LinearLaw, Trials
 from rollcast.plant.identify.model import StateSpaceModel
 from rollcast.plant.log import Record, flat
 from rollcast.plant.system import StateSpace
@@ -92,22 +88,32 @@ def first_order(pole=0.8, gain=0.2, noise_gain=0.3):
     return StateSpace(np.zeros((5, 0)), np.array(readout, float), np.array([[noise_gain, 0, 0]]))
 
 
-def test_the_observers_gain_solves_the_riccati_equation(monkeypatch):
-    monkeypatch.setattr(observer, "BIAS_SHARE", 0)
-    noise, drift = 0.1, 0.05
-    found = observer.kalman_observer(first_order(), np.array([noise]), 1, drift).gain
-    f, h, g = np.array([[0.8, 0.2], [0, 1]]), np.array([[0.8, 0.2]]), np.array([[0.3], [0]])
-    r = np.array([[noise**2]])
-    p = solve_discrete_are(f.T, h.T, g @ r @ g.T + np.diag([0, drift**2]), r, s=g @ r)
-    assert found[0, :2] == pytest.approx(((f @ p @ h.T + g @ r) / (h @ p @ h.T + r))[:, 0])
+@pytest.mark.parametrize("spacing", [1, 4])
+def test_the_observers_gain_is_that_of_a_kalman_filter_run_row_by_row(spacing):
+    noise, drift, noise_gain = 0.1, 0.05, 0.3 * (spacing == 1)
+    plant = first_order(noise_gain=noise_gain)
+    found = observer.observer_gain(plant, np.array([noise]), np.array([drift, 0]), spacing)
+    f, h = np.array([[0.8, 0.2], [0, 1]]), np.array([[0.8, 0.2]])
+    g, r, p = np.array([[noise_gain], [0]]), noise**2, np.zeros((2, 2))
+    for row in range(1, 200 * spacing + 1):
+        gain = (f @ p @ h.T + g * r) / (h @ p @ h.T + r)
+        shown = gain @ (f @ p @ h.T + g * r).T * (row % spacing == 0)
+        p = f @ p @ f.T + g @ g.T * r + np.diag([0, drift**2]) - shown
+    assert found[0, :2] == pytest.approx(gain[:, 0])
+
+
+def test_a_held_input_gives_what_a_run_does():
+    plant, state = first_order(), np.array([[0.4, -1.0, 0.2]])
+    plant.readout[-1] = [0.1, 0, 0, 0.3]
+    expected = plant.run(state, np.full((6, 1, 1), 0.7)).predicted[:, 0]
+    found = np.tensordot([*state[0], 0.7, 1], plant.held_response(6), 1)
+    assert found == pytest.approx(expected)
 
 
 @given(st.floats(-3, 3), st.floats(-3, 3), st.sampled_from([0.8, 1.0, 1.1]))
 def test_the_observer_starts_at_rest_at_the_reading(reading, action, pole):
     plant = first_order(pole)
-    state = np.array([[reading, action, 1]]) @ observer._steady_state(
-        plant, np.array([1e3, 1, 0.1])
-    )
+    state = np.array([[reading, action, 1]]) @ observer.steady_start(plant, 1)
     states, predicted = plant.step(state, np.full((1, 1), action))
     assert states == pytest.approx(state, abs=1e-6) and predicted == pytest.approx(
         reading, abs=1e-6
@@ -154,15 +160,3 @@ def test_loops_are_paired_by_their_relative_gains():
     assert paired(gains(0.7, 0.6)).tolist() == [[0, 1], [0, 1]]
     assert paired(gains(0.43, 0.34)).tolist() == [[0, 1], [1, 0]]
     assert paired(np.array([[0.1, -2.0, 0.3]])).tolist() == [[0], [1]]
-
-
-def test_the_peak_sensitivity_is_that_of_the_loops_transfer_function():
-    trials, plant = Trials.__new__(Trials), first_order()
-    problem = SimpleNamespace(actions=np.array([[-9.0], [9.0], [np.inf]]))
-    record = SimpleNamespace(actions=1)
-    trials.design = SimpleNamespace(record=record, tracked=np.array([0]), problem=problem)
-    trials.plants, trials.sizes = [plant], np.array([1, 1, 2, 3])
-    proportional = LinearLaw(np.array([[[0.0], [-5], [5]]]), np.zeros((1, 4, 1)))
-    z = np.exp(1j * np.linspace(0, np.pi, 500))
-    expected = np.abs(1 / (1 + 5 * 0.2 / (z - 0.8))).max()
-    assert trials.sensitivities(proportional) == pytest.approx([expected], rel=1e-3)

@@ -118,7 +118,7 @@ class Imagination:
     ) -> Iterator[Steps]:
         """The steps of `take_over`, one at a time."""
         scene = self.start(rows.expand(self.world.model.members, -1))
-        carry = actor.carry_within(scene.window.flatten(0, 1))
+        carry = actor.carry_within(scene.window[0]).tile(len(scene.window), 1)
         for done in range(1, length + 1):
             tick("steps in the model", done, length)
             observation = newest(scene.window.flatten(0, 1), len(actor.spec.observed))

@@ -19,7 +19,6 @@ from rollcast.plant.control.controller import Controller
 from rollcast.plant.control.design import Design
 from rollcast.plant.control.policy import PolicyLaw
 from rollcast.plant.control.tracking import Tracking
-from rollcast.plant.control.tuning import PLAIN_SPEED
 from rollcast.plugins import resolve
 from rollcast.progress import Progress
 from rollcast.seeds import derive
@@ -80,7 +79,7 @@ class Tracker(Learner):
         self.learner.judge = self.judge and with_setpoints(self.judge, seen.spec)
         yield from self.learner.fit(seen, with_setpoints(model, seen.spec), updates, round)
         law = PolicyLaw(design.problem, design.linear, actor=self.learner.actor.whole_state())
-        self.actor = design.controller(law, design.linear, PLAIN_SPEED, settings.bridge_steps)
+        self.actor = design.controller(law, design.linear, settings.bridge_steps)
         self._mark_given_ranges(self.actor)
 
     def _mark_given_ranges(self, controller: Controller) -> None:

@@ -62,6 +62,7 @@ class Review(NamedTuple):
     invalid: tuple[str, ...] = ()  # why the model does not describe the plant
     unsupported: tuple[str, ...] = ()  # why the data could support no policy
     unknown_effects: tuple[tuple[str, str], ...] = ()  # an action, and why no policy may move it
+    is_validated: bool = False  # these findings take the place of the general tests
 
 
 class WorldModel(nn.Module, ABC):

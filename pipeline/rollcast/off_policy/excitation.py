@@ -51,7 +51,7 @@ def unknown_effects(judge: WorldModel, trained: Timeline, targets: Sequence[int]
         for name, count in zip(names, moves.sum(axis=0), strict=True)
         if count < (1 if judge.is_linear else MIN_MOVES)
     }
-    if judge.is_linear:
+    if judge.is_linear and not judge.review(rollouts).is_validated:
         agreed = {*unknown, *_agreed(judge, trained)}
         why = "the plausible plants differ on it"
         unknown |= {name: _unexcited(name, why) for name in names if name not in agreed}

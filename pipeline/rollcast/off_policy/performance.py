@@ -20,11 +20,13 @@ from rollcast.plant.control.design import Design
 from rollcast.plant.control.pid import FILTER, Pid
 from rollcast.plant.control.tracking import Tracking
 from rollcast.plant.control.tuning import tuned_pid
+from rollcast.plant.log import PlantLog
 from rollcast.plant.responses import Estimate
 from rollcast.seeds import derive
 
 MANUAL_ROWS, MIN_AUTOMATIC = 20, 300
 AS_GOOD = 0.05  # of the PID's cost
+MAX_ADVISED_MARGIN = 0.6  # no gains are advised from a model whose effects may be off by more
 SECONDS_PER_HOUR = 3600
 
 
@@ -56,6 +58,7 @@ class Performance:
     pid: Counterfactual | None = None
     loops: tuple[PidLoop, ...] = ()
     former: Counterfactual | None = None  # under the controller from before the newest log
+    keeps_installed: bool = False  # the policy is the PID that made the log
 
     @cached_property
     def figures(self) -> list[Figure]:
@@ -148,18 +151,23 @@ def measure_performance(
 ) -> Performance:
     """Of the policy, and of the PID loops that `policy.kind: pid` would give."""
     rng = np.random.default_rng(derive(seed, "setpoints", 0))
-    seen = tracking.view(rollouts, rng)
+    seen = tracking.view(PlantLog.whole(rollouts).clean.rollouts, rng)
     compared = compared_rows(seen, judge.review(rollouts).first_row)
     judge = with_setpoints(judge, seen.spec)
     replay = Replay(judge, tracking.goal, compared, max_steps, lead=judge.history)
     ranges = policy.logged_ranges if isinstance(policy, Controller) else {}
     found = Performance(tracking, tracking.unlogged(rollouts), replay.under(policy), ranges)
     found = replace(found, former=replay.under(former)) if former else found
-    if isinstance(policy, Controller) and isinstance(policy.law, Pid):
-        return replace(found, loops=loops_of(policy))
+    own = policy if isinstance(policy, Controller) and isinstance(policy.law, Pid) else None
+    if own and own.law.config["is_installed"]:
+        return replace(found, keeps_installed=True)
     if seen.spec.is_discrete or not tracking.settings.track:
         return found
     design = Design(tracking, rollouts, model, policy.spec, policy.config.get("max_change", ()))
+    if design.margins[design.pairs[1]].max() > MAX_ADVISED_MARGIN:
+        return found
+    if own:
+        return replace(found, loops=loops_of(own))
     pid = tuned_pid(design, Timeline(seen, seen.learnable), 0, rng)
     return replace(found, pid=replay.under(pid), loops=loops_of(pid))
 

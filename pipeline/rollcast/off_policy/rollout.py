@@ -46,6 +46,11 @@ class Run(NamedTuple):
         return Run(self.observation, action, reward, disagreement)
 
 
+class Disturbances(NamedTuple):
+    residuals: Tensor  # [T, E, N, O + 1], on the readings and then the reward
+    is_held: Tensor  # [T, N, O]: no sample was taken, so the last one stands
+
+
 @torch.no_grad()
 def roll_out(
     judge: WorldModel,
@@ -54,10 +59,10 @@ def roll_out(
     data: Transitions,
     starts: Tensor,
     length: int,
-    residuals: Tensor | None = None,
+    disturbances: Disturbances | None = None,
 ) -> Run:
-    """From the rows `starts`. Any `residuals` [T, E, N, O + 1] disturb readings and reward."""
-    plant = _Instrumented(judge, residuals)
+    """From the rows `starts`."""
+    plant = _Instrumented(judge, disturbances)
     taken = Imagination(World(plant, goal), data).follow(actor, starts, length, generator(0))
     steps = stack([_without_history(step, len(judge.spec.observed)) for step in taken])
     parts = steps.window, steps.action, steps.reward, torch.stack(plant.disagreements)
@@ -83,7 +88,10 @@ class Replay:
         logged = recorded_steps(data, goal).take(rows)
         is_recorded = torch.arange(len(rows), device=rows.device)[:, None] <= data.after[rows[0]]
         residuals, ending = _residuals(judge, data, rows)
-        self.residuals = residuals.where(is_recorded[:, None, :, None], 0)
+        is_slow = torch.zeros_like(data.observation[0], dtype=torch.bool)
+        is_slow[list(judge.held_states)] = True
+        is_held = is_slow & (data.next_observation[rows] == data.observation[rows])
+        self.disturbances = Disturbances(residuals.where(is_recorded[:, None, :, None], 0), is_held)
         # A policy may outlast the log only where the judge sees why that ended.
         ending = goal.termination(data.next_observation[rows], ending)
         is_foreseen = (logged.terminated.bool() & (ending >= 0.5)).any(dim=0)
@@ -93,7 +101,7 @@ class Replay:
         self.logged = Run(*(part[:, None].numpy(force=True) for part in parts)).during(lasts)
 
     def under(self, actor: NetworkActor) -> "Counterfactual":
-        given = self.data, self.rows[0], len(self.rows), self.residuals
+        given = self.data, self.rows[0], len(self.rows), self.disturbances
         run = roll_out(self.judge, actor, self.goal, *given)
         return Counterfactual(self.timeline, self.logged, run.during(self.counts))
 
@@ -115,27 +123,28 @@ class Counterfactual:
 class _Instrumented(WorldModel):
     """The judge, disturbed by any residuals. It notes the members' disagreement at each step."""
 
-    def __init__(self, judge: WorldModel, residuals: Tensor | None) -> None:
+    def __init__(self, judge: WorldModel, disturbances: Disturbances | None) -> None:
         super().__init__(judge.spec, judge.history)
-        self.judge, self.members, self.residuals = judge, judge.members, residuals
+        self.judge, self.members, self.disturbances = judge, judge.members, disturbances
         self.disagreements: list[Tensor] = []
 
-    def start(self, window: Tensor) -> tuple[Any, int]:
-        return self.judge.start(window), 0
+    def start(self, window: Tensor) -> tuple[Any, Tensor, int]:
+        return self.judge.start(window), newest(window, len(self.spec.observed)), 0
 
     def step(
-        self, carry: tuple[Any, int], action: Tensor, outside: Tensor, draw: Draw
-    ) -> tuple[tuple[Any, int], Prediction]:
-        (before, time), draw = carry, replace(draw, uncertainty="disagreement")
+        self, carry: tuple[Any, Tensor, int], action: Tensor, outside: Tensor, draw: Draw
+    ) -> tuple[tuple[Any, Tensor, int], Prediction]:
+        (before, last, time), draw = carry, replace(draw, uncertainty="disagreement")
         after, (observation, reward, ending, spread) = self.judge.step(
             before, action, outside, draw
         )
         self.disagreements.append(action.new_zeros(action.shape[:-1]) if spread is None else spread)
-        if self.residuals is not None:
-            observation = observation + self.residuals[time, ..., :-1]
-            reward = None if reward is None else reward + self.residuals[time, ..., -1]
+        if self.disturbances:
+            residuals, is_held = (part[time] for part in self.disturbances)
+            observation = last.where(is_held, observation + residuals[..., :-1])
+            reward = None if reward is None else reward + residuals[..., -1]
             after = self.judge.observe(before, action, observation)
-        return (after, time + 1), Prediction(observation, reward, ending)
+        return (after, observation, time + 1), Prediction(observation, reward, ending)
 
     def termination_of(self, observation: Tensor) -> Tensor | None:
         return self.judge.termination_of(observation)

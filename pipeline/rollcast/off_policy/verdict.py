@@ -18,7 +18,7 @@ from rollcast.data.splits import Split
 from rollcast.data.targets import aimed_targets
 from rollcast.data.timeline import Timeline
 from rollcast.goals.goal import Goal
-from rollcast.models.base import WorldModel
+from rollcast.models.base import Review, WorldModel
 from rollcast.off_policy.excitation import unknown_effects
 from rollcast.off_policy.interval import interval
 from rollcast.off_policy.performance import Performance
@@ -28,7 +28,11 @@ from rollcast.off_policy.validity import missing_dynamics, poor_forecasts
 
 Word = Literal["better", "worse", "cannot tell"]
 
+KEEPS_INSTALLED = (
+    "The log supports nothing better than the PID loops that made it, so the policy is those loops."
+)
 MIN_STRETCHES = 5
+MAX_EVENING = 3.0  # on the gain of a quiet stretch
 # As shares of the logged cost. Setpoints to come differ from the logged ones, and that alone can
 # undo a slight gain.
 SLIGHT, AS_GOOD = 0.02, 0.1
@@ -39,13 +43,14 @@ class Verdict:
     word: Word
     reasons: list[str]
     counterfactual: Counterfactual | None = None
+    gain: tuple[float, float] = (-np.inf, np.inf)
     outside: float = 0.0  # the share of the policy's steps that leave the data
 
     @property
     def metrics(self) -> dict[str, Any]:
         found: dict[str, Any] = {"verdict": self.word, "verdict_reasons": " ".join(self.reasons)}
         if compared := self.counterfactual:
-            low, high = interval(compared.gains)
+            low, high = self.gain
             found["judged"] = {
                 "policy_return": compared.policy.returns.mean(),
                 "logged_return": compared.logged.returns.mean(),
@@ -89,16 +94,18 @@ def judge_policy(
         len(test.rows), rollouts.learnable.sum()
     )
     tested = tested if tested and knows_plant else judge
-    refutations = [*review.invalid, *case.refutations(is_present, tested, test)]
+    refutations = [*review.invalid, *case.refutations(review, tested, test)]
     gaps = [*review.unsupported, *case.gaps_in_data(max_steps, cautions)]
+    if performance and performance.keeps_installed:
+        return _undecided(KEEPS_INSTALLED, *refutations, *gaps)
     if not np.isfinite(compared.gains).all():
         return _undecided(*refutations, *gaps, "Under the policy, the reward stops being finite.")
     if refutations or gaps:
         reasons = [*refutations, *gaps, *case.figures()]
-        return Verdict("cannot tell", reasons, compared, case.outside_share)
+        return Verdict("cannot tell", reasons, compared, (case.low, case.high), case.outside_share)
     passed = "The log does not refute the model, and it shows what each action does."
     reasons = [*case.conclusion(), *case.figures(), passed]
-    return Verdict(case.word, reasons, compared, case.outside_share)
+    return Verdict(case.word, reasons, compared, (case.low, case.high), case.outside_share)
 
 
 class _Case:
@@ -116,8 +123,8 @@ class _Case:
         self.compared, self.performance = compared, performance
         self.trained = Timeline(rollouts, rollouts.learnable)
         self.targets = aimed_targets(self.trained)
-        self.low, self.high = interval(compared.gains)
         self.size = abs(compared.logged.returns.mean())
+        self.low, self.high = interval(self._evened(compared.gains))
         counts = compared.policy.is_running | compared.logged.is_running
         support = Support.of(judge, goal, self.trained)
         self.is_outside = support.is_outside(compared.policy) & counts
@@ -128,15 +135,16 @@ class _Case:
         """By the intervals alone. A gain in the actuators' travel decides nothing by itself."""
         slight = SLIGHT * self.size if self.performance else 0
         gains = self.performance.gains_but_travel if self.performance else self.compared.gains
-        low, high = interval(gains)
-        if self.low > slight and low > 0:
+        low, high = interval(self._evened(gains))
+        if self.low > slight and min(low, gains.mean(), self.compared.gains.mean()) > 0:
             return "better"
-        return "worse" if self.high < -slight and high < 0 else "cannot tell"
+        return "worse" if self.high < -slight and max(high, gains.mean()) < 0 else "cannot tell"
 
-    def refutations(
-        self, is_present: np.ndarray, tested: WorldModel, test: Timeline
-    ) -> Iterator[str]:
+    def refutations(self, review: Review, tested: WorldModel, test: Timeline) -> Iterator[str]:
         """The first gate: is the model valid?"""
+        if review.is_validated:
+            return
+        is_present = np.arange(len(self.rollouts)) >= review.first_row
         rollouts, is_compared = self.rollouts, np.zeros_like(is_present)
         is_compared[self.compared.timeline.rows] = True
         compared = Timeline(rollouts, is_compared)
@@ -204,13 +212,21 @@ class _Case:
                 "says how the plant behaves."
             )
 
+    def _evened(self, gains: np.ndarray) -> np.ndarray:
+        """A controller's stretches count alike. One upset would otherwise decide the interval."""
+        if not self.performance or self.performance.tracking.settings.expression:
+            return gains
+        costs = np.abs(self.compared.logged.returns + self.compared.policy.returns) / 2
+        costs = np.median(costs, axis=0)
+        return gains * np.minimum(costs.mean() / np.maximum(costs, 1e-30), MAX_EVENING)
+
     def _gains_at_worst(self) -> bool:
         """Whether a gain is left if every step outside the data earns the worst."""
         logged, policy = self.compared.logged, self.compared.policy
         can_terminate = bool(self.rollouts.terminated.any())
         worst = worst_reward(logged.reward[logged.is_running], can_terminate)
         rewards = np.where(self.is_outside, worst, policy.reward)
-        return interval(rewards.sum(axis=0, dtype=float) - logged.returns)[0] > 0
+        return interval(self._evened(rewards.sum(axis=0, dtype=float) - logged.returns))[0] > 0
 
     def _changed_actions(self) -> list[str]:
         """Those that the policy ever sets otherwise than the log did."""

@@ -11,6 +11,7 @@ from rollcast.data.faults import Fault, Screening
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.splits import BLOCKS, FOLDS, block_numbers
 from rollcast.data.timeline import Timeline
+from rollcast.plant.angles import find_periods, unwrapped
 from rollcast.plant.readings import Readings, find_readings
 
 HORIZONS = (1, 5, 10, 20, 50)
@@ -104,7 +105,8 @@ class PlantLog:
     """
 
     def __init__(self, rollouts: Rollouts, mask: np.ndarray | None = None) -> None:
-        self.rollouts = rollouts
+        self.periods = find_periods(rollouts)
+        self.rollouts = rollouts = unwrapped(rollouts, self.periods)
         self.raw = Timeline(rollouts, rollouts.learnable if mask is None else mask)
         self.screening = Screening(self.raw)
 
@@ -115,7 +117,7 @@ class PlantLog:
 
     @cached_property
     def clean(self) -> Timeline:
-        """Without bad readings, and with those that compression dropped, if they can be recovered."""
+        """Without bad readings, and with those that compression dropped and the actions recall."""
         rollouts, rows = self._screened.rollouts, self._screened.rows
         states = np.column_stack([readings.values for readings in self.readings])
         if (states == rollouts.observation[rows, : states.shape[1]]).all():

@@ -5,6 +5,7 @@ until the next sample. Neither is a new reading.
 """
 
 from collections.abc import Iterable
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ MIN_ROWS = 50
 MIN_HELD, MIN_STRAIGHT = 0.25, 0.5  # as shares of the rows
 CLEAR_STEP = 2.5  # times what rounding alone would give
 MEMORIES = 2.0 ** np.arange(-1, 12)  # in rows, of a controller's inverse
-READINGS_PER_WEIGHT = 3
+MIN_READINGS, MAX_ROWS = 35, 5000
 MAX_MISS = 0.1  # of a recovered value, as a share of the usual step between two readings
 
 
@@ -82,12 +83,17 @@ def _recovered(found: Readings, loops: Iterable[np.ndarray]) -> Readings:
         return np.abs(np.diff((values - guess)[rows]))
 
     tables = [_memories(loop) for loop in loops]
-    if not tables or len(rows) < READINGS_PER_WEIGHT * tables[0].shape[1]:
+    if not tables or len(rows) < MIN_READINGS:
         return found
-    guesses = [_fitted(table, values, rows) for table in tables]
-    best = int(np.argmin([np.median(misses(guess)) for guess in guesses]))
-    guess, is_true = guesses[best], misses(guesses[best]) < allowed
-    steps = np.diff(values - _fitted(tables[best], values, np.arange(len(values))))
+    # A few neighbouring memories span a PI's inverse, and the shortest its derivative.
+    choices = product(tables, range(2, len(MEMORIES) - 1))
+    narrow = (
+        (table, table[:, [0, 1, *range(k, k + 3)]].reshape(len(table), -1)) for table, k in choices
+    )
+    guesses = ((table, _fitted(own, values, rows)) for table, own in narrow)
+    table, guess = min(guesses, key=lambda pair: np.median(misses(pair[1])))
+    is_true, newest = misses(guess) < allowed, np.arange(len(values))[-MAX_ROWS:]
+    steps = np.diff(values - _fitted(table.reshape(len(table), -1), values, newest))
     if np.median(np.abs(steps[rows[1:] - 1])) < allowed / np.sqrt(found.spacing):
         return found._replace(kind="sampled")  # the controller saw just what the log holds
     if is_true.mean() < 0.5:
@@ -101,17 +107,23 @@ def _recovered(found: Readings, loops: Iterable[np.ndarray]) -> Readings:
 
 
 def _memories(loop: np.ndarray) -> np.ndarray:
-    """From an action and a setpoint [T, .], columns that span any linear controller's inverse."""
+    """From an action and a setpoint [T, .], signals [T, ., .] that span a controller's inverse."""
     moves, poles = np.diff(loop, axis=0, prepend=loop[:1]), np.exp(-1 / MEMORIES)
-    return np.hstack([loop, *(scipy.signal.lfilter([1], [1, -p], moves, axis=0) for p in poles)])
+    return np.stack([loop, *(scipy.signal.lfilter([1], [1, -p], moves, axis=0) for p in poles)], 1)
 
 
 def _fitted(table: np.ndarray, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
     # By the steps between readings, so that a stretch in manual spoils only its own.
-    known, wanted = np.diff(table[rows], axis=0), np.diff(values[rows])
+    return table @ robust_weights(
+        np.diff(table[rows[-MAX_ROWS:]], axis=0), np.diff(values[rows[-MAX_ROWS:]])
+    )
+
+
+def robust_weights(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Of a regression under Cauchy's loss, which up to half of the rows may leave altogether."""
     roots = np.ones(len(wanted))
     for _ in range(8):
         weights = np.linalg.lstsq(known * roots[:, None], wanted * roots, rcond=1e-7)[0]
         misses = np.abs(wanted - known @ weights)
         roots = 1 / np.hypot(1, misses / (2 * np.median(misses) + 1e-12))
-    return table @ weights
+    return weights

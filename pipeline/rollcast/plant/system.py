@@ -149,6 +149,14 @@ class StateSpace(NamedTuple):
             runs = self.run(np.zeros((1 + self.inputs, self.order)), inputs).predicted
             return runs[..., 1:, :] - runs[..., :1, :]
 
+    def held_response(self, steps: int) -> np.ndarray:
+        """[n + m + 1, steps, S]: what [x, u, 1] adds to a linear system's outputs, if u is held."""
+        n, responses = self.order, [self.readout[:, self.order :]]
+        for _ in range(steps - 1):
+            responses.append(self.readout[:, :n] @ responses[-1][:n])
+            responses[-1][n:] += responses[-2][n:]
+        return np.stack(responses, axis=1)
+
     def frequency_response(self, frequencies: np.ndarray) -> np.ndarray:
         """[frequencies, ..., m, S] of a linear system, in radians a row.
 

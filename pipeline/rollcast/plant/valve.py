@@ -20,6 +20,11 @@ class Stiction(NamedTuple):
         side = 1.0 * (gap > self.band) - 1.0 * (gap < -self.band)
         return stem + abs(side) * gap - side * self.band * (1 - self.share)
 
+    def stems_of(self, actions: np.ndarray) -> np.ndarray:
+        """Over a run [T, A], for a valve on each action."""
+        valves = (Stiction(*pair) for pair in zip(*self, strict=True))
+        return np.column_stack([v.stems(own) for v, own in zip(valves, actions.T, strict=True)])
+
     def stems(self, actions: np.ndarray) -> np.ndarray:
         """Over runs [..., T] of one action. Plain floats are fifty times as quick as `moved`."""
         if not self.band:

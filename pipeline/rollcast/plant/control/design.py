@@ -5,16 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
-from rollcast.data.faults import Screening
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
-from rollcast.data.timeline import Timeline
 from rollcast.models.base import WorldModel
 from rollcast.models.forecast import Z_90
 from rollcast.plant.control.controller import Controller, stored_law
 from rollcast.plant.control.dynamics import dynamics_of
 from rollcast.plant.control.law import Law
-from rollcast.plant.control.observer import Observer, kalman_observer
+from rollcast.plant.control.observer import Observer, observer_gain, steady_start
+from rollcast.plant.control.pid import paired
 from rollcast.plant.control.problem import ControlProblem
 from rollcast.plant.control.profiles import (
     actuator_profile,
@@ -25,14 +24,20 @@ from rollcast.plant.control.profiles import (
 from rollcast.plant.control.tracking import Tracking
 from rollcast.plant.identify.model import StateSpaceModel
 from rollcast.plant.identify.process.model import ProcessModel
-from rollcast.plant.log import Record
+from rollcast.plant.installed import InstalledLoop, installed_loop
+from rollcast.plant.log import PlantLog
+from rollcast.plant.responses import measure_responses, settling_time
 from rollcast.plant.system import StateSpace
+from rollcast.plant.valve import Stiction
 
 POINTS, BAND_STARTS, REGIONS = 300, 20, 3
-SHORTEST_HORIZON, LONGEST_HORIZON = 15, 200  # the shortest counts from the dead time on
-MOST_GROWTH = 50.0  # of an unstable plant's forecast
-SETTLED, STIRRED = 0.03, 0.01  # as shares of a step response's peak
-LEAST_NOISE, MOST_BACK_OFF = 1e-3, 2.0
+MIN_HORIZON, MAX_HORIZON = 15, 200  # from the dead time on
+MAX_GROWTH = 50.0  # of an unstable plant's forecast
+STIRRED = 0.01  # as a share of a step response's peak
+MIN_NOISE, MAX_BACK_OFF = 1e-3, 2.0
+DRAWN_PLANTS = 4
+MIN_PRESENT_ROWS, MAX_INSTALLED_ROWS = 600, 20_000
+MAX_MARGIN = 1.0  # beyond which not even the sign of an action's effect is sure
 
 
 class Design:
@@ -47,45 +52,167 @@ class Design:
         max_change: Sequence[float | None],
     ) -> None:
         self.tracking, self.model, self.spec, self.max_change = tracking, model, limited, max_change
-        clean = Screening(Timeline(rollouts, rollouts.learnable)).cleaned()
-        clean.require_positions(model.history)
+        self.log = PlantLog(rollouts)
+        self.log.clean.require_positions(model.history)
+        self.findings = model.findings if isinstance(model, ProcessModel) else None
         scales = model.standard if isinstance(model, StateSpaceModel | ProcessModel) else None
-        self.record = record = Record(clean, model.history, scales)
+        self.record = record = self.log.record(model.history, scales)
         self.positions = record.positions[:: 1 + len(record) // POINTS]
         self.dynamics, self.states = dynamics_of(model, record, self.positions)
         self.inputs = record.values[self.positions, record.states :]
         self.linear = self.dynamics.linearised(self.states, self.inputs)
         self.tracked = np.array([*map(limited.states.index, tracking.settings.track)], int)
+        self._gains: dict[tuple[float, float, int], np.ndarray] = {}
 
     @cached_property
-    def regions(self) -> list[StateSpace]:
-        """A nonlinear model's linearisations at the low and the high end of its range."""
+    def plausible_plants(self) -> list[StateSpace]:
+        """The model, and then draws from its covariance or the ends of a nonlinear one's range."""
+        model = self.model
+        if isinstance(model, ProcessModel):
+            drawn = model.findings.drawn(DRAWN_PLANTS, seed=0)
+            return [model.nominal, *map(model.realised, drawn)]
         if self.dynamics.is_linear:
-            return []
+            return [self.linear]
         levels = self.record.values[self.positions, : self.record.states][:, self.tracked]
         low, *_, high = np.array_split(levels.sum(axis=1).argsort(), min(REGIONS, len(levels)))
-        return [self.dynamics.linearised(self.states[end], self.inputs[end]) for end in (low, high)]
+        ends = (self.dynamics.linearised(self.states[e], self.inputs[e]) for e in (low, high))
+        return [self.linear, *ends]
+
+    @property
+    def former_plants(self) -> list[StateSpace]:
+        """As it was before it changed, since it may change back."""
+        model = self.model
+        has_changed = isinstance(model, ProcessModel) and model.findings.first_row
+        return [model.realised(model.findings.former)] if has_changed else []
+
+    @property
+    def present_positions(self) -> np.ndarray:
+        """Those of the record that show the plant as it is now, or nearly so."""
+        rows = self.record.timeline.rows
+        count = (rows >= (self.findings.first_row if self.findings else 0)).sum()
+        return np.arange(len(rows))[-max(count, MIN_PRESENT_ROWS) :]
+
+    @property
+    def valves(self) -> Stiction:
+        actions = self.record.actions
+        return Stiction(
+            *self.findings.valves[-actions:].T if self.findings else np.zeros((2, actions))
+        )
+
+    @cached_property
+    def spacing(self) -> np.ndarray:
+        """[S]: the rows from one of a sensor's samples to the next."""
+        return np.array([round(r.spacing) if r.kind == "sampled" else 1 for r in self.log.readings])
 
     @cached_property
     def responses(self) -> np.ndarray:
         """[steps, A, S] after a step in each action, for as long as a forecast makes sense."""
-        steps = np.log(MOST_GROWTH) / np.log(max(float(self.linear.spectral_radius), 1 + 1e-9))
-        steps = int(np.clip(steps, SHORTEST_HORIZON, 2 * LONGEST_HORIZON))
+        steps = np.log(MAX_GROWTH) / np.log(max(float(self.linear.spectral_radius), 1 + 1e-9))
+        steps = int(np.clip(steps, MIN_HORIZON, 2 * MAX_HORIZON + self.model.history))
         return self.linear.step_response(steps)[:, -self.record.actions :]
+
+    @cached_property
+    def dead_times(self) -> np.ndarray:
+        """[A]: the steps before the state that an action moves most has gone a tenth of its way."""
+        sizes = np.abs(self.responses[: self.horizon, :, self._watched])
+        sizes = sizes[:, np.arange(sizes.shape[1]), sizes.max(axis=0).argmax(axis=1)]
+        return np.argmax(sizes >= 3 * STIRRED * sizes.max(axis=0), axis=0)
 
     @cached_property
     def dead_steps(self) -> int:
         """Before the slowest of the tracked and limited states stirs."""
-        sizes = np.abs(self.responses[: SHORTEST_HORIZON * 4, :, self._watched]).max(axis=1)
+        sizes = np.abs(self.responses[: MIN_HORIZON + self.model.history, :, self._watched]).max(
+            axis=1
+        )
         return int(np.argmax(sizes >= STIRRED * sizes.max(axis=0), axis=0).max())
 
     @cached_property
     def horizon(self) -> int:
-        """The settling time."""
+        """The settling time of the responses that matter."""
         curves = self.responses[:, :, self._watched]
-        is_away = np.abs(curves - curves[-1]) > SETTLED * np.abs(curves).max(axis=(0, 1))
-        settling = 1 + np.flatnonzero(is_away.any(axis=(1, 2))).max(initial=0)
-        return int(np.clip(settling, self.dead_steps + SHORTEST_HORIZON, LONGEST_HORIZON))
+        peaks = np.abs(curves).max(axis=0)
+        settling = max(map(settling_time, curves[:, peaks >= peaks.max(axis=0) / 3].T))
+        return self.dead_steps + int(np.clip(settling - self.dead_steps, MIN_HORIZON, MAX_HORIZON))
+
+    @cached_property
+    def margins(self) -> np.ndarray:
+        """[A]: how far an action's main effect may be off, as a share of it, with 95% confidence.
+
+        It is taken over the first rows of the response, which decide whether a loop is stable.
+        """
+        spec, states = self.spec, np.array(self.spec.states)[self._watched]
+        responses = measure_responses(self.model, self.record, [self.horizon])
+        deviations = dict(zip(spec.states, self.record.scales.deviation, strict=False))
+        margins = np.full(self.record.actions, np.inf)
+        for name in spec.action_names:
+            place = self.tracking.plant.input_columns[name]
+            own = slice(place.start - self.record.columns, place.stop - self.record.columns or None)
+            steps = 3 * self.dead_times[own].max() + MIN_HORIZON
+            sizes = [
+                np.linalg.norm([r.curve[:steps], r.margin[:steps]], axis=1) / deviations[r.state]
+                for r in responses
+                if r.input == name and r.state in states and not r.gap
+            ]
+            effect, margin = np.nan_to_num(max(sizes, key=lambda pair: pair[0], default=(0, 0)))
+            margins[own] = margin / effect if effect else np.inf
+        return np.minimum(margins, MAX_MARGIN)
+
+    @property
+    def is_known(self) -> np.ndarray:
+        """[A]: whether the log shows enough of an action's effect to move it."""
+        return self.margins < MAX_MARGIN
+
+    @cached_property
+    def pairs(self) -> np.ndarray:
+        """[2, loops]: each loop's place among the tracked states, and its action."""
+        return paired(self.responses[self.horizon - 1][:, self.tracked].T)
+
+    @property
+    def knows_every_loop(self) -> bool:
+        """Whether the model shows how to steer each tracked state, and what each loop moves."""
+        effects = self.responses[: self.horizon, :, self.tracked][:, self.is_known]
+        driven = [loop.action for loop in self.installed.values()]
+        return bool(effects.any(axis=(0, 1)).all() and self.is_known[driven].all())
+
+    @cached_property
+    def installed(self) -> dict[int, InstalledLoop]:
+        """By the place among the tracked states, for each whose loop the log shows."""
+        record, found, rollouts = self.record, {}, self.log.clean.rollouts
+        newest = slice(-MAX_INSTALLED_ROWS, None)
+        values, rows = record.values[newest], record.timeline.rows[newest]
+        for loop, (state, wanted) in enumerate(
+            zip(self.tracked, self.tracking.settings.track.values(), strict=True)
+        ):
+            logged = (
+                rollouts.setpoints.get(wanted)
+                if isinstance(wanted, str)
+                else np.full(len(rollouts), wanted)
+            )
+            if logged is not None and not self.spec.is_discrete:
+                mean, deviation = (part[state] for part in record.scales)
+                readings = self.log.readings[state]
+                is_known = readings.is_read[newest] | (readings.kind == "sampled")
+                given = (logged[rows] - mean) / deviation, values[:, -record.actions :]
+                found[loop] = installed_loop(values[:, state], *given, np.flatnonzero(is_known))
+        # One that acts the wrong way is only the plant itself, read backwards.
+        effects = self.responses[self.horizon - 1][:, self.tracked] * self.is_known[:, None]
+        return {
+            k: own for k, own in found.items() if own and own.gains[0] * effects[own.action, k] >= 0
+        }
+
+    @property
+    def has_installed_loops(self) -> bool:
+        """Whether they could serve the whole goal, with an action of its own for each setpoint."""
+        actions = {loop.action for loop in self.installed.values()}
+        is_limited_otherwise = {*self.problem.limited} - {*self.tracked}
+        is_plain = not (is_limited_otherwise or self.tracking.settings.expression)
+        return is_plain and len(actions) == len(self.tracked) > 0
+
+    @property
+    def installed_loops(self) -> tuple[np.ndarray, np.ndarray]:
+        """Their pairs and their gains, as `Pid` takes them."""
+        pairs = np.array([(loop, own.action) for loop, own in self.installed.items()]).T
+        return pairs, np.array([own.gains for own in self.installed.values()]).T
 
     @cached_property
     def bands(self) -> np.ndarray:
@@ -94,7 +221,7 @@ class Design:
         plan = self.record.timeline.plan(starts, self.model.history, self.dead_steps + 2)
         deviations = self.model.open_loop(*plan, particles=64)[1].astype(float)
         size = np.sqrt(np.square(deviations).mean(axis=1))
-        return np.maximum(size / self.record.scales.deviation[: self.record.states], LEAST_NOISE)
+        return np.maximum(size / self.record.scales.deviation[: self.record.states], MIN_NOISE)
 
     @property
     def noise(self) -> np.ndarray:
@@ -103,20 +230,38 @@ class Design:
     @cached_property
     def problem(self) -> ControlProblem:
         # A model that the log leaves in doubt may have bands far wider than the log itself.
-        back_off = np.minimum(Z_90 * self.bands[-1], MOST_BACK_OFF)
+        back_off = np.minimum(Z_90 * self.bands[-1], MAX_BACK_OFF)
         goal, scales = self.tracking.settings, self.record.scales
         return ControlProblem.of(goal, self.spec, scales, self.max_change, back_off)
 
-    def observer(self, speed: float) -> Observer:
-        """At a speed of 1, a load's drift in one step moves the states about as much as noise."""
-        effect = np.abs(self.responses[: self.horizon] / self.noise).max()
-        drift = speed / max(effect, 1e-6)
-        return kalman_observer(self.linear, self.noise, self.record.actions, drift)
+    @cached_property
+    def start(self) -> np.ndarray:
+        return steady_start(self.linear, self.record.actions)
 
-    def controller(self, law: Law, dynamics: StateSpace, speed: float, bridge: int) -> Controller:
-        """The observer runs in `dynamics` at that `speed`."""
-        record, track = self.record, self.tracking.settings.track
-        observer = self.observer(speed)
+    def observer_gain(self, speeds: np.ndarray, bias_shares: np.ndarray) -> np.ndarray:
+        """Each reading's row comes from the Kalman gain for its own speed, share and spacing.
+
+        At a speed of 1, a load's drift in one step moves the states about as much as noise.
+        """
+        effects = np.abs(self.responses[: self.horizon] / self.noise).max(axis=(0, 2))
+        loads = np.divide(1, effects, out=0 * effects, where=effects > 1e-6)
+        keys = list(zip(speeds.tolist(), bias_shares.tolist(), self.spacing.tolist(), strict=True))
+        for speed, share, spacing in {*keys} - self._gains.keys():
+            drift = speed * np.append(loads, share * self.noise)
+            self._gains[speed, share, spacing] = observer_gain(
+                self.linear, self.noise, drift, spacing
+            )
+        return np.stack([self._gains[key][state] for state, key in enumerate(keys)])
+
+    def controller(
+        self, law: Law, dynamics: StateSpace, bridge: int, gain: np.ndarray | None = None
+    ) -> Controller:
+        """The observer runs in `dynamics`. Without a `gain`, it only bridges bad readings."""
+        record, track, ones = self.record, self.tracking.settings.track, np.ones(self.record.states)
+        observer = Observer(
+            self.observer_gain(ones, ones / 10) if gain is None else gain, self.start
+        )
+        periods = dict(zip(self.spec.states, self.log.periods, strict=True))
         lags = observer_lags(self.linear, observer.gain, self.horizon)
         controller = Controller(
             self.spec,
@@ -125,7 +270,10 @@ class Design:
             observer=observer,
             setpoints=list(track.values()),
             sensors=allowing_logged_rests(
-                sensor_profile(record, self.spec, track, lags), record, self.linear, observer.gain
+                sensor_profile(record, self.spec, track, lags, periods),
+                record,
+                self.linear,
+                observer.gain,
             ),
             actuators=actuator_profile(record, self.spec, self.responses[: self.horizon]),
             max_change=self.max_change,

@@ -8,7 +8,7 @@ from scipy.ndimage import maximum_filter1d, minimum_filter1d
 from scipy.optimize import linprog
 
 from rollcast.errors import RollcastError
-from rollcast.plant.control.design import LONGEST_HORIZON, Design
+from rollcast.plant.control.design import MAX_HORIZON, Design
 
 STEPS, MIN_ROWS = 24, 1200  # of each input, and of the whole test
 MAX_MATCHED_ROWS = 2400  # the verdict weighs all rows alike, so a test should match a dull log
@@ -66,7 +66,7 @@ def design_experiment(
     hold = max(design.horizon // 2, MIN_HOLD)
     length = max(STEPS * hold, MIN_ROWS, min(len(design.record), MAX_MATCHED_ROWS))
     is_high = np.column_stack([_turns(length, hold, rng) for _ in names])
-    settles = design.horizon < LONGEST_HORIZON and len(design.responses) > LONGEST_HORIZON
+    settles = design.horizon - design.dead_steps < MAX_HORIZON < len(design.responses)
     if is_closed_loop:
         steps = _setpoint_steps(design, loops)
     else:

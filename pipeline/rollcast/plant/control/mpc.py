@@ -3,7 +3,7 @@
 The unknowns x are the action's offsets from the applied one, held over ever longer blocks of the
 horizon. With the forecast y linearised along the last plan, the QP minimises
 
-    sum |weight (y - setpoint)|^2 + move_weight sum |x_b - x_(b-1)|^2 / length_b + penalties
+    sum |weight (y - setpoint)|^2 + sum move_weight |x_b - x_(b-1)|^2 / length_b + penalties
 
 within the actions' ranges and rates. That is zero in a steady state at the setpoint, so there is
 no offset. The penalties are on any excess over a limit, or over either edge of a zone.
@@ -35,13 +35,15 @@ class Programme(NamedTuple):
     The excess is by how much `rows x` exceeds `bounds`. A row with no softness allows none.
     """
 
-    hessian: np.ndarray  # [B, n, n]
+    hessian: np.ndarray  # [B, n, n], or [1, n, n] for the whole batch
     gradient: np.ndarray  # [B, n]
-    rows: np.ndarray  # [B, m, n]
+    rows: np.ndarray  # [B, m, n], likewise
     bounds: np.ndarray  # [B, m]
     softness: np.ndarray  # [m]
 
     def unconstrained(self) -> np.ndarray:
+        if len(self.hessian) == 1:
+            return -np.linalg.solve(self.hessian[0], self.gradient.T).T
         return -np.linalg.solve(self.hessian, self.gradient[..., None])[..., 0]
 
     def solve(self) -> np.ndarray:
@@ -49,9 +51,12 @@ class Programme(NamedTuple):
         found, count = self.unconstrained(), self.gradient.shape[1]
         soft = np.flatnonzero(self.softness)
         slack = -np.eye(len(self.softness))[:, soft] * np.sqrt(self.softness[soft])
-        for i in np.flatnonzero(((self.rows @ found[..., None])[..., 0] > self.bounds).any(axis=1)):
-            hessian, rows = np.eye(count + len(soft)), np.hstack([self.rows[i], slack])
-            hessian[:count, :count] = self.hessian[i]
+        for i in np.flatnonzero((_times(self.rows, found) > self.bounds).any(axis=1)):
+            hessian, rows = np.eye(count + len(soft)), self.rows[i % len(self.rows)]
+            hessian[:count, :count], rows = (
+                self.hessian[i % len(self.hessian)],
+                np.hstack([rows, slack]),
+            )
             gradient = np.pad(self.gradient[i], (0, len(soft)))
             x, _, status, _ = daqp.solve(hessian, gradient, rows, self.bounds[i].copy())
             found[i] = x[:count] if status > 0 else np.nan
@@ -70,7 +75,7 @@ class MpcLaw(Law):
         *,
         horizon: int,
         dead_steps: int,
-        move_weight: float,
+        move_weight: float | np.ndarray,
         economics: Any = None,
         limit_weight: float = LIMIT_WEIGHT,
     ) -> None:
@@ -84,15 +89,20 @@ class MpcLaw(Law):
         self.lengths = np.diff(starts, prepend=-1).repeat(self.actions)
         self.size = len(self.lengths)
         self.moves = np.eye(self.size) - np.eye(self.size, k=-self.actions)
-        self.move_cost = move_weight * self.moves.T @ (self.moves / self.lengths[:, None])
+        self.move_cost = self.cost_of_moves(move_weight)
         # No action reaches the steps before these, so a limit there could only cause wild moves.
         self.checked = dead_steps + _spaced(horizon - dead_steps, CHECKED_STEPS)
         self.memory_size = 0 if dynamics.is_linear else self.size
+        self._last = np.empty(0), np.empty(0), np.empty(0)
         self.zoned = np.flatnonzero(problem.zones)
         is_own = np.isin(problem.limited, problem.tracked) & ~problem.priorities.any()
         weights = np.where(is_own, OWN_LIMIT_WEIGHT, limit_weight * RANK_FACTOR**problem.priorities)
         of_zones = np.tile(problem.weights[self.zoned] ** 2, 2)
         self.penalties = np.append(weights * problem.weights.max(initial=1) ** 2, of_zones)
+
+    def cost_of_moves(self, weight: float | np.ndarray) -> np.ndarray:
+        """With one weight for all actions, or one for each."""
+        return self.moves.T @ (self.moves * (np.resize(weight, self.size) / self.lengths)[:, None])
 
     def forward(self, now: LawInput, memory: Tensor, more: LawContext) -> tuple[Tensor, Tensor]:
         """An ignored action is advised as if it followed. The others plan on its staying put."""
@@ -128,17 +138,13 @@ class MpcLaw(Law):
         self, now: LawInput, last: np.ndarray | None = None, bounds: Bounds | None = None
     ) -> Programme:
         bounds, count = bounds or self.problem.nominal_bounds(), len(now.state)
-        last = np.zeros((count, self.size)) if last is None else last
         rows, slopes = self.predict(now, last)
-        rows = rows - (last[..., None, None] * slopes).sum(axis=1)  # as for x = 0
         errors = rows[:, 2:, self.tracked] - rows[:, 1:-1, rows.shape[2] - len(self.tracked) :]
         # Mostly, one Hessian serves the whole batch.
         terms = bounds.terms[:1] if (bounds.terms == bounds.terms[0]).all() else bounds.terms
         weights = (terms[:, :-1] * self.problem.weights)[:, None]
-        effects = weights[:, None] * slopes[:, :, 2:, self.tracked]
-        effects = effects.reshape(len(effects), self.size, -1)
-        hessian = 2 * (effects @ effects.mT + self.move_cost)
-        gradient = 2 * (effects @ (weights * errors).reshape(count, -1, 1))[..., 0]
+        effects, hessian = self._tracking(weights, slopes)
+        gradient = 2 * _times(effects, (weights * errors).reshape(count, -1))
         if self.economics:
             curvature, slope = self.economics.terms(rows, slopes)
             sizes, directions = np.linalg.eigh(curvature)  # a QP must be convex
@@ -148,21 +154,36 @@ class MpcLaw(Law):
         hard, soft = self._on_actions(now, bounds), self._on_states(rows, slopes, errors, bounds)
         spans = np.diff(self.checked, prepend=self.checked[0] - 1)
         return Programme(
-            np.broadcast_to(hessian, (count, self.size, self.size)),
+            hessian,
             gradient,
-            np.hstack([np.broadcast_to(m, (count, *m.shape[-2:])) for m in (hard[0], soft[0])]),
+            np.hstack([np.broadcast_to(hard[0], (len(slopes), *hard[0].shape)), soft[0]]),
             np.hstack([hard[1], soft[1]]),
             np.append(np.zeros(len(hard[0])), 0.5 / np.outer(spans, self.penalties)),
         )
 
-    def predict(self, now: LawInput, plan: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def predict(self, now: LawInput, last: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """The rows [B, horizon + 2, columns] from the last one on, and their slopes [B, n, ...].
 
-        A row holds the states, the outside inputs, the action and the setpoints.
+        A row holds the states, the outside inputs, the action and the setpoints. They are for a
+        plan of no moves, linearised along the `last`.
         """
         if self.dynamics.is_linear:
-            return self._rows(now, plan), self._linear_slopes
-        return self._with_slopes(now, plan)
+            return self._rows(now, None), self._linear_slopes
+        last = np.zeros((len(now.state), self.size)) if last is None else last
+        rows, slopes = self._with_slopes(now, last)
+        return rows - (last[..., None, None] * slopes).sum(axis=1), slopes
+
+    def _tracking(self, weights: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The errors' slopes and the Hessian. A linear model's seldom change from step to step."""
+        if not (self.dynamics.is_linear and np.array_equal(weights, self._last[0])):
+            effects = weights[:, None] * slopes[:, :, 2:, self.tracked]
+            effects = effects.reshape(len(effects), self.size, -1)
+            self._last = weights, effects, 2 * (effects @ effects.mT + self.move_cost)
+        return self._last[1:]
+
+    @cached_property
+    def _held_response(self) -> np.ndarray:
+        return self.dynamics.held_response(self.horizon)
 
     @cached_property
     def _linear_slopes(self) -> np.ndarray:
@@ -177,15 +198,20 @@ class MpcLaw(Law):
         rows = rows.reshape(len(plan), 1 + self.size, *rows.shape[1:])
         return rows[:, 0], (rows[:, 1:] - rows[:, :1]) / NUDGE
 
-    def _rows(self, now: LawInput, plan: np.ndarray) -> np.ndarray:
+    def _rows(self, now: LawInput, plan: np.ndarray | None) -> np.ndarray:
         steps = np.arange(-1, self.horizon + 1)
         outside, setpoint = (
             part[:, steps.clip(0, part.shape[1] - 1)] for part in (now.outside, now.setpoint)
         )
-        offsets = plan.reshape(len(plan), -1, self.actions)[:, self.block]
+        moves = np.zeros((len(now.state), self.size)) if plan is None else plan
+        offsets = moves.reshape(len(moves), -1, self.actions)[:, self.block]
         action = now.applied[:, None] + np.hstack([0 * offsets[:, :1], offsets, offsets[:, -1:]])
         inputs = np.dstack([outside, action])[:, 1:-1].swapaxes(0, 1)
-        predicted = self.dynamics.run(now.state, inputs).predicted.swapaxes(0, 1)
+        if plan is None and now.outside.shape[1] == 1:
+            held = np.column_stack([now.state, inputs[0], np.ones(len(moves))])
+            predicted = np.tensordot(held, self._held_response, 1)
+        else:
+            predicted = self.dynamics.run(now.state, inputs).predicted.swapaxes(0, 1)
         states = np.hstack([now.reading[:, None], now.reading[:, None], predicted])
         return np.dstack([states, outside, action, setpoint])
 
@@ -225,6 +251,13 @@ def at_zero(problem: ControlProblem, dynamics: StateSpace) -> LawInput:
     actions = problem.actions.shape[1]
     shapes = (dynamics.order,), (dynamics.outputs,), (1, dynamics.inputs - actions)
     return LawInput(*(np.zeros((1, *s)) for s in (*shapes, (1, len(problem.tracked)), (actions,))))
+
+
+def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Each vector by its own matrix, or all by the same."""
+    return (
+        vectors @ matrices[0].T if len(matrices) == 1 else (matrices @ vectors[..., None])[..., 0]
+    )
 
 
 def _array(tensor: Tensor) -> np.ndarray:

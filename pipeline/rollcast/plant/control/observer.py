@@ -6,7 +6,7 @@ import numpy as np
 
 from rollcast.plant.system import StateSpace
 
-# A load on an action is the usual disturbance. A bias on a state takes what no load explains.
+# At the start, a load on an action is the usual disturbance. A bias takes what no load explains.
 BIAS_SHARE = 0.1
 FREE = 1e3
 
@@ -18,22 +18,28 @@ class Observer(NamedTuple):
     start: np.ndarray
 
 
-def kalman_observer(linear: StateSpace, noise: np.ndarray, actions: int, drift: float) -> Observer:
-    """`noise` [S] and a load's `drift` in one step are standard deviations."""
+def observer_gain(
+    linear: StateSpace, noise: np.ndarray, drift: np.ndarray, spacing: int = 1
+) -> np.ndarray:
+    """`noise` [S] and the `drift` of each load and bias in one step are standard deviations.
+
+    The readings come every `spacing` rows.
+    """
     size, states = linear.order, len(noise)
-    shares = np.concatenate(
-        [np.zeros(size - actions - states), [1] * actions, [BIAS_SHARE] * states]
-    )
     # Of [z', y]. In innovation form, one error drives both.
     driving = noise[:, None] * np.hstack([linear.noise_gain, np.eye(states)])
-    fresh = driving.T @ driving + np.diag(np.pad(drift * shares, (0, states)) ** 2)
-    gain = linear.kalman_gain(fresh)
-    return Observer(gain, _steady_state(linear, np.where(shares > 0, shares, FREE)))
+    fresh = driving.T @ driving + np.diag(np.pad(drift, (size - len(drift), states)) ** 2)
+    readout, covariance = linear.readout.copy(), fresh
+    for _ in range(spacing - 1):
+        covariance = covariance + readout[:size].T @ fresh[:size, :size] @ readout[:size]
+        readout[:size] = linear.readout[:size, :size] @ readout[:size]
+    return linear._replace(readout=readout).kalman_gain(covariance)
 
 
-def _steady_state(linear: StateSpace, freedom: np.ndarray) -> np.ndarray:
+def steady_start(linear: StateSpace, actions: int) -> np.ndarray:
     """z' = z and y = reading, with the least disturbance."""
     size, states = linear.order, linear.outputs
+    freedom = np.repeat([FREE, 1, BIAS_SHARE], [size - actions - states, actions, states])
     unknown = linear.readout[:size] - np.eye(size, size + states)
     known = np.vstack([np.eye(states, size + states, size), -linear.readout[size:]])
     return known @ np.linalg.pinv(freedom[:, None] * unknown, 1e-10) * freedom

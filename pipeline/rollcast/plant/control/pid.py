@@ -14,9 +14,8 @@ from torch import Tensor
 from rollcast.actors.limits import constant
 from rollcast.plant.control.law import Law, LawContext, LawInput
 from rollcast.plant.control.problem import FAR, ControlProblem
+from rollcast.plant.installed import FILTER
 from rollcast.plant.system import StateSpace
-
-FILTER = 8.0  # the derivative time over its filter's time constant
 
 
 def pid_terms(gains: Any, reading: Any, setpoint: Any, filtered: Any) -> tuple[Any, Any, Any]:
@@ -34,9 +33,16 @@ class Pid(Law):
     """`pairs` [2, loops] numbers the tracked states and their actions. Other actions stay put."""
 
     def __init__(
-        self, problem: ControlProblem, dynamics: StateSpace, *, pairs: np.ndarray, gains: np.ndarray
+        self,
+        problem: ControlProblem,
+        dynamics: StateSpace,
+        *,
+        pairs: np.ndarray,
+        gains: np.ndarray,
+        is_installed: bool = False,
     ) -> None:
-        super().__init__(problem, dynamics, pairs=pairs, gains=gains)
+        """`is_installed` says that these are the loops that made the log, and no new tuning."""
+        super().__init__(problem, dynamics, pairs=pairs, gains=gains, is_installed=is_installed)
         self.loops, self.driven = pairs.tolist()
         self.measured = problem.tracked[pairs[0]].tolist()
         self.gains, self.rate = (

@@ -7,6 +7,7 @@ import numpy as np
 
 from rollcast.data.faults import Screening
 from rollcast.data.spec import Spec
+from rollcast.plant.angles import nearest_turn
 from rollcast.plant.log import Record
 from rollcast.plant.system import StateSpace
 
@@ -141,11 +142,6 @@ def observer_lags(linear: StateSpace, gain: np.ndarray, steps: int) -> np.ndarra
         state = state + error @ gain
         errors.append((error[1:] - error[0]).diagonal())
     return np.abs(np.cumsum(errors, axis=0)).max(axis=0)
-
-
-def nearest_turn(values: Any, reference: Any, period: Any) -> Any:
-    """An angle, turned to lie nearest to `reference`. With a period of 0, the value itself."""
-    return values - period * ((values - reference) / (period + (period == 0))).round()
 
 
 def _unscreened(low: float, high: float, tolerance: float, period: float) -> SensorProfile:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from rollcast.actors.limits import constant
-from rollcast.plant.control.profiles import MIN_REPEATS, NEVER, SensorProfile, nearest_turn
+from rollcast.plant.angles import nearest_turn
+from rollcast.plant.control.profiles import MIN_REPEATS, NEVER, SensorProfile
 from rollcast.plant.control.status import Status, first_of
 
 # How far beyond its logged range a reading lies, in spans of that range, if it is:

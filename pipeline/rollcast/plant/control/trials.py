@@ -1,142 +1,157 @@
-"""Scores many linear control laws at once, in the model's linearisations."""
+"""Scores many linear control laws at once, on the plants that the log leaves plausible.
 
-from collections.abc import Callable, Sequence
+Each law takes over the log's newest rows. A plant answers only the difference between the law's
+actions and the logged ones, and that is added to the logged readings. The law therefore meets the
+log's own noise and disturbances, with no model of them. The verdict replays the log in the same
+way, but it runs one whole controller in any model, which would be far too slow here.
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from rollcast.data.timeline import Timeline
+from rollcast.plant.angles import nearest_turn
 from rollcast.plant.control.design import Design
 from rollcast.plant.control.tracking import MOVE_COST
 from rollcast.plant.system import StateSpace
 
-STEPS = 1500
-LOAD, LOAD_SHARE = 0.5, 0.5  # its size in an action's deviations, and its errors' weight
-STRONGER = 1.2  # the gain of the plant that also answers a row late
-MOST_SENSITIVITY = 2.0  # its peak, Ms; that leaves a gain margin of 2
-MOST_TRAVEL = 1.2  # times the logged controller's
+MIN_STEPS, MAX_STEPS, HORIZONS = 1500, 6000, 10
+LOAD = 0.5  # the size of a step of load, in an action's deviations
+# Every law must also do well on a plant that is this much stronger, and one that is this much
+# later. The uncertainty of an action's effect adds to both.
+STRONGER, LATER = 0.5, 0.25
+STRESS_WEIGHT, LOAD_WEIGHT = 0.15, 0.2  # beside 1 for all the plausible plants
+MAX_TRAVEL, EXCESS_POWER = 1.35, 3  # times the logged controller's, and the penalty beyond it
 AUTOMATIC = 0.25  # the least share of rows in which a controller moves its actions
-EXCESS_POWER = 3
-IMPULSE, FREQUENCIES = 1e-4, 120
-
-# From its memory, the states, the outside inputs and the setpoints: the action that it wants.
-Choose = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
-# From the same, and the action that was given: its next memory.
-Remember = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+RUNAWAY = 1e3
 
 
-class LinearLaw(NamedTuple):
-    """Those two functions as matrices, on their arguments side by side."""
+class Told(NamedTuple):
+    """Each is [laws, plants, .], or can be broadcast to that."""
 
-    choose: np.ndarray
-    remember: np.ndarray
+    reading: np.ndarray
+    is_new: np.ndarray
+    outside: np.ndarray
+    setpoint: np.ndarray
 
-    @classmethod
-    def of(cls, design: Design, memory: int, choose: Choose, remember: Remember) -> "LinearLaw":
-        """Any constant is left out, since the trials run in deviations."""
-        record, outside = design.record, len(design.tracking.plant.outside)
-        sizes = np.cumsum([memory, record.states, outside, len(design.tracked), record.actions])
-        probes = np.hsplit(np.eye(1 + sizes[-1], sizes[-1], -1), sizes[:-1])
-        action, following = choose(*probes[:-1]), remember(*probes)
-        return cls((action[1:] - action[0])[: sizes[-2]], following[1:] - following[0])
+
+# A batch of laws, each with its own memory: from the action that was last applied, the next one.
+Laws = Callable[[Told, np.ndarray], np.ndarray]
+
+
+class Scenario(NamedTuple):
+    plant: StateSpace
+    weight: float
+    strength: np.ndarray | float = 1.0  # on each action
+    lateness: np.ndarray | int = 0
+    has_loads: bool = False  # steps of load take the place of the log
+
+
+class Costs(NamedTuple):
+    """Means over the scenarios."""
+
+    errors: np.ndarray  # [laws, tracked]
+    travels: np.ndarray  # [laws, A]
+    excess: np.ndarray  # [laws, A]: the travel over the most that is allowed, or else 1
 
 
 class Trials:
-    """Each law meets the log's setpoints and noise, then steps of load, in each of a few plants."""
-
     def __init__(self, design: Design, seen: Timeline, rng: np.random.Generator) -> None:
         """`seen` holds the training rows with their setpoints."""
-        self.design, record = design, design.record
-        rows = seen.rollouts.observation[np.resize(seen.rows[-STEPS:], STEPS)]
-        mean, deviation = (part[design.tracked] for part in record.scales)
-        setpoint = (design.tracking.setpoints(rows) - mean) / deviation
-        setpoint = setpoint.clip(*design.problem.admissible_setpoints())
-        outside = record.scales.standard(rows[:, : len(design.tracking.plant.observed)])
-        held = np.arange(STEPS) // max(5 * design.horizon // 2, STEPS // 15)
-        load = LOAD * rng.standard_normal((STEPS, record.actions))[held]
-        noise = design.noise * rng.standard_normal((STEPS, record.states))
-        as_logged = [noise, outside[:, record.states :], setpoint, 0 * load]
-        self.sizes = np.cumsum([part.shape[1] for part in as_logged])
-        loaded = np.pad(load, [(0, 0), (self.sizes[-2], 0)])
-        self.signals = np.stack([np.hstack(as_logged), loaded], axis=1)
-        self.plants = [design.linear, *design.regions, self._late(design.linear)]
-        self.most_travel = self._most_travel(seen)
-
-    def costs(self, laws: Sequence[LinearLaw]) -> np.ndarray:
-        """The goal's cost in a step, raised where the margins are thin or the travel too long."""
-        stacked, tracked = LinearLaw(*map(np.stack, zip(*laws, strict=True))), self.design.tracked
-        signals, (states, actions) = self.signals, self._run(stacked, self.plants, self.signals)
-        # The sensors' noise would hide how much of it a law passes on to the plant.
-        noise, _, setpoint, _ = np.split(signals[:, None, None], self.sizes[:-1], axis=-1)
-        errors = (states - noise)[1:, ..., tracked] - setpoint[:-1]
-        error = np.abs(errors).sum(axis=-1).mean(axis=(0, 2))
-        travel = np.abs(np.diff(actions[..., 0, :], axis=0)).sum(axis=-1).mean(axis=0)
-        cost = error @ [1, LOAD_SHARE] + MOVE_COST * travel.mean(axis=1)
-        excess = self.sensitivities(stacked) / MOST_SENSITIVITY, travel[:, 0] / self.most_travel
-        penalty = np.prod(np.maximum(excess, 1), axis=0) ** EXCESS_POWER
-        return np.nan_to_num(cost * penalty, nan=np.inf)
-
-    def sensitivities(self, laws: LinearLaw) -> np.ndarray:
-        """The peak gain from a disturbance to what is left of it, at the states or the actions."""
-        record, tracked = self.design.record, self.design.tracked
-        places = [*tracked, *range(self.sizes[2], self.sizes[3])]
-        impulses = np.zeros((STEPS // 2, len(places), self.sizes[3]))
-        impulses[0, np.arange(len(places)), places] = IMPULSE
-        plant = self.plants[0]._replace(noise_gain=0 * self.plants[0].noise_gain)
-        states, actions = (part[:, :, 0] for part in self._run(laws, [plant], impulses))
-        inputs = (actions + impulses[:, None, :, -record.actions :])[:, :, len(tracked) :]
-        lines = np.unique(np.geomspace(1, len(impulses) // 2, FREQUENCIES).astype(int))
-        peaks = [
-            np.linalg.norm(np.fft.rfft(np.nan_to_num(run, nan=1e9), axis=0)[lines], 2, (2, 3))
-            for run in (states[:, :, : len(tracked), tracked], inputs)
+        self.design, record, plants = design, design.record, design.plausible_plants
+        nominal, margin = plants[0], design.margins
+        later = np.ceil((LATER + margin / 2) * (design.dead_times + 1)).astype(int)
+        self.scenarios = [
+            *(Scenario(plant, 1 / len(plants)) for plant in plants),
+            *(Scenario(plant, STRESS_WEIGHT) for plant in design.former_plants),
+            Scenario(nominal, STRESS_WEIGHT, 1 + STRONGER + margin),
+            Scenario(nominal, STRESS_WEIGHT, 1 + (STRONGER + margin) / 3, later),
+            Scenario(nominal, LOAD_WEIGHT, has_loads=True),
         ]
-        return np.max(peaks, axis=(0, 1)) / IMPULSE
+        steps = int(np.clip(HORIZONS * design.horizon, MIN_STEPS, MAX_STEPS))
+        places = design.present_positions[-steps:]
+        self.rows, timeline = record.values[places], record.timeline
+        setpoints = design.tracking.setpoints(seen.rollouts.observation[timeline.rows[places]])
+        readings = timeline.rollouts.observation[timeline.rows[places]][:, design.tracked]
+        setpoints = nearest_turn(setpoints, readings, design.log.periods[design.tracked])
+        mean, deviation = (part[design.tracked] for part in record.scales)
+        self.setpoints = ((setpoints - mean) / deviation).clip(
+            *design.problem.admissible_setpoints()
+        )
+        held = np.arange(len(places)) // max(5 * design.horizon // 2, len(places) // 15)
+        self.loads = LOAD * rng.standard_normal((len(places), record.actions))[held]
+        moves = np.abs(np.diff(self.rows[:, -record.actions :], axis=0))
+        # Only a controller that followed these very setpoints is a measure.
+        is_measure = (np.mean(moves > 0, axis=0) > AUTOMATIC) & (
+            not design.tracking.unlogged(seen.rollouts)
+        )
+        self.max_travels = np.where(is_measure, MAX_TRAVEL * moves.mean(axis=0), np.inf)
 
-    def _run(
-        self, laws: LinearLaw, plants: Sequence[StateSpace], signals: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """`signals` [steps, N, .] -> states and actions, each [steps, laws, plants, N, .]."""
-        shape, size = (len(laws.choose), len(plants), signals.shape[1]), plants[0].order
-        noise, outside, setpoint, load = np.split(signals, self.sizes[:-1], axis=-1)
-        readout = np.stack([plant.readout[:-1] for plant in plants])
-        driving = np.hstack([plants[0].noise_gain, np.eye(noise.shape[-1])])
-        # Everything from outside the loop, as it enters the law and the plant's next [z, y].
-        known = np.dstack([outside, setpoint])
-        pushes = np.dstack([outside, load])[:, None] @ readout[:, size:]
-        pushes[:-1] += (noise[1:] @ driving)[:, None]
-        of_state, of_action = readout[:, :size], readout[:, -load.shape[-1] :]
-        memory, (low, high, rate) = laws.remember.shape[-1], self.design.problem.actions
-        edges = np.cumsum([memory, noise.shape[-1], known.shape[-1]])
-        # The laws' arguments side by side. The names below are views into it.
-        told = np.zeros((*shape, laws.remember.shape[1]))
-        flat = told.reshape(shape[0], -1, told.shape[-1])
-        _, states, given, action = np.split(told, edges, axis=-1)
-        plant = np.zeros((*shape, driving.shape[1]))
-        plant[..., size:] = noise[0]
-        runs = np.empty((len(signals), *states.shape)), np.empty((len(signals), *action.shape))
+    def costs(self, laws: Laws, count: int) -> Costs:
         with np.errstate(all="ignore"):
-            for step in range(len(signals)):
-                runs[0][step] = states[:] = plant[..., size:]
-                given[:] = known[step]
-                wanted = (flat[..., : edges[-1]] @ laws.choose).reshape(action.shape)
-                least, most = np.maximum(low, action - rate), np.minimum(high, action + rate)
-                runs[1][step] = action[:] = np.minimum(np.maximum(wanted, least), most)
-                flat[..., :memory] = flat @ laws.remember
-                plant = plant[..., :size] @ of_state + action @ of_action + pushes[step]
-        return runs
+            errors, travels = (np.nan_to_num(part, nan=RUNAWAY) for part in self._run(laws, count))
+        weights = np.array([scenario.weight for scenario in self.scenarios])
+        excess = np.maximum(travels[:, 0] / self.max_travels, 1)
+        return Costs(weights @ errors.clip(max=RUNAWAY), weights @ travels, excess)
 
-    def _late(self, plant: StateSpace) -> StateSpace:
-        """A stronger plant, whose action waits for a row in the states of the load."""
-        actions, readout = self.design.record.actions, plant.readout.copy()
-        end = plant.order - self.design.record.states
-        loads, own = slice(end - actions, end), slice(-1 - actions, -1)
-        readout[loads, loads] = readout[own] = 0
-        readout[own, loads] = STRONGER * np.eye(actions)
-        return plant._replace(readout=readout)
+    def by_loop(self, costs: Costs, pairs: np.ndarray) -> np.ndarray:
+        """[laws, loops + 1]: the goal's cost of each loop, and then of all."""
+        (states, actions), weights = pairs, self.design.problem.weights
+        errors, travels = weights * costs.errors, MOVE_COST * costs.travels
+        penalty = costs.excess**EXCESS_POWER
+        own = (errors[:, states] + travels[:, actions]) * penalty[:, actions]
+        rest = np.delete(errors, states, 1).sum(axis=1) + np.delete(travels, actions, 1).sum(axis=1)
+        whole = (own.sum(axis=1) + rest) * np.delete(penalty, actions, 1).prod(axis=1)
+        return np.column_stack([own, whole])
 
-    def _most_travel(self, seen: Timeline) -> float:
-        """Only a controller that followed these very setpoints is a measure."""
-        record, unlogged = self.design.record, self.design.tracking.unlogged(seen.rollouts)
-        moves = np.abs(np.diff(record.values[-STEPS:, -record.actions :], axis=0)).sum(axis=1)
-        is_measure = np.mean(moves > 0) > AUTOMATIC and not unlogged
-        return MOST_TRAVEL * moves.mean() if is_measure else np.inf
+    def _run(self, laws: Laws, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The mean errors and moves [laws, scenarios, .]."""
+        design, scenarios, states = self.design, self.scenarios, self.design.record.states
+        actions, (low, high, rate) = design.record.actions, design.problem.actions
+        is_logged = np.array([not scenario.has_loads for scenario in scenarios])[:, None]
+        rows, setpoints = (part[:, None] * is_logged for part in (self.rows, self.setpoints))
+        logged = design.valves.stems_of(self.rows[:, -actions:])[:, None]
+        logged = np.where(is_logged, logged, self.loads[:, None])
+        is_new = np.append(
+            np.ones((1, states), bool), np.diff(self.rows[:, :states], axis=0) != 0, 0
+        )
+        is_new |= design.spacing == 1
+        strength, lateness = (
+            np.array([np.broadcast_to(s[part], actions) for s in scenarios]) for part in (2, 3)
+        )
+        step, size = _side_by_side([scenario.plant for scenario in scenarios], actions)
+        shape, sticks = (count, len(scenarios)), np.any(design.valves.band)
+        applied = stem = np.tile(rows[0, :, -actions:], (count, 1, 1))
+        line = np.tile(applied, (lateness.max() + 1, 1, 1, 1))
+        late = np.ogrid[:count, : len(scenarios), :actions]
+        joint, reading = np.zeros((size + len(scenarios) * actions, count), np.float32), 0.0
+        answer, errors, travels = np.zeros((*shape, states)), 0.0, 0.0
+        for now, (row, setpoint) in enumerate(zip(rows, setpoints, strict=True)):
+            truth = row[:, :states] + answer
+            reading = np.where(is_new[now], truth, reading)
+            wanted = laws(Told(reading, is_new[now], row[:, states:-actions], setpoint), applied)
+            move = np.minimum(
+                np.maximum(np.minimum(np.maximum(wanted, low), high) - applied, -rate), rate
+            )
+            applied = applied + move
+            line[now % len(line)] = stem = design.valves.moved(stem, applied) if sticks else applied
+            push = strength * line[(now - lateness) % len(line), *late] - logged[now]
+            joint[size:] = push.reshape(count, -1).T
+            following = step @ joint
+            joint[:size], answer = following[:size], following[size:].T.reshape(answer.shape)
+            errors = errors + np.abs(truth[..., design.tracked] - setpoint)
+            travels = travels + np.abs(move)
+        return np.divide(errors, len(rows)), np.divide(travels, len(rows))
+
+
+def _side_by_side(plants: list[StateSpace], actions: int) -> tuple["scipy.sparse.csr_array", int]:
+    """From all their states and actions to their next states and outputs, and how many states."""
+    parts = zip(*(plant.matrices[:4] for plant in plants), strict=True)
+    a, b, c, d = (
+        scipy.sparse.block_diag([scipy.sparse.coo_array(m[:, columns]) for m in each])
+        for each, columns in zip(parts, [slice(None), slice(-actions, None)] * 2, strict=True)
+    )
+    return scipy.sparse.block_array([[a, b], [c, d]], format="csr", dtype=np.float32), a.shape[0]

@@ -1,6 +1,7 @@
 """Chooses the MPC's weights and the PID's gains: those that cost least in the trials."""
 
-from itertools import product
+import logging
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -9,43 +10,69 @@ from rollcast.data.timeline import Timeline
 from rollcast.plant.control.controller import Controller
 from rollcast.plant.control.design import Design
 from rollcast.plant.control.economics import fit_economics
-from rollcast.plant.control.law import LawInput
+from rollcast.plant.control.linear_laws import MpcBatch, MpcGains, PidBatch
 from rollcast.plant.control.mpc import MpcLaw
-from rollcast.plant.control.observer import Observer
-from rollcast.plant.control.pid import Pid, next_integral, paired, pid_terms
+from rollcast.plant.control.pid import Pid
 from rollcast.plant.control.practice import practice_cost
-from rollcast.plant.control.trials import LinearLaw, Trials
+from rollcast.plant.control.trials import Laws, Trials
+from rollcast.plant.installed import NO_INTEGRAL
 from rollcast.plant.system import StateSpace
+from rollcast.progress import tick
 
-MOVE_WEIGHTS = np.geomspace(1e-5, 1e2, 22)
-OBSERVER_SPEEDS = np.geomspace(0.03, 30, 7)
-PLAIN_SPEED = 1.0  # of an observer that only bridges bad readings
-LEAST_GAIN = 0.05  # of a nonlinear MPC over the linear one, which is quicker and exports
-CANDIDATES, ELITES, GENERATIONS = 48, 8, 8
+log = logging.getLogger(__name__)
+
+OBSERVER_SPEEDS = np.geomspace(0.03, 100, 8)
+BIAS_SHARES = (0.03, 1.0)  # for disturbances that act like loads, and for those that do not
+HELD = 1e12  # the weight on the moves of an action whose effect is unknown
+MIN_GAIN = 0.05  # of a nonlinear MPC over the linear one, which is quicker and exports
+CANDIDATES, ELITES, GENERATIONS = 24, 5, 5
 DERIVATIVE_GAIN = 0.03  # that a PID must show over a PI
+MAX_LOSS = 1.15  # of a design's cost over that of the installed loops
 
 
 def tuned_mpc(design: Design, seen: Timeline, bridge: int, rng: np.random.Generator) -> Controller:
-    trials, goal = Trials(design, seen, rng), design.tracking.settings
-    sizes = {"horizon": design.horizon, "dead_steps": design.dead_steps}
+    if design.has_installed_loops and not design.knows_every_loop:
+        return _installed(design, bridge)
+    trials, goal, gains = Trials(design, seen, rng), design.tracking.settings, MpcGains(design)
+    (loops, driven), count = design.pairs, design.pairs.shape[1]
+    # Signals outside any loop share one more column of the search.
+    of_action, of_state = (
+        np.full(size, count) for size in (design.record.actions, design.record.states)
+    )
+    of_action[driven] = of_state[design.tracked[loops]] = np.arange(count)
     # The errors' sum grows with the plant's gain and the horizon, and the weights keep up with it.
-    scale = np.square(design.responses[: design.horizon, :, design.tracked]).mean() + 1e-12
-    planners = [
-        MpcLaw(design.problem, design.linear, **sizes, move_weight=scale * w) for w in MOVE_WEIGHTS
-    ]
-    observers = [design.observer(speed) for speed in OBSERVER_SPEEDS]
-    costs = trials.costs([_mpc_law(design, *pair) for pair in product(planners, observers)])
-    weight, speed = np.unravel_index(costs.argmin(), (len(planners), len(observers)))
-    move_weight = float(scale * MOVE_WEIGHTS[weight] / goal.speed**2)
+    scale = (
+        np.square(design.responses[: design.horizon, :, design.tracked]).sum(axis=2).mean(axis=0)
+    )
+    scale = np.maximum(scale, scale.max() / 100) + 1e-12
+
+    def weights(point: np.ndarray) -> np.ndarray:
+        return np.where(design.is_known, scale * np.exp(point[0, of_action]), HELD)
+
+    def observer(point: np.ndarray, faster: float = 1.0) -> np.ndarray:
+        speeds = OBSERVER_SPEEDS[point[1].round().clip(0, len(OBSERVER_SPEEDS) - 1).astype(int)]
+        shares = np.where(point[2] > 0, *BIAS_SHARES[::-1])
+        return design.observer_gain(faster * speeds[of_state], shares[of_state])
+
+    def batch(points: np.ndarray) -> Laws:
+        feedback = np.stack([gains(weights(point)) for point in points])
+        return MpcBatch(design, feedback, np.stack([observer(point) for point in points]))
+
+    start, spread = (
+        np.repeat(column, count + 1, 1) for column in ([[0], [3.5], [-0.3]], [[3], [2], [1]])
+    )
+    best, cost = _search(trials, batch, start, spread, rng)
+    if design.has_installed_loops and cost > MAX_LOSS * _installed_cost(design, trials):
+        return _installed(design, bridge)
     economics = (
         fit_economics(design.tracking, seen, design.record.scales) if goal.expression else None
     )
 
     def built(dynamics: StateSpace) -> Controller:
-        law = MpcLaw(
-            design.problem, dynamics, **sizes, move_weight=move_weight, economics=economics
-        )
-        return design.controller(law, dynamics, OBSERVER_SPEEDS[speed] * goal.speed, bridge)
+        sizes = {"horizon": design.horizon, "dead_steps": design.dead_steps}
+        costs = {"move_weight": weights(best) / goal.speed**2, "economics": economics}
+        law = MpcLaw(design.problem, dynamics, **sizes, **costs)
+        return design.controller(law, dynamics, bridge, observer(best, goal.speed))
 
     linear = built(design.linear)
     if design.dynamics.is_linear:
@@ -53,81 +80,91 @@ def tuned_mpc(design: Design, seen: Timeline, bridge: int, rng: np.random.Genera
     with torch.no_grad():
         nonlinear = built(design.dynamics)
         plain, curved = (practice_cost(design, seen, each) for each in (linear, nonlinear))
-    return nonlinear if curved < plain - LEAST_GAIN * abs(plain) else linear
+    return nonlinear if curved < plain - MIN_GAIN * abs(plain) else linear
 
 
 def tuned_pid(design: Design, seen: Timeline, bridge: int, rng: np.random.Generator) -> Controller:
-    trials = Trials(design, seen, rng)
-    curves = design.responses[: design.horizon, :, design.tracked]
-    pairs = paired(curves[-1].T)
-    own = curves[:, pairs[1], pairs[0]]
-    rise = 1 + np.argmax(own / own[-1] >= 1 - 1 / np.e, axis=0)
-    start = np.stack([1 / np.where(own[-1], own[-1], 1), rise, 0 * rise])
-    gains, cost = _search(trials, pairs, start, 1.2, rng)
-    start = np.vstack([gains[:2], np.maximum(gains[1] / 10, 0.5)])
-    with_derivative, lower = _search(trials, pairs, start, 0.6, rng)
+    if design.has_installed_loops and not design.knows_every_loop:
+        return _installed(design, bridge)
+    trials, pairs = Trials(design, seen, rng), design.pairs
+    own = design.responses[: design.horizon, pairs[1], design.tracked[pairs[0]]]
+    final = np.where(own[-1] != 0, own[-1], 1)
+    # Skogestad's rules, from the tangent of the step response.
+    rise = np.maximum(
+        np.argmax(own / final >= 1 - 1 / np.e, axis=0) - design.dead_times[pairs[1]], 1
+    )
+    late = design.dead_times[pairs[1]] + design.spacing[design.tracked[pairs[0]]] + rise / 10
+    start = np.stack([rise / final / (2 * late), np.minimum(rise, 8 * late), 0 * rise])
+    start[0] *= design.is_known[pairs[1]]
+    gains, cost = _search_pid(trials, start, 0.8, rng)
+    with_derivative, lower = _search_pid(trials, np.vstack([gains[:2], late / 3]), 0.4, rng)
     gains = with_derivative if lower < (1 - DERIVATIVE_GAIN) * cost else gains
+    if design.has_installed_loops and min(cost, lower) > MAX_LOSS * _installed_cost(design, trials):
+        return _installed(design, bridge)
     gains[0] *= np.sqrt(design.tracking.settings.speed)
     law = Pid(design.problem, design.linear, pairs=pairs, gains=gains)
-    return design.controller(law, design.linear, PLAIN_SPEED, bridge)
+    return design.controller(law, design.linear, bridge)
+
+
+def _installed(design: Design, bridge: int) -> Controller:
+    log.warning("The log supports nothing better than the PID loops that made it, so they stay.")
+    pairs, gains = design.installed_loops
+    law = Pid(design.problem, design.linear, pairs=pairs, gains=gains, is_installed=True)
+    return design.controller(law, design.linear, bridge)
+
+
+def _installed_cost(design: Design, trials: Trials) -> float:
+    pairs, gains = design.installed_loops
+    costs = trials.costs(PidBatch(design, pairs, gains[None]), 1)
+    return float(trials.by_loop(costs, design.pairs)[0, -1])
+
+
+def _search_pid(
+    trials: Trials, start: np.ndarray, spread: float, rng: np.random.Generator
+) -> tuple[np.ndarray, float]:
+    """Over factors on the gains [3, loops]."""
+    design = trials.design
+
+    def gains(points: np.ndarray) -> np.ndarray:
+        found = start * np.exp(points[..., :-1])
+        # An offset must not linger.
+        found[..., 1, :] = found[..., 1, :].clip(1, min(4 * design.horizon, NO_INTEGRAL))
+        return found
+
+    centre = np.zeros((3, start.shape[1] + 1))
+    best, cost = _search(
+        trials,
+        lambda points: PidBatch(design, design.pairs, gains(points)),
+        centre,
+        spread + centre,
+        rng,
+    )
+    return gains(best), cost
 
 
 def _search(
-    trials: Trials, pairs: np.ndarray, start: np.ndarray, spread: float, rng: np.random.Generator
+    trials: Trials,
+    batch: Callable[[np.ndarray], Laws],
+    mean: np.ndarray,
+    deviation: np.ndarray,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, float]:
-    """The cross-entropy method, over factors on the gains [3, loops]."""
-    best = mean = np.zeros(start.shape)
-    deviation = np.full(start.shape, spread)
-    for _ in range(GENERATIONS):
-        drawn = mean + deviation * rng.standard_normal((CANDIDATES, *start.shape))
-        drawn[0] = best
-        gains = start * np.exp(drawn)
-        gains[:, 1] = gains[:, 1].clip(1, trials.design.horizon)  # an offset must not linger
-        costs = trials.costs([_pid_law(trials.design, pairs, each) for each in gains])
-        elites = drawn[costs.argsort()[:ELITES]]
+    """The cross-entropy method over points [., loops + 1], with elites for each loop.
+
+    A general optimiser sees only the whole cost, and would need more trials for every loop.
+    """
+    best, lowest, own_best, columns = mean, np.inf, mean, np.arange(mean.shape[1])
+    for generation in range(GENERATIONS):
+        drawn = mean + deviation * rng.standard_normal((CANDIDATES, *mean.shape))
+        drawn[:2] = mean, own_best
+        costs = trials.by_loop(trials.costs(batch(drawn), len(drawn)), trials.design.pairs)
+        if costs[:, -1].min() < lowest:
+            best, lowest = drawn[costs[:, -1].argmin()], costs[:, -1].min()
+        # A loop answers for its neighbours too.
+        ranks = (costs + costs[:, -1:] / len(columns)).argsort(axis=0)[:ELITES]
+        elites = drawn[ranks, :, columns].swapaxes(1, 2)
         # Around the old mean, so that the search does not shrink while it still travels.
         deviation = np.sqrt(np.square(elites - mean).mean(axis=0))
-        best, mean = elites[0], elites.mean(axis=0)
-    return gains[costs.argmin()], costs.min()
-
-
-def _mpc_law(design: Design, mpc: MpcLaw, observer: Observer) -> LinearLaw:
-    """Without its constraints. It remembers the predicted z and y, and the action."""
-    size, states = design.linear.order, design.record.states
-
-    def corrected(memory: np.ndarray, reading: np.ndarray) -> np.ndarray:
-        return memory[:, :size] + (reading - memory[:, size : size + states]) @ observer.gain
-
-    def choose(*given: np.ndarray) -> np.ndarray:
-        memory, reading, outside, setpoint = given
-        applied, ahead = memory[:, size + states :], (outside[:, None], setpoint[:, None])
-        now = LawInput(corrected(memory, reading), reading, *ahead, applied)
-        return applied + mpc.programme(now).unconstrained()[:, : mpc.actions]
-
-    def remember(*given: np.ndarray) -> np.ndarray:
-        memory, reading, outside, _, action = given
-        inputs = np.hstack([outside, action])
-        state, predicted = design.linear.step(corrected(memory, reading), inputs)
-        return np.hstack([state, predicted, action])
-
-    return LinearLaw.of(design, size + states + mpc.actions, choose, remember)
-
-
-def _pid_law(design: Design, pairs: np.ndarray, gains: np.ndarray) -> LinearLaw:
-    """It remembers the integrals and the filtered readings."""
-    (loops, driven), count = pairs, pairs.shape[1]
-
-    def terms(*given: np.ndarray) -> tuple[np.ndarray, ...]:
-        memory, reading, _, setpoint = given[:4]
-        own = reading[:, design.tracked[loops]], setpoint[:, loops]
-        return memory[:, :count], *pid_terms(gains, *own, memory[:, count:])
-
-    def choose(*given: np.ndarray) -> np.ndarray:
-        return np.sum(terms(*given)[:3], axis=0) @ np.eye(design.record.actions)[driven]
-
-    def remember(*given: np.ndarray) -> np.ndarray:
-        integral, _, derivative, filtered = terms(*given)
-        integral = next_integral(gains, integral, derivative, given[4][:, driven])
-        return np.hstack([integral, filtered])
-
-    return LinearLaw.of(design, 2 * count, choose, remember)
+        own_best, mean = elites[0], elites.mean(axis=0)
+        tick("rounds of tuning", generation + 1, GENERATIONS)
+    return best, float(lowest)

@@ -1,6 +1,7 @@
 """What an engineer asks of a model of a log: its free run, its responses, and the log's faults."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
@@ -14,6 +15,8 @@ from rollcast.data.timeline import Timeline
 from rollcast.models.base import WorldModel
 from rollcast.plant.diagnostics.baselines import Arx
 from rollcast.plant.diagnostics.residuals import ResidualTest, mean_run, residual_tests
+from rollcast.plant.diagnostics.traits import Trait, find_traits
+from rollcast.plant.identify.process.model import ProcessModel
 from rollcast.plant.log import PlantLog
 from rollcast.plant.responses import Estimate, KnowsResponses, Response, measure_responses
 
@@ -37,6 +40,7 @@ class Identification:
     thinness: str  # why the log is too thin for bands, if it is
     arx_order: int | None
     removed: tuple[Removal, ...] = ()
+    traits: Sequence[Trait] = ()
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -44,6 +48,8 @@ class Identification:
         found["chosen_model"] = self.model.selection.get("chosen")
         found["arx_best_order"], found["free_run"] = self.arx_order, self.free_run or None
         found["unknown_inputs"] = self.unknown_inputs or None
+        for trait in self.traits:
+            found.setdefault(trait.kind, {})[trait.column] = trait.figures
         for response in self.responses:
             pair = found.setdefault("responses", {}).setdefault(response.state, {})
             pair[response.input] = {
@@ -98,6 +104,7 @@ def identify(model: WorldModel, log: PlantLog, test: Timeline, arx: Arx | None) 
         _thinness(log.raw),
         arx.order if arx else None,
         rollouts.removed or (),
+        find_traits(model, log) if isinstance(model, ProcessModel) else (),
     )
 
 

@@ -97,6 +97,8 @@ class ArxFamily:
         Under feedback, recorded actions betray the noise that is to come, and a free run rewards a
         model for having learned the controller.
         """
+        if self.record.timeline.rollouts.setpoints:
+            return False
         return self.is_stable and self.regression.feedback_share() < MIN_FEEDBACK
 
     @property

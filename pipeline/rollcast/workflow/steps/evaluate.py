@@ -28,9 +28,11 @@ from rollcast.goals.goal import Goal
 from rollcast.models.base import WorldModel
 from rollcast.off_policy.performance import measure_performance
 from rollcast.off_policy.verdict import judge_policy
+from rollcast.plant.angles import unwrapped
 from rollcast.plant.control.tracking import Tracking
 from rollcast.plant.diagnostics.baselines import fit_best_arx
 from rollcast.plant.diagnostics.identification import identify
+from rollcast.plant.identify.process.model import ProcessModel
 from rollcast.plant.log import PlantLog
 from rollcast.progress import QUIET, Progress, Watcher, watching
 from rollcast.seeds import derive
@@ -58,6 +60,8 @@ def evaluate(
     """Score what was learned from `rollouts`. The result has `.metrics` and `.save()`."""
     with reproducible(settings, "evaluate") as device, watching(watcher):
         model, judge = (part and part.to(device) for part in (model, judge))
+        if isinstance(model, ProcessModel) and (not policy or settings.reward.is_control):
+            rollouts = unwrapped(rollouts, model.findings.periods)
         test = Timeline(rollouts, rollouts.split == Split.TEST)
         drawing = partial(reproducible, settings, "report")
         found = Evaluation(rollouts, model, test, curves or {}, drawing)

@@ -12,7 +12,7 @@ from rollcast.plant.identify.process.likelihood import (
 )
 from rollcast.plant.identify.process.noise import Arma
 from rollcast.plant.identify.process.runs import MAX_ROWS, Runs
-from rollcast.plant.identify.process.search import revised, with_inputs, with_noise
+from rollcast.plant.identify.process.search import balanced, revised, with_inputs, with_noise
 from rollcast.plant.identify.process.transfer import DELAY, time_scale
 
 FIRST_ROWS, MIN_READINGS = 12_000, 2000
@@ -50,7 +50,7 @@ def last_fit(fit: Fit, inputs: np.ndarray, columns: Sequence[int]) -> Fit:
     """With `inputs` [N, columns] as they come out of the valves."""
     fit = fit.on(inputs=inputs.T[:, fit.likelihood.places]).minimised()
     fit = with_change(fit.reweighted())
-    return revised(with_noise(with_inputs(fit, columns, MAX_TERMS).reweighted()))
+    return balanced(revised(with_noise(with_inputs(fit, columns, MAX_TERMS).reweighted())))
 
 
 def started(likelihood: Likelihood, terms: list[Term]) -> Fit:

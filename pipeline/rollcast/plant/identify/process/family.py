@@ -6,7 +6,7 @@ import numpy as np
 
 from rollcast.models.bands import band_factors, forecast_errors
 from rollcast.models.base import WorldModel
-from rollcast.plant.identify.choice import Candidate
+from rollcast.plant.identify.choice import TIE, Candidate
 from rollcast.plant.identify.family import Budget, Family, Finalist
 from rollcast.plant.identify.jobs import Work
 from rollcast.plant.identify.process.findings import Findings
@@ -35,7 +35,11 @@ class ProcessModels(Family):
         for fold, forecast in zip(validation.folds, forecasts, strict=True):
             validation.enter(candidate, fold, forecast)
         is_sparse = model.findings.spacing[model.findings.pairs[:, 0]].max() >= SPARSE
-        return Finalist(candidate, model, is_decisive=bool(is_sparse))
+        # A long ARX model comes near any linear one, so none could then win clearly.
+        is_enough = np.log(validation.errors_over_arx()[candidate]) <= TIE and not size.signs
+        is_only_one = is_sparse or model.findings.periods.any()
+        is_decisive = is_only_one or (is_enough and not validation.may_be_nonlinear)
+        return Finalist(candidate, model, is_decisive=bool(is_decisive))
 
     def fit(self, validation: CrossValidation, chosen: Candidate, budget: Budget) -> Work:
         found = (yield from self._fitted(validation, budget))[0]

@@ -9,6 +9,7 @@ import scipy
 from rollcast.data.spec import Spec
 from rollcast.plant.identify.process.transfer import DELAY, HIGHEST, LEAK, LOWEST, RATE, SIZE
 
+MAX_MISFIT = 0.1
 CLEAR = 3.0  # standard errors
 SLIGHT_GAIN = 0.15  # in standard units
 
@@ -21,14 +22,18 @@ class Findings:
     pairs: np.ndarray  # [P, 2]: the state and the input of each term
     parameters: np.ndarray  # [P, SIZE], of the plant at the end of the log
     covariance: np.ndarray  # [P * SIZE, P * SIZE]
+    balances: np.ndarray  # [P]: the input at which an integrator rests, or else 0
     former: np.ndarray  # [P, SIZE], of the plant at its start
     change: np.ndarray  # [S, 2]: the rows at which a state's change began and ended, or else -1
     unused: np.ndarray  # [S, m, 2]: the gain that an input with no term may have, and its error
     valves: np.ndarray  # [m, 2]: each input's `Stiction`
     disturbances: np.ndarray  # [S, 2, order]: each state's `Arma`
+    is_loaded: np.ndarray  # [S]: it integrates, under a load that wanders
     # [4, S]: the disturbance's mean and drift, and the deviations of its innovations and of a step.
     levels: np.ndarray
     spacing: np.ndarray  # [S]: rows from one reading to the next, if the log holds or skips some
+    periods: np.ndarray  # [S]: of an angle, in its own units, or else 0
+    misfit: np.ndarray  # [S]: the share of the errors' variance that some input would still explain
     is_sampled: np.ndarray  # [S]: the sensor itself is that slow, and not only the log
 
     @cached_property
@@ -71,6 +76,13 @@ class Findings:
         return np.isin(inputs, self.pairs[is_clear, 1]) | (
             is_idle & ~np.isin(inputs, self.pairs[:, 1])
         )
+
+    def refutations(self, spec: Spec) -> list[str]:
+        return [
+            f"The model lacks some of the dynamics: its errors on {name} follow from the inputs. "
+            "Add any signal that the log lacks, or try model.kind auto."
+            for name in np.array(spec.states)[self.misfit > MAX_MISFIT]
+        ]
 
     def unknown_effects(self, spec: Spec) -> dict[str, str]:
         """A sentence for each input of which the log shows too little."""

@@ -8,12 +8,12 @@ import scipy
 from rollcast.data.splits import FOLDS
 from rollcast.plant.identify.process.estimate import first_fit, last_fit, started
 from rollcast.plant.identify.process.findings import Findings
-from rollcast.plant.identify.process.likelihood import Fit, Likelihood, former
+from rollcast.plant.identify.process.likelihood import BALANCE, Fit, Likelihood, former
 from rollcast.plant.identify.process.noise import Arma
 from rollcast.plant.identify.process.runs import Runs
-from rollcast.plant.identify.process.search import MAX_NOISE_ORDER
+from rollcast.plant.identify.process.search import MAX_NOISE_ORDER, misfit
 from rollcast.plant.identify.process.stiction import find_stiction
-from rollcast.plant.identify.process.transfer import SIZE
+from rollcast.plant.identify.process.transfer import LEAK, SIZE, SLOW_LEAK
 from rollcast.plant.identify.process.uncertainty import uncertainty
 from rollcast.plant.log import PlantLog, Record
 from rollcast.plant.valve import Stiction
@@ -27,6 +27,7 @@ class ProcessFit:
 
     def __init__(self, log: PlantLog, record: Record) -> None:
         self.record, self.readings, spec = record, log.readings, log.rollouts.spec
+        self.periods = log.periods
         before, self.inputs = record.timeline.before, record.values[:, record.states :]
         columns = [
             column - record.states
@@ -47,6 +48,7 @@ class ProcessFit:
             self.fits[number] = last_fit(fit, self.inputs, columns)
             tick("process models", record.states + number + 1, 2 * record.states)
         self.uncertainties = [uncertainty(fit, columns) for fit in self.fits]
+        self.misfits = [misfit(fit, columns) for fit in self.fits]
         self.disturbances = [self._disturbance(number) for number in range(record.states)]
 
     def findings(self) -> Findings:
@@ -62,6 +64,8 @@ class ProcessFit:
             pairs=np.array(pairs),
             parameters=values[:, :SIZE],
             covariance=scipy.linalg.block_diag(*covariances),
+            balances=values[:, BALANCE],
+            is_loaded=np.array([_is_loaded(fit) for fit in self.fits]),
             former=former(values),
             change=rows[[_change(fit) for fit in self.fits]],
             unused=np.stack(unused),
@@ -71,6 +75,8 @@ class ProcessFit:
             ),
             levels=np.vstack([np.transpose(levels), np.where(step > 0, step, 1)]),
             spacing=np.array([r.spacing if r.spacing > MAX_SPACING else 1 for r in self.readings]),
+            periods=self.periods,
+            misfit=np.array(self.misfits),
             is_sampled=np.array([readings.kind == "sampled" for readings in self.readings]),
         )
 
@@ -112,7 +118,7 @@ class ProcessFit:
         return replace(runs.likelihood(*given, period=1), presence=presence)
 
     def _disturbance(self, number: int) -> tuple[Arma, list[float]]:
-        """From row to row, with its `Findings.levels`. Between rare readings it is a random walk."""
+        """From row to row, with its `Findings.levels`. Between rare readings, a random walk."""
         fit, own = self.fits[number], self.fits[number].likelihood
         residuals, is_read = own.read(fit.residuals[None])[0], own.weights > 0
         mean = residuals[is_read].mean()
@@ -126,7 +132,14 @@ class ProcessFit:
         is_read = own.weights > 0
         left = fit.noise.whiten(own.read(fit.residuals[None])[0] - mean) - fit.innovations
         drift = np.median(left[is_read]) * (1 + fit.noise.ma.sum())
+        drift *= not _is_loaded(self.fits[number])  # a forecast then finds it in its own window
         return fit.noise, [mean, drift, fit.innovations[is_read].std() + 1e-6]
+
+
+def _is_loaded(fit: Fit) -> bool:
+    """The disturbance of such a state spreads further than the state itself."""
+    is_slow = any(term.values[LEAK] < SLOW_LEAK for term in fit.terms)
+    return bool(is_slow and fit.residuals.std() > 0.5)
 
 
 def _change(fit: Fit) -> list[int]:

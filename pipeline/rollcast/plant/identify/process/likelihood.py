@@ -25,9 +25,9 @@ from rollcast.plant.identify.process.transfer import (
 )
 
 # After a transfer function's own parameters: how the plant differed before it changed, and the
-# step in the input that the change brought with it.
-FORMER_SHARE, FORMER_LEAK, FORMER_DELAY, SHIFT = range(SIZE, SIZE + 4)
-PARAMETERS = SHIFT + 1
+# step in the input that the change brought with it. Last is the input at which an integrator rests.
+FORMER_SHARE, FORMER_LEAK, FORMER_DELAY, SHIFT, BALANCE = range(SIZE, SIZE + 5)
+PARAMETERS = BALANCE + 1
 HUBER = 3.0
 MAX_TRIALS, FIRST_DAMPING = 30, 1e-4
 CONVERGED = 0.1  # in the deviance
@@ -79,7 +79,7 @@ class Likelihood:
     def bounds(self) -> np.ndarray:
         """[2, PARAMETERS]. Within one reading, the action answers the disturbance. With a shorter
         dead time, the fit would take that for the plant."""
-        bounds = np.hstack([[LOWEST, HIGHEST], [[-np.inf] * 4, [np.inf] * 4]])
+        bounds = np.hstack([[LOWEST, HIGHEST], np.outer([-1, 1], [np.inf] * (PARAMETERS - SIZE))])
         bounds[0, DELAY] = self.period - 1
         return bounds
 
@@ -101,6 +101,9 @@ class Likelihood:
     def effects(self, term: Term, values: np.ndarray) -> np.ndarray:
         """For N settings of the term's parameters, [N, R, T]."""
         given = self.inputs[term.column]
+        if term.is_free[BALANCE] and not term.has_changed:
+            moved, held = respond(values[:, :SIZE], np.stack([given, given**0])).swapaxes(0, 1)
+            return moved - values[:, BALANCE, None, None] * held
         if not term.has_changed:
             return respond(values[:, :SIZE], given)
         now = np.stack([self.presence * given, self.presence - 0.5])
@@ -208,7 +211,9 @@ class Fit:
             noise = Arma(*np.add(self.noise, step[count:].reshape(2, -1)))
             is_held = np.zeros(len(slope), bool)
             is_held[:count] = np.where(step[:count] < 0, own <= low, own >= high) & is_moved[:count]
-            if not (np.isfinite(step).all() and noise.is_invertible):
+            if not (
+                np.isfinite(step).all() and noise.forgets_within(self.likelihood.weights.shape[1])
+            ):
                 noise = self.noise
                 is_held[len(slope) - len(noise.ma) :] = True
             if not is_held.any():
@@ -254,7 +259,8 @@ class Fit:
         unit root. The plant's initial state therefore has a prior, of one standard deviation.
         """
         own = self.likelihood
-        leaks = sorted(term.values[LEAK] for term in self.terms)[:2]
+        leaks = np.sort([term.values[LEAK] for term in self.terms])[:2]
+        leaks *= leaks * own.state.shape[1] > 1  # or else the decay would stand in for a ramp
         decays = np.exp(-np.multiply.outer(leaks, (own.times - own.places[:, :1]).clip(0)))
         impulse = np.eye(1, own.weights.shape[1] + 1).repeat(len(own.weights), axis=0)
         shapes = np.vstack([self.noise.unaveraged(impulse)[..., 1:], self.noise.whiten(decays)])

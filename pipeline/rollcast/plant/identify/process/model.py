@@ -14,18 +14,20 @@ from rollcast.data.spec import Spec
 from rollcast.maths.gaussian import noise_like
 from rollcast.models.base import Draw, Prediction, Review, WorldModel
 from rollcast.models.reward import RewardNet
+from rollcast.plant.angles import nearest_turn
 from rollcast.plant.identify.process.findings import Findings
 from rollcast.plant.identify.process.noise import Arma
 from rollcast.plant.identify.process.responses import responses_of
-from rollcast.plant.identify.process.transfer import LEAK, realised, sampled
+from rollcast.plant.identify.process.transfer import INERTIA, LEAK, realised, sampled
 from rollcast.plant.log import Scales
 from rollcast.plant.responses import Response
 from rollcast.plant.system import StateSpace
 from rollcast.plant.valve import Stiction
 from rollcast.storage.state import State
 
-DRAWS = 12
-MIN_LEAK = 1e-3  # below which a term has no steady state to start from
+DRAWS = 8
+SETTLING = 5  # time constants of the lesser lag
+MIN_LEAK = 1e-4  # below which a term has no steady state to start from
 
 
 class Hidden(NamedTuple):
@@ -52,21 +54,29 @@ class ProcessModel(WorldModel):
         super().__init__(spec, history, findings=findings, seed=seed)
         self.findings = found = Findings(**findings)
         self.plants = np.concatenate([found.parameters[None], found.drawn(DRAWS, seed)])
-        self.held_states = tuple(np.flatnonzero(found.spacing > 1).tolist())
+        self.held_states = tuple(np.flatnonzero(found.is_sampled).tolist())
         states, columns = found.pairs.T
+        # Under a load, a plant rests wherever its window finds it, and stays there.
+        self.plants[..., LEAK] = self.plants[..., LEAK].clip(MIN_LEAK * found.is_loaded[states])
         a, b, c, delay = sampled(self.plants)
         self.depth, self.inputs = int(delay.max(initial=0)) + 2, len(found.valves)
         leak, to_states = self.plants[..., LEAK], np.eye(len(spec.states))[states]
         is_anchor = found.strongest[:, None] == np.arange(len(states))
+        fading = np.abs(np.linalg.eigvals(a)).max(axis=-1) @ is_anchor.T
         ar, ma = found.disturbances.swapaxes(0, 1)
         arrays = {
             "a": a[:, None],
             "b": b[:, None],
             "c": c[:, None],
-            "rest": np.where(leak > MIN_LEAK, 1 / leak.clip(MIN_LEAK), 0)[:, None],
-            "fading": (np.abs(np.linalg.eigvals(a)).max(axis=-1) @ is_anchor.T)[:, None],
+            "rest": ((leak >= MIN_LEAK) / leak.clip(MIN_LEAK))[:, None],
+            "fading": np.where(found.is_loaded, 1, fading)[:, None],
             "to_states": to_states,
-            "dead_rows": (delay[0, :, None] * to_states).max(axis=0),
+            "unsettled": (
+                (delay + SETTLING * self.plants[..., INERTIA])[0, :, None] * to_states
+            ).max(axis=0),
+            "whiteness": ((1 + ar.sum(axis=1)) / (1 + ma.sum(axis=1))).clip(0, 1),
+            "periods": found.periods / found.scales[1, : len(spec.states)],
+            "balances": found.balances[:, None],
             "ar": ar,
             "ma": ma,
             "scales": found.scales,
@@ -87,7 +97,10 @@ class ProcessModel(WorldModel):
     rest: Tensor
     fading: Tensor
     to_states: Tensor
-    dead_rows: Tensor
+    unsettled: Tensor
+    whiteness: Tensor
+    periods: Tensor
+    balances: Tensor
     ar: Tensor
     ma: Tensor
     scales: Tensor
@@ -108,28 +121,33 @@ class ProcessModel(WorldModel):
         return realised(parameters, self.findings.pairs, len(self.spec.states), self.inputs)
 
     def start(self, window: Tensor) -> Tensor:
-        """A window may have any number of rows. The plant is taken to rest at the first."""
+        """A window may have any number of rows. The plant begins at rest, under its mean inputs."""
         observed = len(self.spec.observed)
-        rows = nn.functional.pad(window, (0, self.spec.action_size))
-        rows = rows.unflatten(-1, (-1, observed + self.spec.action_size)).unbind(-2)
-        first, states = self._standard(rows[0]), len(self.spec.states)
-        given = first[..., states:]
-        if len(rows) == 1:  # no action is known
-            given = nn.functional.pad(
-                given[..., : len(self.spec.outside)], (0, self.spec.action_size)
-            )
-        line = given.tile(self.depth)
-        terms = nn.functional.pad(self._tapped(line)[..., :1] * self.rest[..., None], (0, 1))
+        whole = nn.functional.pad(window, (0, self.spec.action_size))
+        whole = whole.unflatten(-1, (-1, observed + self.spec.action_size))
+        rows, states = whole.unbind(-2), len(self.spec.states)
+        # The last row has no action yet.
+        known = whole[..., :-1, :] if len(rows) > 1 else self.scales[:1].expand_as(whole)
+        first, usual = self._standard(rows[0]), self._standard(known.mean(dim=-2))[..., states:]
+        line = self._standard(known[..., 0, :])[..., states:].tile(self.depth)
+        terms = self._tapped(usual.tile(self.depth))[..., :1] * self.rest[..., None]
+        terms = nn.functional.pad(terms, (0, 1))
         excess = first[..., :states] - self.levels[0] - self._sum(terms)
         hidden = Hidden(terms, excess.new_zeros(*excess.shape, self.ar.shape[1]), excess)
         for number, (row, following) in enumerate(pairwise(rows)):
             line, hidden, predicted = self._predict(line, hidden, row)
             innovation = self._innovation(predicted, row, following)
-            # Until then, inputs from before the window arrive, and only the readings tell of them.
-            unseen = innovation * (number < self.dead_rows)
+            # At first, only the readings tell of what came before the window. Later, their mean
+            # does, as far as the disturbance is white.
+            since = number - self.unsettled.clamp(max=len(rows) * 3 // 4)
+            unseen = innovation * torch.where(since < 0, 1.0, self.whiteness / (since.abs() + 2))
             hidden = self._correct(
                 hidden._replace(excess=hidden.excess + unseen), innovation - unseen
             )
+        # An angle goes on from the turn of the last reading.
+        level = self.levels[0] + hidden.excess + self._sum(hidden.terms)
+        turns = nearest_turn(level, self._standard(rows[-1])[..., :states], self.periods) - level
+        hidden = hidden._replace(excess=hidden.excess + turns)
         return self._carry(rows[-1][..., :observed], line, hidden)
 
     def observe(self, carry: Tensor, action: Tensor, observation: Tensor) -> Tensor:
@@ -189,7 +207,8 @@ class ProcessModel(WorldModel):
     def review(self, rollouts: Rollouts) -> Review:
         unknown = self.findings.unknown_effects(self.spec)
         actions = [(name, why) for name, why in unknown.items() if name in self.spec.action_names]
-        return Review(self.findings.first_row, unknown_effects=tuple(actions))
+        invalid = tuple(self.findings.refutations(self.spec))
+        return Review(self.findings.first_row, invalid, (), tuple(actions), is_validated=True)
 
     def _standard(self, row: Tensor) -> Tensor:
         mean, deviation = self.scales[:, : row.shape[-1]]
@@ -198,7 +217,8 @@ class ProcessModel(WorldModel):
     def _tapped(self, line: Tensor) -> Tensor:
         """[members, rows, P, 2], from the inputs of all members or of each."""
         line = line.expand(self.members, *line.shape[-2:])
-        return line.gather(2, self.taps.expand(-1, line.shape[1], -1)).unflatten(2, (-1, 2))
+        tapped = line.gather(2, self.taps.expand(-1, line.shape[1], -1))
+        return tapped.unflatten(2, (-1, 2)) - self.balances
 
     def _sum(self, terms: Tensor) -> Tensor:
         return (self.c * terms).sum(dim=-1) @ self.to_states
@@ -215,7 +235,8 @@ class ProcessModel(WorldModel):
     def _innovation(self, predicted: Tensor, last: Tensor, observation: Tensor) -> Tensor:
         """A held value is no new reading."""
         before, states = (row[..., : predicted.shape[-1]] for row in (last, observation))
-        return (self._standard(states) - predicted) * (1 - self.is_held * (states == before))
+        reading = nearest_turn(self._standard(states), predicted, self.periods)
+        return (reading - predicted) * (1 - self.is_held * (states == before))
 
     def _correct(self, hidden: Hidden, innovation: Tensor) -> Hidden:
         now, later = hidden.disturbance[..., :1], hidden.disturbance[..., 1:]

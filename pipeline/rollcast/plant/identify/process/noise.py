@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-MAX_ROOT = 0.998  # of the moving average, whose inverse must forget
+# The moving average's inverse must forget a run's start, or each run would get a level of its own.
+MAX_ROOT, MIN_MEMORIES = 0.998, 12
 LONG_ORDER = 24
 
 
@@ -29,12 +30,11 @@ class Arma(NamedTuple):
         innovations = regressed(lagged(residuals, longest))[1]
         ar, ma = np.split(regressed(lagged(residuals, order), lagged(innovations, order))[0], 2)
         roots = np.roots(np.append(1, ma))
-        roots = roots / np.maximum(np.abs(roots) / 0.98, 1)
+        roots = roots / np.maximum(np.abs(roots) / max_root(residuals.shape[1]) ** 2, 1)
         return cls(-ar, np.append(np.poly(roots).real, np.zeros(order))[1 : order + 1])
 
-    @property
-    def is_invertible(self) -> bool:
-        return bool(np.abs(np.roots(np.append(1, self.ma))).max(initial=0) < MAX_ROOT)
+    def forgets_within(self, readings: int) -> bool:
+        return bool(np.abs(np.roots(np.append(1, self.ma))).max(initial=0) < max_root(readings))
 
     def whiten(self, residuals: np.ndarray) -> np.ndarray:
         """Along the last axis, from a past of zeros."""
@@ -51,6 +51,10 @@ class Arma(NamedTuple):
         """Of the next order, with one more root in each polynomial."""
         pairs = zip(self, (pole, zero), strict=True)
         return Arma(*(np.convolve(np.append(1, own), [1, -root])[1:] for own, root in pairs))
+
+
+def max_root(readings: int) -> float:
+    return float(np.clip(np.exp(-MIN_MEMORIES / readings), 0.8, MAX_ROOT))
 
 
 def lagged(values: np.ndarray, count: int) -> np.ndarray:

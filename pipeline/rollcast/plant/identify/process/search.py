@@ -7,9 +7,17 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from rollcast.plant.identify.process.likelihood import PARAMETERS, Fit, Term, inverse_gram
-from rollcast.plant.identify.process.noise import Arma
-from rollcast.plant.identify.process.transfer import DELAY, INERTIA, LEAD, LEAK, RATE, time_scale
+from rollcast.plant.identify.process.likelihood import BALANCE, PARAMETERS, Fit, Term, inverse_gram
+from rollcast.plant.identify.process.noise import Arma, max_root
+from rollcast.plant.identify.process.transfer import (
+    DELAY,
+    INERTIA,
+    LEAD,
+    LEAK,
+    RATE,
+    SLOW_LEAK,
+    time_scale,
+)
 
 MAX_DELAY, MAX_DELAY_SHARE = 1000, 0.3  # in rows, and of a run
 LAGS = 1.5 * 3.0 ** np.arange(6)  # in rows; time constants that the scan tries
@@ -18,6 +26,7 @@ MAX_NOISE_ORDER = 4
 # In the deviance. A new input was the best of many, at the best of many dead times. A lead can
 # add a slow tail, which drift imitates, so it costs the more, the slower it is.
 INPUT_COST, PARAMETER_COST, LEAD_COST = 22.0, 5.0, 7.0
+DELAY_COST, USUAL_DELAY = 4.0, 50  # the longer a dead time, the more there are like it
 
 
 class Match(NamedTuple):
@@ -47,6 +56,7 @@ def penalised(fit: Fit) -> float:
         rate, _, delay, inertia, lead = np.abs(term.values[: LEAD + 1])
         tail = max(lead / (rate + 1e-12) / (4 * (delay + inertia + 1)), 1)
         cost += INPUT_COST + PARAMETER_COST * (term.is_free.sum() - 3)
+        cost += DELAY_COST * np.log1p(delay / USUAL_DELAY)
         cost += LEAD_COST * term.is_free[LEAD] * (1 + 4 * np.log(tail))
     return fit.deviance + cost
 
@@ -63,12 +73,27 @@ def scan(
     back = fit.noise.whiten((errors.reshape(own.weights.shape) * own.weights)[:, ::-1])[:, ::-1]
     spread = (own.reader.T @ back.ravel()).reshape(given.shape)
     sums = scipy.signal.fftconvolve(spread[None], slowed[..., ::-1], axes=2).sum(axis=1)
-    sums = sums[:, rows - 1 : rows + min(MAX_DELAY, int(MAX_DELAY_SHARE * rows))]
+    sums = sums[:, rows - 1 : rows + int(min(MAX_DELAY_SHARE * rows, _longest_delay(fit, column)))]
     return [
         Match(own[delay] ** 2 / size / fit.variance, column, lag, int(delay), own[delay] / size)
         for own, size, lag in zip(sums, sizes, lags, strict=True)
         for delay in (own.argmax(), own.argmin())
     ]
+
+
+def _longest_delay(fit: Fit, column: int) -> float:
+    """Far beyond the state's first response, a match is more likely a daily cycle than a cause."""
+    if not fit.terms or fit.terms[0].column == column:
+        return MAX_DELAY
+    first = fit.terms[0].values
+    return min(max(2 * (first[DELAY] + time_scale(first)), 1.5 * USUAL_DELAY), MAX_DELAY)
+
+
+def misfit(fit: Fit, columns: Sequence[int]) -> float:
+    """The share of the errors' variance that one more term would explain, beyond chance."""
+    own = fit.likelihood
+    worths = (match.worth for c in columns for match in scan(fit, fit.errors, own.inputs[c], c))
+    return max(max(worths, default=0) - INPUT_COST, 0) / own.count
 
 
 def errors_without(fit: Fit, index: int) -> np.ndarray:
@@ -111,9 +136,10 @@ def with_noise(fit: Fit) -> Fit:
     """With the order of the disturbance model that the log asks for."""
     own, tried = fit.likelihood, [fit]
     residuals, last = own.read(fit.residuals[None])[0], Arma(np.zeros(0), np.zeros(0))
+    zero = min(0.95, max_root(residuals.shape[1]) ** 2)
     for order in range(1, MAX_NOISE_ORDER + 1):
         # Slow drift under sensor noise is a pole and a zero near 1, which the guess would miss.
-        starts = Arma.guess(residuals, own.weights > 0, order), last.widened(0.98, 0.95)
+        starts = Arma.guess(residuals, own.weights > 0, order), last.widened(0.98, zero)
         found = [replace(fit, noise=start).minimised(BRIEF_TRIALS) for start in starts]
         tried.append(min(found + [fit] * (order == len(fit.noise.ma)), key=penalised))
         if order > len(fit.noise.ma) and min(tried, key=penalised) is not tried[-1]:
@@ -139,14 +165,28 @@ def revised(fit: Fit) -> Fit:
     return fit
 
 
+def balanced(fit: Fit) -> Fit:
+    """With the input at which an integrator rests, unless a wandering load hides it."""
+    for index, term in enumerate(fit.terms):
+        if term.values[LEAK] < SLOW_LEAK and not term.has_changed:
+            white = replace(fit, noise=Arma(np.zeros(1), np.zeros(1)))
+            tried = with_noise(white.with_term(index, term.freed({BALANCE: 0})))
+            return min(fit, tried, key=penalised)
+    return fit
+
+
 def shaped(fit: Fit, index: int) -> Fit:
     """With a second lag and a lead in that term, as far as the log asks for them."""
     term = fit.terms[index]
     rate, leak, delay, inertia, _ = term.values[: LEAD + 1]
     lag = min(time_scale(term.values), 4 * (delay + inertia + 5))
     if term.is_free[LEAD]:
-        gain = rate + term.values[LEAD] * leak
-        starts = [term.without(LEAD), term.without(LEAD, INERTIA).freed({RATE: gain})]
+        # A slow lead may merely cancel the slower lag.
+        second = max(inertia, 1)
+        quick = term.without(LEAD, INERTIA).freed(
+            {RATE: term.values[LEAD] / second, LEAK: 1 / second}
+        )
+        starts = [term.without(LEAD), quick]
         return min(fit, *(fit.with_term(index, start) for start in starts), key=penalised)
     # A first-order fit takes half of a second lag for dead time.
     second = max(min(delay, lag / 4), 0.5)

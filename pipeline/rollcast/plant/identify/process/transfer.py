@@ -17,6 +17,7 @@ from rollcast.plant.system import StateSpace
 
 RATE, LEAK, DELAY, INERTIA, LEAD = range(5)
 SIZE = 5
+SLOW_LEAK = 0.007  # below which a plant integrates, as far as a forecast's window can tell
 MAX_LEAK = 5.0  # a quicker lag cannot be told from none
 LOWEST = np.array([-np.inf, 0, 0, 0, -np.inf])
 HIGHEST = np.array([np.inf, MAX_LEAK, np.inf, np.inf, np.inf])
@@ -34,25 +35,31 @@ class Sampled(NamedTuple):
 def sampled(parameters: np.ndarray) -> Sampled:
     """[..., SIZE] -> the exact model for an input that is held over each row."""
     rate, leak, delay, inertia, lead = np.moveaxis(parameters.clip(LOWEST, HIGHEST), -1, 0)
-    flow = np.zeros((*rate.shape, 3, 3))
-    flow[..., 0, 1] = 1
-    flow[..., 1, :] = np.stack([-leak, -np.ones_like(leak), np.ones_like(leak)], axis=-1)
-    flow[..., 1, :] /= np.maximum(inertia, 1e-5)[..., None]
-    whole, newer = scipy.linalg.expm(np.stack([flow, flow * (1 - delay % 1)[..., None, None]]))
-    b = np.stack([newer[..., :2, 2], (whole - newer)[..., :2, 2]], axis=-1)
-    return Sampled(whole[..., :2, :2], b, np.stack([rate, lead], axis=-1), delay.astype(int))
+    inertia, times = np.maximum(inertia, 1e-6), np.stack([np.ones_like(delay), 1 - delay % 1])
+    # The nudges part a double pole, and move an integrator's off zero.
+    root = np.sqrt(1 - 4 * inertia * leak + 1e-12j)
+    poles = np.stack([-2 * (leak + 1e-14) / (1 + root), -(1 + root) / (2 * inertia)])[:, None]
+    modes = np.expm1(poles * times) / root
+    step, impulse, slope = (
+        (part[0] - part[1]).real for part in (modes / poles, modes, modes * poles)
+    )
+    rows = [1 - leak * step[0], inertia * impulse[0]], [-leak * impulse[0], 1 + inertia * slope[0]]
+    taps = [step[1], step[0] - step[1]], [impulse[1], impulse[0] - impulse[1]]
+    a, b = (np.moveaxis(np.array(part), (0, 1), (-2, -1)) for part in (rows, taps))
+    return Sampled(a, b, np.stack([rate, lead], axis=-1), delay.astype(int))
 
 
 def respond(parameters: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-    """For each of the N transfer functions, its output from a state of zero: [..., T] -> [N, ..., T].
+    """Each of N transfer functions' output from a state of zero: [..., T] -> [N, ..., T].
 
     The first input stands for those that are still on their way.
     """
     a, b, c, delays = sampled(parameters)
-    trace, steps = np.trace(a, axis1=1, axis2=2), np.arange(inputs.shape[-1])
-    first, second = c[:, None] @ b, c[:, None] @ (a - trace[:, None, None] * np.eye(2)) @ b
-    numerators = np.pad(first[:, 0], [(0, 0), (0, 1)]) + np.pad(second[:, 0], [(0, 0), (1, 0)])
-    denominators = np.column_stack([np.ones(len(a)), -trace, np.linalg.det(a)])
+    trace, steps = a[:, 0, 0] + a[:, 1, 1], np.arange(inputs.shape[-1])
+    numerators, denominators = np.zeros((len(a), 3)), np.ones((len(a), 3))
+    numerators[:, :2] = (c[:, None] @ b)[:, 0]
+    numerators[:, 1:] += (c[:, None] @ a @ b)[:, 0] - trace[:, None] * numerators[:, :2]
+    denominators[:, 1], denominators[:, 2] = -trace, np.linalg.det(a)
     outputs = np.zeros((len(a), *inputs.shape))
     for output, *polynomials, delay in zip(outputs, numerators, denominators, delays, strict=True):
         output[:] = scipy.signal.lfilter(*polynomials, inputs[..., (steps - delay).clip(0)])
