@@ -77,8 +77,8 @@ def test_stored_rollouts_still_know_that_their_test_part_rejoins(tmp_path):
     assert (whole.split == Split.HOLDOUT)[~rollouts.learnable].any()
 
 
-@pytest.mark.parametrize(("gain", "advice"), [(1, "keep"), (4, "replace")])
-def test_the_report_compares_with_what_the_older_log_gave(tmp_path, gain, advice):
+@pytest.mark.parametrize("gain", [1, 4])
+def test_the_report_compares_with_what_the_older_log_gave(tmp_path, gain):
     old = write_log(tmp_path / "old.csv", 0)
     new = write_log(tmp_path / "<new>.csv", 1, gain, rows=1200)
     chosen, rollouts, fit = project([old, new], TRACKING)
@@ -87,7 +87,7 @@ def test_the_report_compares_with_what_the_older_log_gave(tmp_path, gain, advice
     found = rollcast.evaluate(chosen, rollouts, fit.model(), policy, judge=fit.judge())
     assert found.metrics["rows"] == {"delivered": 1598, "tested": 1118, "test": 479}
     compared = found.metrics["retraining"]
-    assert (compared["former_controller"] == "keep") == (advice == "keep")
+    assert (compared["former_controller"] == "keep") == (gain == 1)
     if gain == 1:
         assert compared["changes"] == {}
     else:
