@@ -20,7 +20,7 @@ from rollcast.importers.logs.reader import import_logs, open_table
 from rollcast.models.base import WorldModel
 from rollcast.plant.diagnostics.drift import HORIZONS, MIN_ROWS, Baseline, Evidence, find_changes
 from rollcast.plant.log import PlantLog
-from rollcast.plant.readings import Readings, find_readings
+from rollcast.plant.readings import StateReadings, find_readings
 from rollcast.settings.data import DataSettings
 
 CHANGED = 3  # the exit status. 1 is an error, and 2 a wrong command line.
@@ -45,7 +45,7 @@ class StoredLog(PlantLog):
     """Without the readings that compression dropped, even if they could be recovered."""
 
     @cached_property
-    def readings(self) -> list[Readings]:
+    def readings(self) -> list[StateReadings]:
         rollouts, rows = self._screened.rollouts, self._screened.rows
         states = rollouts.observation[rows, : len(rollouts.spec.states)].astype(float)
         return [find_readings(values, states[:, :0], states[:, :0]) for values in states.T]

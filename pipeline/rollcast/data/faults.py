@@ -13,7 +13,7 @@ from rollcast.data.stretches import bridged, runs_of
 from rollcast.data.timeline import Timeline
 
 SHORTEST_FROZEN, SHORTEST_SATURATED = 15, 5
-FEWEST_VALUES = 20  # A column with fewer moves in steps, and rests at its ends by design.
+MIN_VALUES = 20  # A column with fewer moves in steps, and rests at its ends by design.
 
 Kind = Literal["spike", "frozen", "saturated"]
 
@@ -42,7 +42,7 @@ class SignalScreen:
     def saturated(self) -> np.ndarray:
         """[N, 2]: the first and last rows of runs into which the signal climbs at either end."""
         values, counts = np.unique(self.values, return_counts=True)
-        if len(values) < FEWEST_VALUES:
+        if len(values) < MIN_VALUES:
             return self.runs[:0]
         # A rounded signal also rests at its peak, but no longer than just below it.
         ends = [

@@ -24,7 +24,7 @@ from rollcast.nets.cuda_graphs import Readings
 from rollcast.progress import Progress
 
 
-class Findings(NamedTuple):
+class RolloutTerms(NamedTuple):
     """What a rollout tells beside its value."""
 
     action: Tensor  # the first
@@ -94,7 +94,9 @@ class Dhmbpo(Learner):
         self.critic.follow(self.own.target_rate)
         return readings | rollout_readings(self.horizon, found.penalty)
 
-    def expand(self, window: Tensor, rows: Tensor, rng: torch.Generator) -> tuple[Tensor, Findings]:
+    def expand(
+        self, window: Tensor, rows: Tensor, rng: torch.Generator
+    ) -> tuple[Tensor, RolloutTerms]:
         """One short rollout serves both: the actor climbs its value, by the mean of the critics."""
         agent, imagination = self.agent, self.imagination
         scene = Scene(window, imagination.world.model.start(window), rows)
@@ -109,4 +111,4 @@ class Dhmbpo(Learner):
         with torch.no_grad():
             target = gained + weight * self.critic(path.end.window, actions[-1], slow=True).amin(0)
         found = actions[0], target, steps.reward, log_prob, torch.stack(path.penalties)
-        return value - agent.alpha * log_prob[0], Findings(*(part.detach() for part in found))
+        return value - agent.alpha * log_prob[0], RolloutTerms(*(part.detach() for part in found))

@@ -11,7 +11,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from rollcast.data.faults import Screening
 from rollcast.data.spec import Spec
 from rollcast.data.splits import BLOCKS
 from rollcast.data.timeline import Timeline
@@ -20,7 +19,7 @@ from rollcast.models.base import WorldModel
 from rollcast.off_policy.information import MIN_ORDER, outliers, relative_errors
 from rollcast.plant.identify.arx import ArxFamily
 from rollcast.plant.identify.model import StateSpaceModel
-from rollcast.plant.log import Record
+from rollcast.plant.log import PlantLog, Record
 
 MIN_MOVES = 8
 MAX_ROWS = 4000
@@ -114,7 +113,8 @@ def _moved_from_outside(judge: WorldModel, trained: Timeline, targets: Sequence[
 
 
 def _arx(judge: WorldModel, trained: Timeline) -> ArxFamily | None:
-    clean, history = Screening(trained).cleaned(), max(judge.history, MIN_ORDER)
+    is_trained = np.isin(np.arange(len(trained.rollouts)), trained.rows)
+    clean, history = PlantLog(trained.rollouts, is_trained).clean, max(judge.history, MIN_ORDER)
     is_enough = len(clean.positions(history)) >= 10 * BLOCKS
     return ArxFamily(Record(clean, history)) if is_enough else None
 

@@ -12,7 +12,7 @@ from rollcast.data.rollouts import Rollouts
 from rollcast.data.splits import BLOCKS, FOLDS, block_numbers
 from rollcast.data.timeline import Timeline
 from rollcast.plant.angles import find_periods, unwrapped
-from rollcast.plant.readings import Readings, find_readings
+from rollcast.plant.readings import StateReadings, find_readings
 
 HORIZONS = (1, 5, 10, 20, 50)
 # Of a fold. One-step errors are cheap, and good models differ in them by little.
@@ -130,7 +130,7 @@ class PlantLog:
         return Timeline(completed, np.isin(np.arange(len(rollouts)), rows))
 
     @cached_property
-    def readings(self) -> list[Readings]:
+    def readings(self) -> list[StateReadings]:
         """Of each state, at the positions of `clean`."""
         rollouts, rows = self._screened.rollouts, self._screened.rows
         states = rollouts.observation[rows, : len(rollouts.spec.states)].astype(float)

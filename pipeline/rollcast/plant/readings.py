@@ -19,7 +19,7 @@ MIN_READINGS, MAX_ROWS = 35, 5000
 MAX_MISS = 0.1  # of a recovered value, as a share of the usual step between two readings
 
 
-class Readings(NamedTuple):
+class StateReadings(NamedTuple):
     """Of one state, row by row."""
 
     values: np.ndarray
@@ -31,10 +31,10 @@ class Readings(NamedTuple):
         return len(self.is_read) / max(self.is_read.sum(), 1)
 
 
-def find_readings(values: np.ndarray, actions: np.ndarray, setpoints: np.ndarray) -> Readings:
+def find_readings(values: np.ndarray, actions: np.ndarray, setpoints: np.ndarray) -> StateReadings:
     """`actions` [T, A] and `setpoints` [T, .] are of the same rows as `values` [T]."""
     if len(values) < MIN_ROWS:
-        return Readings(values, np.ones(len(values), bool))
+        return StateReadings(values, np.ones(len(values), bool))
     resolution = _resolution(values)
     steps = np.abs(np.diff(values, prepend=np.inf))
     bends = np.abs(np.diff(values, 2, prepend=np.inf, append=np.inf))
@@ -47,8 +47,8 @@ def find_readings(values: np.ndarray, actions: np.ndarray, setpoints: np.ndarray
     elif _stands_out(bends, is_bent, 2 * resolution, MIN_STRAIGHT) and _are_corners(is_bent):
         is_read, is_sampled = is_bent, False
     else:
-        return Readings(values, np.ones(len(values), bool))
-    found = Readings(values, is_read, "sampled" if is_sampled else "compressed")
+        return StateReadings(values, np.ones(len(values), bool))
+    found = StateReadings(values, is_read, "sampled" if is_sampled else "compressed")
     own = setpoints[:, np.abs(setpoints - values[:, None]).mean(axis=0).argsort()[:1]]
     return _recovered(found, (np.column_stack([action, own]) for action in actions.T))
 
@@ -71,7 +71,7 @@ def _are_corners(is_bent: np.ndarray) -> bool:
     return bool(np.mean(~(is_bent[:-2] & is_bent[2:])[is_bent[1:-1]]) > 0.5)
 
 
-def _recovered(found: Readings, loops: Iterable[np.ndarray]) -> Readings:
+def _recovered(found: StateReadings, loops: Iterable[np.ndarray]) -> StateReadings:
     """A controller that saw every reading has recorded them in its action.
 
     Left out, they would also bias the fit, since the action then answers disturbances unseen.
@@ -103,7 +103,7 @@ def _recovered(found: Readings, loops: Iterable[np.ndarray]) -> Readings:
     is_known[rows[0] : rows[-1]] = is_true.repeat(np.diff(rows))
     # No historian leaves out a value that strays further than those that it keeps.
     is_known &= np.abs(guess - values) < np.abs(np.diff(values[rows])).max()
-    return Readings(np.where(is_known, guess, values), is_known | found.is_read, "compressed")
+    return StateReadings(np.where(is_known, guess, values), is_known | found.is_read, "compressed")
 
 
 def _memories(loop: np.ndarray) -> np.ndarray:

@@ -46,7 +46,7 @@ class CellRun:
         return np.array(points).reshape(-1, 2).T
 
 
-class Standing(NamedTuple):
+class MethodScore(NamedTuple):
     task: str
     method: str
     seeds: int
@@ -80,7 +80,7 @@ class Comparison:
                 methods = self.scored.setdefault(run.cell.task, {})
                 methods.setdefault(run.cell.method, []).append(run)
         self.standings = [
-            Standing(task, method, min(map(len, scores)), bootstrap(interquartile_mean, scores))
+            MethodScore(task, method, min(map(len, scores)), bootstrap(interquartile_mean, scores))
             for task, methods in self._tables()
             for method, scores in methods.items()
         ]

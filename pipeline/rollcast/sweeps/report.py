@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from rollcast.evaluation.charts import figure, render_page
 from rollcast.storage.tables import write_csv
-from rollcast.sweeps.comparison import CellRun, Comparison, Standing
+from rollcast.sweeps.comparison import CellRun, Comparison, MethodScore
 from rollcast.sweeps.statistics import bootstrap, interquartile_mean
 
 CURVE_POINTS = 30
@@ -58,7 +58,7 @@ def _as_number(text: str) -> str | float:
         return text
 
 
-def _intervals(standings: list[Standing], colours: dict[str, str], axes: Axes) -> None:
+def _intervals(standings: list[MethodScore], colours: dict[str, str], axes: Axes) -> None:
     for row, (_, method, _, score) in enumerate(standings):
         axes.hlines(row, score.low, score.high, colours[method], linewidth=7, alpha=0.4)
         axes.plot(score.value, row, "o", color=colours[method])

@@ -270,7 +270,7 @@ class Design:
             observer=observer,
             setpoints=list(track.values()),
             sensors=allowing_logged_rests(
-                sensor_profile(record, self.spec, track, lags, periods),
+                sensor_profile(record, self.log.ranges, self.spec, track, lags, periods),
                 record,
                 self.linear,
                 observer.gain,

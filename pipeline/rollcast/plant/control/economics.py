@@ -14,7 +14,7 @@ from rollcast.plant.log import Scales
 log = logging.getLogger(__name__)
 
 SAMPLES = 4000
-MOST_MISSED = 0.05  # of the reward's variance
+MAX_MISSED = 0.05  # of the reward's variance
 
 
 class Economics(NamedTuple):
@@ -59,7 +59,7 @@ def fit_economics(tracking: Tracking, seen: Timeline, scales: Scales) -> Economi
     table = np.column_stack([values, products, np.ones(len(cost))])
     weights = np.linalg.lstsq(table, cost)[0]
     slope, curvature = weights[:count], weights[count:-1].reshape(count, count)
-    if np.var(table @ weights - cost) > MOST_MISSED * np.var(cost) > 0:
+    if np.var(table @ weights - cost) > MAX_MISSED * np.var(cost) > 0:
         log.warning(
             "reward.expression is far from quadratic, and the QP holds only the nearest quadratic. "
             "Set policy.mpc.method to cem to plan for it exactly."

@@ -36,7 +36,7 @@ class Experiment(NamedTuple):
     hold: int
 
 
-class Steps(NamedTuple):
+class StepSizes(NamedTuple):
     """The steps that M inputs would best take, and their effects, in standard units."""
 
     names: list[str]
@@ -85,7 +85,7 @@ def _turns(length: int, hold: int, rng: np.random.Generator) -> np.ndarray:
     return (turns[:length] + rng.integers(2)) % 2
 
 
-def _setpoint_steps(design: Design, loops: dict[str, str]) -> Steps:
+def _setpoint_steps(design: Design, loops: dict[str, str]) -> StepSizes:
     """Around the last setpoints. One that never moved has no logged range to keep to."""
     record, columns = design.record, np.array([*map(design.spec.states.index, loops.values())])
     mean, deviation = (part[columns] for part in record.scales)
@@ -106,10 +106,10 @@ def _setpoint_steps(design: Design, loops: dict[str, str]) -> Steps:
     least, most = (bound(static, **recent) for bound in (minimum_filter1d, maximum_filter1d))
     upsets = states - states.clip(least, most)
     upsets[:, columns] = 0
-    return Steps(list(loops), columns, logged[-1], half, ranges, gains, np.abs(gains), upsets)
+    return StepSizes(list(loops), columns, logged[-1], half, ranges, gains, np.abs(gains), upsets)
 
 
-def _action_steps(design: Design, names: list[str], signs: np.ndarray, settles: bool) -> Steps:
+def _action_steps(design: Design, names: list[str], signs: np.ndarray, settles: bool) -> StepSizes:
     """Around the log's mean. `signs` [rows, M] tell when each is high."""
     spec, record, linear = design.spec, design.record, design.linear
     moved = [spec.actions[spec.action_names.index(name)] for name in names]
@@ -135,12 +135,12 @@ def _action_steps(design: Design, names: list[str], signs: np.ndarray, settles: 
     upsets = record.target - runs[: len(record.values), -1] if settles else record.target
     ranges = design.problem.actions[:2, own]
     centre, half = np.zeros(len(own)), np.maximum(half, 1.0)
-    return Steps(
+    return StepSizes(
         names, columns, centre, half, ranges, effects[-1], peaks.max(axis=0), upsets, MAX_SHIFT
     )
 
 
-def _within_limits(design: Design, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+def _within_limits(design: Design, steps: StepSizes) -> tuple[np.ndarray, np.ndarray]:
     """The largest steps that keep every limit, and then the nearest centres: a linear programme.
 
     Its unknowns are the steps' share, the centres, and their distances from the wanted ones.

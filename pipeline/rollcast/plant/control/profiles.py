@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollcast.data.faults import Screening
 from rollcast.data.spec import Spec
 from rollcast.plant.angles import nearest_turn
 from rollcast.plant.log import Record
@@ -51,6 +50,7 @@ class ActuatorProfile(NamedTuple):
 
 def sensor_profile(
     record: Record,
+    ranges: np.ndarray,
     spec: Spec,
     track: Mapping[str, float | str],
     lags: np.ndarray,
@@ -60,7 +60,7 @@ def sensor_profile(
     timeline, count = record.timeline, record.states
     values = timeline.rollouts.observation[timeline.rows].astype(float)
     steps = timeline.rollouts.next_observation[timeline.rows] - values
-    ends = Screening(timeline).ranges().clip(-NEVER, NEVER)
+    ends = ranges.clip(-NEVER, NEVER)
     found = {}
     for index, name in enumerate(timeline.rollouts.spec.observed):
         own = _any_signal(values[:, index], steps[:, index], periods.get(name, 0.0))

@@ -5,12 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from rollcast.data.faults import Screening
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
-from rollcast.data.timeline import Timeline
 from rollcast.goals.goal import Goal
 from rollcast.maths.moments import mean_and_deviation
+from rollcast.plant.log import PlantLog
 from rollcast.settings.reward import RewardSettings
 
 # Beside an error of the same size. All are in standard deviations of the training rows.
@@ -26,7 +25,7 @@ class Tracking:
 
     @classmethod
     def of(cls, settings: RewardSettings, rollouts: Rollouts) -> "Tracking":
-        spec, clean = rollouts.spec, Screening(Timeline(rollouts, rollouts.learnable)).cleaned()
+        spec, clean = rollouts.spec, PlantLog(rollouts).clean
         columns = clean.rollouts.observation[:, : len(spec.states)], clean.rollouts.action
         deviations = mean_and_deviation(np.hstack(columns)[clean.rows])[1].tolist()
         return cls(

@@ -18,6 +18,7 @@ from rollcast.plant.identify.jobs import Work
 from rollcast.plant.identify.validation import CrossValidation
 from rollcast.plant.log import PlantLog
 from rollcast.progress import Progress
+from rollcast.storage.state import Stateful
 
 ENSEMBLE = Candidate("ensemble")
 # The ensemble is slow to train. It gets all its updates only if, after a share of them, its
@@ -26,7 +27,7 @@ ENSEMBLE = Candidate("ensemble")
 BRIEF_SHARE, HOPELESS = 0.15, 1.5
 
 
-class Ensembles(Family):
+class Ensembles(Stateful, Family):
     """The ensemble's own trial members hold out the same folds, so the scores compare."""
 
     name = ENSEMBLE.family

@@ -33,7 +33,7 @@ class Budget(NamedTuple):
     round: int
 
 
-class Family(Stateful, ABC):
+class Family(ABC):
     """A resumed trainer calls `search` and `fit` again, and they find their finished jobs."""
 
     name: ClassVar[str]  # as in `Candidate.family`
@@ -42,6 +42,13 @@ class Family(Stateful, ABC):
 
     def __init__(self, trainer: ModelTrainer) -> None:
         self.trainer = trainer
+
+    def state_dict(self) -> State:
+        """What it trains on from, beside the model. Most families need only that."""
+        return {}
+
+    def load_state_dict(self, state: State) -> None:
+        return None
 
     @abstractmethod
     def search(self, validation: CrossValidation, budget: Budget) -> Work:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rollcast.plant.identify.levenberg import HUBER, LevenbergMarquardt, Segments, Term
+from rollcast.plant.identify.levenberg import HUBER, ErrorTerm, LevenbergMarquardt, Segments
 from rollcast.plant.identify.parameters import Parameters, delayed_inputs, longest_delay
 from rollcast.plant.identify.subspace import fit_encoder
 from rollcast.plant.log import Record
@@ -37,7 +37,7 @@ class Fitting:
     delays: Sequence[InputDelay]
     limits: np.ndarray  # see `Readings.of`
     uses_simulation_error: bool
-    penalties: Sequence[Term] = ()
+    penalties: Sequence[ErrorTerm] = ()
 
     def fit(
         self, plant: Parameters, iterations: int, seed: int, is_warm: bool = False

@@ -15,7 +15,7 @@ TRIES = 8
 MIN_DAMPING = 1e-10
 
 
-class Term(Protocol):
+class ErrorTerm(Protocol):
     """Errors to make small."""
 
     def run(self, plant: Parameters) -> Simulation: ...
@@ -72,7 +72,7 @@ class LevenbergMarquardt:
             damping,
         )
 
-    def step(self, terms: Sequence[Term], runs: Sequence[Simulation]) -> float:
+    def step(self, terms: Sequence[ErrorTerm], runs: Sequence[Simulation]) -> float:
         """`runs` are the present plant's. Returns the share by which the cost fell."""
         plant, start = self.plant, self.plant.vector
         curvature, slope = (
@@ -104,6 +104,8 @@ class LevenbergMarquardt:
         self.damping = min(self.damping, 1.0)
         return 0.0
 
-    def _cost(self, plant: Parameters, terms: Sequence[Term], runs: Sequence[Simulation]) -> float:
+    def _cost(
+        self, plant: Parameters, terms: Sequence[ErrorTerm], runs: Sequence[Simulation]
+    ) -> float:
         misfit = sum(huber(term.errors(run)) for term, run in zip(terms, runs, strict=True))
         return misfit + self.prior_precision * float(np.sum((plant.vector - self.anchor) ** 2))

@@ -1,6 +1,5 @@
 """ARX, linear and neural state-space models as families. All are stored as a `StateSpaceModel`."""
 
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import product
@@ -11,6 +10,7 @@ import torch
 from rollcast.data.splits import BLOCKS, FOLDS, blocks_without
 from rollcast.models.bands import band_factors, blended_factors, forecast_errors
 from rollcast.models.base import WorldModel
+from rollcast.models.trainer import ModelTrainer
 from rollcast.plant.identify.arx import ArxFamily
 from rollcast.plant.identify.choice import Candidate
 from rollcast.plant.identify.family import Budget, Family, Finalist
@@ -33,9 +33,12 @@ ByFold = Mapping[int, Sequence[Parameters]]
 class StateSpaceFamily(Family):
     """Turns the fits of the folds into an ensemble with calibrated bands, and that into a judge."""
 
-    @abstractmethod
+    can_be_decisive = False
+
     def fold_fits(self, validation: CrossValidation, chosen: Candidate, budget: Budget) -> Work:
         """Returns the `Problem`, and the fits by fold."""
+        search = yield from self._size_search(validation, budget)
+        return search.problem, (yield from search.finish(chosen))
 
     def problem_of(self, model: StateSpaceModel, log: PlantLog) -> Problem:
         """To train that model on, in its own units."""
@@ -65,12 +68,28 @@ class StateSpaceFamily(Family):
         judge.noise, judge.band_factors = model.noise, model.band_factors
         return judge
 
+    def _size_search(self, validation: CrossValidation, budget: Budget) -> Work:
+        return SizeSearch.begin(validation, self.trainer.settings.statespace, budget)
+
+    def _finalist(self, search: SizeSearch, best: Candidate | None) -> Work:
+        if best is None:
+            return None
+        tried = yield from search.finish(best)
+        return Finalist(best, search.problem.model([fits[0] for fits in tried.values()]))
+
 
 class ArxModels(StateSpaceFamily):
+    """A stand-in is only for a log so wide that no other model could be fitted in good time."""
+
     name = "arx"
-    can_be_decisive = False
+
+    def __init__(self, trainer: ModelTrainer, is_stand_in: bool = False) -> None:
+        super().__init__(trainer)
+        self.is_stand_in = is_stand_in
 
     def search(self, validation: CrossValidation, budget: Budget) -> Work:
+        if self.is_stand_in and validation.scores:
+            return None
         arx = validation.arx
         for order, fold in product(arx.orders, range(FOLDS)):
             forecast = arx.forecast(order, fold, validation.steps)
@@ -92,31 +111,7 @@ class ArxModels(StateSpaceFamily):
         return ArxProblem.of(arx, model.order // len(model.spec.states))
 
 
-class ArxStandIn(ArxModels):
-    """For a log so wide that no other state-space model could be fitted in good time."""
-
-    def search(self, validation: CrossValidation, budget: Budget) -> Work:
-        return None if validation.scores else (yield from super().search(validation, budget))
-
-
-class SearchedFamily(StateSpaceFamily):
-    can_be_decisive = False
-
-    def fold_fits(self, validation: CrossValidation, chosen: Candidate, budget: Budget) -> Work:
-        search = yield from self._size_search(validation, budget)
-        return search.problem, (yield from search.finish(chosen))
-
-    def _size_search(self, validation: CrossValidation, budget: Budget) -> Work:
-        return SizeSearch.begin(validation, self.trainer.settings.statespace, budget)
-
-    def _finalist(self, search: SizeSearch, best: Candidate | None) -> Work:
-        if best is None:
-            return None
-        tried = yield from search.finish(best)
-        return Finalist(best, search.problem.model([fits[0] for fits in tried.values()]))
-
-
-class LinearModels(SearchedFamily):
+class LinearModels(StateSpaceFamily):
     name = "linear"
 
     def search(self, validation: CrossValidation, budget: Budget) -> Work:
@@ -126,7 +121,7 @@ class LinearModels(SearchedFamily):
         return search and (yield from self._finalist(search, (yield from search.best_linear())))
 
 
-class NeuralModels(SearchedFamily):
+class NeuralModels(StateSpaceFamily):
     name = "neural"
     is_network = True
 

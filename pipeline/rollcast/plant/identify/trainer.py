@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import ClassVar
 
 from rollcast.data.faults import describe
@@ -17,7 +18,7 @@ from rollcast.plant.identify.family import Budget, Family, Finalist, restored, s
 from rollcast.plant.identify.jobs import Jobs, Work
 from rollcast.plant.identify.process.family import ProcessModels
 from rollcast.plant.identify.signs import obeys
-from rollcast.plant.identify.state_spaces import ArxModels, ArxStandIn, LinearModels, NeuralModels
+from rollcast.plant.identify.state_spaces import ArxModels, LinearModels, NeuralModels
 from rollcast.plant.identify.validation import CrossValidation
 from rollcast.plant.log import PlantLog
 from rollcast.plant.responses import measure_responses
@@ -34,13 +35,14 @@ MAX_WARNINGS = 5
 class IdentifyingTrainer(ModelTrainer):
     """`selection` tells what was tried and chosen, and `stored` holds the model."""
 
-    tries: ClassVar[tuple[type[Family], ...]]  # simplest first
+    tries: ClassVar[tuple[Callable[[ModelTrainer], Family], ...]]  # simplest first
     kept = ("done", "selection", "stored", "reward", "is_identified", "families")
 
     def __post_init__(self) -> None:
         settings, spec = self.settings, self.spec
         settings.statespace.check_signs(spec.states, list(spec.input_columns))
-        self.families = {family.name: family(self) for family in self.tries}
+        families = [make(self) for make in self.tries]
+        self.families = {family.name: family for family in families}
         self.done: State = {}
         self.selection: State = {}
         self.stored: State = {}
@@ -168,7 +170,7 @@ class IdentifyingTrainer(ModelTrainer):
 
 
 class StateSpaceTrainer(IdentifyingTrainer):
-    tries = (ProcessModels, LinearModels, NeuralModels, ArxStandIn)
+    tries = (ProcessModels, LinearModels, NeuralModels, partial(ArxModels, is_stand_in=True))
 
 
 class AutoTrainer(IdentifyingTrainer):
