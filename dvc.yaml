@@ -46,6 +46,7 @@ stages:
       pipeline/rollcast/nets, pipeline/rollcast/storage, pipeline/rollcast/seeds.py,
       pipeline/rollcast/plant/identify, pipeline/rollcast/plant/log.py,
       pipeline/rollcast/plant/readings.py, pipeline/rollcast/plant/valve.py,
+      pipeline/rollcast/plant/angles.py,
       pipeline/rollcast/plant/responses.py, pipeline/rollcast/plant/system.py,
       pipeline/rollcast/settings/compute.py, pipeline/rollcast/settings/fit.py,
       pipeline/rollcast/settings/model.py, pipeline/rollcast/settings/neighbors.py,

@@ -63,5 +63,5 @@ def test_a_bad_observation_is_explained(arguments, message):
 
 
 def test_a_folder_without_a_policy_says_what_to_do(tmp_path):
-    with pytest.raises(RollcastError, match=r"holds no policy\.json.*dvc repro"):
+    with pytest.raises(RollcastError, match=r"holds no policy\.json.*rollcast run"):
         load_policy(tmp_path)

@@ -111,7 +111,7 @@ def test_the_report_tells_of_gains_faults_candidates_and_residuals(tmp_path):
     for words in ("Dead time (s)", "850 on line 152 of log.csv", "space of order 1"):
         assert words in page
     assert [test.passes for test in evaluation.plant.residuals] == [True, True]
-    model.readout[:, -1] *= 0.9
+    model.tested.readout[:, -1] *= 0.9
     tests = rollcast.evaluate(rollcast.load_settings(), rollouts, model).plant.residuals
     assert [test.passes for test in tests] == [False, False]
 
