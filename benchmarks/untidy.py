@@ -63,6 +63,40 @@ def try_plant(plant: UntidyPlant, folder: Path) -> dict:
     }
 
 
+def summary(plants: list[dict]) -> dict[str, object]:
+    better = [plant for plant in plants if plant["verdict"] == "better"]
+    moved = [plant for plant in plants if "still setpoints" not in plant["traits"]]
+    gains = [gain for plant in moved for gain in plant["gains"][: plant["loops"]]]
+    couplings = [gain for plant in moved for gain in plant["gains"][plant["loops"] :]]
+    halves = [(gain[2] - gain[1]) / 2 if gain else np.inf for gain in gains]
+    winners = [plant for plant in plants if plant["error"] <= 0.75]
+
+    def held(some: list) -> str:
+        return f"{sum(bool(gain and gain[1] <= 1 <= gain[2]) for gain in some)} of {len(some)}"
+
+    return {
+        "Plants": len(plants),
+        "Called `better`": len(better),
+        "Of those, with more error than the PI": [
+            round(plant["error"], 2) for plant in better if plant["error"] > 1
+        ],
+        "Their median error and travel over the PI's": [
+            round(float(np.median([plant[key] for plant in better])), 2)
+            for key in ("error", "travel")
+        ],
+        "The largest errors over the PI's": sorted(round(p["error"], 2) for p in plants)[-4:],
+        "Called `better`, of those that gain a quarter": (
+            f"{sum(plant in better for plant in winners)} of {len(winners)}"
+        ),
+        "Intervals that hold a loop's present gain": held(gains),
+        "Their median half-width": f"{np.median(halves):.0%}",
+        "Intervals that hold a coupling's gain": held(couplings),
+        "Median and longest processor seconds": np.quantile(
+            [sum(plant["seconds"]) for plant in plants], [0.5, 1]
+        ).round(),
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0)
@@ -71,11 +105,22 @@ def main() -> None:
     parser.add_argument("--into", type=Path, default=Path(__file__).parent / "runs/untidy.jsonl")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
-    for number in range(arguments.first, arguments.first + arguments.plants):
+    arguments.into.parent.mkdir(parents=True, exist_ok=True)
+    arguments.into.touch()
+
+    def finished() -> list[dict]:
+        return [json.loads(line) for line in arguments.into.read_text().splitlines()]
+
+    numbers = range(arguments.first, arguments.first + arguments.plants)
+    for number in sorted({*numbers} - {plant["number"] for plant in finished()}):
         with tempfile.TemporaryDirectory() as folder:
             found = try_plant(draw_plant(number, arguments.loops), Path(folder))
         with arguments.into.open("a") as file:
             print(json.dumps(found), file=file)
+    for name, figure in summary(
+        [plant for plant in finished() if plant["number"] in numbers]
+    ).items():
+        print(f"| {name} | {figure} |")
 
 
 if __name__ == "__main__":

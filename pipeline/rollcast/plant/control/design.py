@@ -165,7 +165,7 @@ class Design:
     @cached_property
     def pairs(self) -> np.ndarray:
         """[2, loops]: each loop's place among the tracked states, and its action."""
-        return paired(self.responses[self.horizon - 1][:, self.tracked].T)
+        return paired(self.responses[: self.horizon][-1][:, self.tracked].T)
 
     @property
     def knows_every_loop(self) -> bool:
@@ -195,7 +195,7 @@ class Design:
                 given = (logged[rows] - mean) / deviation, values[:, -record.actions :]
                 found[loop] = installed_loop(values[:, state], *given, np.flatnonzero(is_known))
         # One that acts the wrong way is only the plant itself, read backwards.
-        effects = self.responses[self.horizon - 1][:, self.tracked] * self.is_known[:, None]
+        effects = self.responses[: self.horizon][-1][:, self.tracked] * self.is_known[:, None]
         return {
             k: own for k, own in found.items() if own and own.gains[0] * effects[own.action, k] >= 0
         }

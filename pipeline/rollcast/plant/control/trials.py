@@ -88,7 +88,10 @@ class Trials:
         is_measure = (np.mean(moves > 0, axis=0) > AUTOMATIC) & (
             not design.tracking.unlogged(seen.rollouts)
         )
-        self.max_travels = np.where(is_measure, MAX_TRAVEL * moves.mean(axis=0), np.inf)
+        usual = moves.mean(axis=0)
+        # An action that was moved by hand may not work harder than the loops did.
+        others = usual[is_measure].min() if is_measure.any() else np.inf
+        self.max_travels = MAX_TRAVEL * np.where(is_measure, usual, np.maximum(others, usual))
 
     def costs(self, laws: Laws, count: int) -> Costs:
         with np.errstate(all="ignore"):

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 OBSERVER_SPEEDS = np.geomspace(0.03, 100, 8)
 BIAS_SHARES = (0.03, 1.0)  # for disturbances that act like loads, and for those that do not
-HELD = 1e12  # the weight on the moves of an action whose effect is unknown
+HELD = 1e7  # beside the usual weight, on the moves of an action whose effect is unknown
 MIN_GAIN = 0.05  # of a nonlinear MPC over the linear one, which is quicker and exports
 CANDIDATES, ELITES, GENERATIONS = 24, 5, 5
 DERIVATIVE_GAIN = 0.03  # that a PID must show over a PI
@@ -44,10 +44,10 @@ def tuned_mpc(design: Design, seen: Timeline, bridge: int, rng: np.random.Genera
     scale = (
         np.square(design.responses[: design.horizon, :, design.tracked]).sum(axis=2).mean(axis=0)
     )
-    scale = np.maximum(scale, scale.max() / 100) + 1e-12
+    scale = np.maximum(scale, scale.max() / 100) + 1e-6
 
     def weights(point: np.ndarray) -> np.ndarray:
-        return np.where(design.is_known, scale * np.exp(point[0, of_action]), HELD)
+        return scale * np.where(design.is_known, np.exp(point[0, of_action]), HELD * design.horizon)
 
     def observer(point: np.ndarray, faster: float = 1.0) -> np.ndarray:
         speeds = OBSERVER_SPEEDS[point[1].round().clip(0, len(OBSERVER_SPEEDS) - 1).astype(int)]

@@ -1,0 +1,85 @@
+"""Untidy logs of plants whose truth is known, from the file to the verdict."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import rollcast
+from logs import simulate
+from untidy_plants import PERIOD, draw_plant
+
+ROLES = {"data.time": "t", "data.states": ["y"], "model.kind": "statespace"}
+LINEAR = {"model.statespace.units": 0, "model.judge": False}
+
+
+def learned(columns, settings=None):
+    actions = {"data.actions": [name for name in columns if name not in ("y", "sp")]}
+    frame = pl.DataFrame({"t": np.arange(len(columns["y"]))} | columns)
+    return rollcast.learn(frame, ROLES | LINEAR | actions | (settings or {}))
+
+
+def on_drawn(number, traits, folder, settings):
+    plant = draw_plant(number, loops=1, traits=traits)
+    plant.write_log(folder / "log.csv")
+    return plant, rollcast.learn(folder / "log.csv", plant.settings | settings)
+
+
+def holds(response, name, truth):
+    return response[f"{name}_low"] <= truth <= response[f"{name}_high"]
+
+
+def test_a_dead_time_far_beyond_the_history_is_found():
+    y, u = simulate(delay=60, noise=0.1).T
+    scores = learned({"y": y, "u": u}, {"history": 4, "policy.kind": "none"}).scores
+    response = scores["responses"]["y"]["u"]
+    assert holds(response, "gain", 2) and holds(response, "dead_time", 60)
+    assert scores["forecast"]["y"]["model"]["20"] == pytest.approx(0.1, rel=0.15)
+
+
+def test_inputs_that_never_moved_or_moved_together_get_no_gain_and_are_not_moved():
+    y, u = simulate(600).T
+    found = learned({"y": y, "fuel": u, "air": u / 2, "fan": 0 * u}, {"reward.track": {"y": 101}})
+    assert found.scores["responses"]["y"] == {"fuel": {}, "air": {}, "fan": {}}
+    assert found.scores["unknown_inputs"] == {
+        "fuel": "it only moved together with air",
+        "air": "it only moved together with fuel",
+        "fan": "it never moved",
+    }
+    action = found.policy.act({"y": 99}, applied=[0.2, 0.1, 0])[0]
+    assert action == pytest.approx([0.2, 0.1, 0], abs=1e-4) and "pid" not in found.scores
+
+
+def test_a_heading_takes_the_short_way_round():
+    rng, rudder = np.random.default_rng(0), 10 * simulate(900)[:, 1]
+    heading = 350 + np.append(0, 0.3 * rudder[:-1]).cumsum() + 0.2 * rng.normal(size=900)
+    found = learned({"y": heading % 360, "u": rudder}, {"reward.track": {"y": 10}})
+    assert found.scores["responses"]["y"]["u"]["ramp_rate"] == pytest.approx(0.3, rel=0.01)
+    assert found.scores["free_run"]["y"]["model"] < 0.4
+    heading, carry, action = 350.0, None, 0.0
+    for _ in range(100):
+        action, carry = found.policy.act({"y": heading % 360}, carry, applied=np.ravel(action))
+        heading += 0.3 * np.ravel(action)[0]
+    assert heading == pytest.approx(370, abs=1)
+
+
+def test_a_changed_plant_gets_its_present_gain_and_a_better_controller(tmp_path):
+    plant, found = on_drawn(1026, ["sudden change"], tmp_path, {})
+    response, (coupling,) = found.scores["responses"]["pv1"]["op1"], plant.couplings
+    name, unit = ("ramp_rate", PERIOD) if coupling.form == "integrating" else ("gain", 1)
+    assert holds(response, name, plant.present_gain(coupling) / unit)
+    change = found.scores["plant_changes"]["pv1 from op1"]
+    assert change["first_row"] == pytest.approx(plant.onset * plant.rows, abs=plant.held_rows)
+    assert found.scores["verdict"] == "better"
+    assert plant.trial(found.policy).error < 0.9 * plant.trial().error
+
+
+def test_a_valve_that_sticks_is_measured(tmp_path):
+    plant, found = on_drawn(1045, ["stiction"], tmp_path, {"policy.kind": "none"} | LINEAR)
+    assert found.scores["stiction"]["op1"]["band"] == pytest.approx(plant.stiction[0, 0], rel=0.1)
+
+
+def test_a_log_that_shows_nothing_keeps_the_installed_loop(tmp_path):
+    plant, found = on_drawn(1027, ["still setpoints"], tmp_path, {"model.statespace.units": 0})
+    assert found.scores["verdict"] == "cannot tell" and "pid" not in found.scores
+    assert "nothing better than the PID loops" in found.scores["verdict_reasons"]
+    assert plant.trial(found.policy).error == pytest.approx(plant.trial().error, rel=0.05)
