@@ -11,6 +11,7 @@ FILTER = 8.0  # the derivative time over its filter's time constant
 MIN_MOVES = 30
 EXACT, MAX_MISS = 0.03, 0.35  # the law's typical miss, as a share of the typical move
 DERIVATIVE_TIMES = (0.3, 100.0)  # in rows
+MIN_MANUAL = 0.01  # of the rows
 NO_INTEGRAL = 1e6
 
 
@@ -20,6 +21,7 @@ class InstalledLoop(NamedTuple):
     action: int
     gains: np.ndarray  # the gain, the integral time and the derivative time
     miss: float
+    is_excited: bool = True  # its setpoint moved, or the action left the law, as it does in manual
 
 
 def installed_loop(
@@ -58,14 +60,15 @@ def _fitted(table: np.ndarray, action: np.ndarray, index: int, rows: np.ndarray)
     is_moved = moves != 0
     weights = robust_weights(steps[is_moved], moves[is_moved])
     gain, integral, _, derivative = np.append(weights, 0)[:4]
-    misses = np.abs(moves - steps @ weights)[is_moved]
+    misses, usual = np.abs(moves - steps @ weights), np.median(np.abs(moves[is_moved]))
     gain = gain if abs(gain) > abs(integral) else integral or 1e-12
     times = (
         min(gain / integral, NO_INTEGRAL) if gain * integral > 0 else NO_INTEGRAL,
         derivative / gain,
     )
-    miss = float(np.median(misses) / np.median(np.abs(moves[is_moved])))
-    return InstalledLoop(index, np.array([gain, *np.maximum(times, 0)]), miss)
+    miss = float(np.median(misses[is_moved]) / usual)
+    is_excited = bool(steps[:, 2].any() or np.mean(misses > usual) > MIN_MANUAL)
+    return InstalledLoop(index, np.array([gain, *np.maximum(times, 0)]), miss, is_excited)
 
 
 def _filtered_rate(reading: np.ndarray, derivative_time: float) -> np.ndarray:

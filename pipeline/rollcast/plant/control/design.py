@@ -172,7 +172,9 @@ class Design:
         """Whether the model shows how to steer each tracked state, and what each loop moves."""
         effects = self.responses[: self.horizon, :, self.tracked][:, self.is_known]
         driven = [loop.action for loop in self.installed.values()]
-        return bool(effects.any(axis=(0, 1)).all() and self.is_known[driven].all())
+        # Under feedback alone, every fit may agree on a wrong effect.
+        is_excited = any(loop.is_excited for loop in self.installed.values()) or not driven
+        return bool(is_excited and effects.any(axis=(0, 1)).all() and self.is_known[driven].all())
 
     @cached_property
     def installed(self) -> dict[int, InstalledLoop]:

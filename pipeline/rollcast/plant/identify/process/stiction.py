@@ -37,9 +37,9 @@ def find_stiction(fit: Fit, index: int) -> tuple[Stiction, Fit]:
         """Stiction passes for dead time and lag, so each valve gets a new search for those."""
         errors, last = errors_without(base, -1), base.terms[-1]
         lags = [min(time_scale(last.values), action.shape[1] / 4)]
-        matches = {v: scan(base, errors, v.stems(action), term.column, lags) for v in valves}
+        matches = {v: max(scan(base, errors, v.stems(action), term.column, lags)) for v in valves}
         valve = max(matches, key=matches.__getitem__)
-        starts = last, matches[valve][0].term
+        starts = last, matches[valve].term
         return valve, min(
             (through(valve, base).with_term(len(others), t) for t in starts), key=penalised
         )
