@@ -82,8 +82,9 @@ class Design:
     def former_plants(self) -> list[StateSpace]:
         """As it was before it changed, since it may change back."""
         model = self.model
-        has_changed = isinstance(model, ProcessModel) and model.findings.first_row
-        return [model.realised(model.findings.former)] if has_changed else []
+        if isinstance(model, ProcessModel) and model.findings.first_row:
+            return [model.realised(model.findings.former)]
+        return []
 
     @property
     def present_positions(self) -> np.ndarray:

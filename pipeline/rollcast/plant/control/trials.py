@@ -130,7 +130,8 @@ class Trials:
         applied = stem = np.tile(rows[0, :, -actions:], (count, 1, 1))
         line = np.tile(applied, (lateness.max() + 1, 1, 1, 1))
         late = np.ogrid[:count, : len(scenarios), :actions]
-        joint, reading = np.zeros((size + len(scenarios) * actions, count), np.float32), 0.0
+        joint = np.zeros((size + len(scenarios) * actions, count), np.float32)
+        reading = np.zeros((*shape, states))
         answer, errors, travels = np.zeros((*shape, states)), 0.0, 0.0
         for now, (row, setpoint) in enumerate(zip(rows, setpoints, strict=True)):
             truth = row[:, :states] + answer

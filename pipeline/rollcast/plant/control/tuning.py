@@ -58,9 +58,7 @@ def tuned_mpc(design: Design, seen: Timeline, bridge: int, rng: np.random.Genera
         feedback = np.stack([gains(weights(point)) for point in points])
         return MpcBatch(design, feedback, np.stack([observer(point) for point in points]))
 
-    start, spread = (
-        np.repeat(column, count + 1, 1) for column in ([[0], [3.5], [-0.3]], [[3], [2], [1]])
-    )
+    start, spread = np.array([[0, 3.5, -0.3], [3, 2, 1]])[..., None].repeat(count + 1, axis=-1)
     best, cost = _search(trials, batch, start, spread, rng)
     if design.has_installed_loops and cost > MAX_LOSS * _installed_cost(design, trials):
         return _installed(design, bridge)

@@ -121,7 +121,8 @@ def _score(
         )
         log.info("Verdict: %s. %s", verdict.word, " ".join(verdict.reasons))
         found.verdict = verdict
-    found.retraining = found.plant and compare_with_former(rollouts, found.plant, found.performance)
+    if found.plant:
+        found.retraining = compare_with_former(rollouts, found.plant, found.performance)
 
 
 def _compare_with_random(

@@ -57,7 +57,7 @@ class ProcessModels(Family):
     def fit_judge(self, model: WorldModel, log: PlantLog, budget: Budget) -> Work:
         """Other draws than the controller was tuned on."""
         yield from ()
-        return ProcessModel(model.spec, model.history, **model.config | {"seed": 1})
+        return ProcessModel(model.spec, model.history, findings=model.config["findings"], seed=1)
 
     def _fitted(self, validation: CrossValidation, budget: Budget) -> Work:
         def work() -> tuple[dict[str, np.ndarray], list[np.ndarray]]:

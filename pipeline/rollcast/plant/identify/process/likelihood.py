@@ -7,7 +7,7 @@ Under feedback, only this error is unbiased, and only with a disturbance model H
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -118,7 +118,7 @@ class Fit:
     terms: list[Term]
     noise: Arma
 
-    def on(self, **changes: np.ndarray) -> "Fit":
+    def on(self, **changes: Any) -> "Fit":
         return replace(self, likelihood=replace(self.likelihood, **changes))
 
     def with_terms(self, terms: list[Term], max_trials: int = MAX_TRIALS) -> "Fit":
