@@ -46,12 +46,13 @@ class Scaler(nn.Module):
             weight.mul_(stretch[:, None])
 
     @torch.no_grad()
-    def fit_targets(self, rows: Tensor, writer: BatchedMlp) -> None:
-        """The writer's first outputs are the standardised targets."""
+    def fit_targets(self, rows: Tensor, writer: BatchedMlp) -> Tensor:
+        """The writer's first outputs are the standardised targets. Returns their biases' fall."""
         shift, stretch = self._refit(rows)
         weight, bias = (part[..., : len(shift)] for part in writer.layers[-1])
         weight /= stretch
         bias.sub_(shift).div_(stretch)
+        return shift / stretch
 
     def _refit(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The old standardised value is `shift + stretch * new`. A first fit changes no weight."""

@@ -73,7 +73,7 @@ class LikelihoodTask(Task):
 
     def __init__(self, net: GaussianNet, train: Pairs, holdout: Pairs, weight_decay: float) -> None:
         net.inputs.fit_inputs(train[0], net.mlp)
-        net.targets.fit_targets(train[1], net.mlp)
+        self.mean_shift = net.targets.fit_targets(train[1], net.mlp)
         self.net = net
         self.holdout = net.inputs(holdout[0]), net.targets(holdout[1])
         self.inputs = train[0].sub_(net.inputs.mean).div_(net.inputs.deviation)
@@ -104,6 +104,9 @@ class LikelihoodTask(Task):
         assert net.linear is not None
         net.linear.copy_(weights)
         weight, bias = net.mlp.layers[-1]
+        # The new path is fitted about the new mean, so the network must not make up for its move.
+        shift = self.mean_shift if self.varies is None else self.mean_shift * self.varies
+        bias[..., : len(shift)] += shift
         if not weight.any():
             stride = 1 + len(self.inputs) // CHUNK_ROWS
             variance = self.errors(self.inputs[::stride], self.targets[::stride]).square().mean(1)
