@@ -62,6 +62,7 @@ def test_returns_are_those_of_a_plain_loop_on_seeds_that_training_never_uses():
         returns.append(total)
     metrics = rollcast.evaluate(settings, rollouts, None, policy).metrics
     expected = {"return_mean": np.mean(returns), "return_std": np.std(returns), "episodes": 3}
+    assert metrics.pop("random_return_mean") < 0 and not metrics.pop("beats_random")
     assert metrics == pytest.approx(expected | {"env_steps": 200}, rel=1e-4)
     assert min(training_episode_seed(0, episode) for episode in range(999)) > 10**9 + 10**6
 

@@ -3,10 +3,10 @@
 import numpy as np
 import polars as pl
 import pytest
+from untidy_plants import PERIOD, draw_plant
 
 import rollcast
 from logs import simulate
-from untidy_plants import PERIOD, draw_plant
 
 ROLES = {"data.time": "t", "data.states": ["y"], "model.kind": "statespace"}
 LINEAR = {"model.statespace.units": 0, "model.judge": False}

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from rollcast.data.spec import Spec
 from rollcast.maths.gaussian import noise_like
 from rollcast.models.base import Draw, Prediction, Review, WorldModel
 from rollcast.models.reward import RewardNet
+from rollcast.nets.loops import fold
 from rollcast.plant.angles import nearest_turn
 from rollcast.plant.identify.process.findings import Findings
 from rollcast.plant.identify.process.noise import Arma
@@ -125,25 +125,22 @@ class ProcessModel(WorldModel):
         observed = len(self.spec.observed)
         whole = nn.functional.pad(window, (0, self.spec.action_size))
         whole = whole.unflatten(-1, (-1, observed + self.spec.action_size))
-        rows, states = whole.unbind(-2), len(self.spec.states)
+        rows, count, states = whole.movedim(-2, 0), whole.shape[-2], len(self.spec.states)
         # The last row has no action yet.
-        known = whole[..., :-1, :] if len(rows) > 1 else self.scales[:1].expand_as(whole)
+        known = whole[..., :-1, :] if count > 1 else self.scales[:1].expand_as(whole)
         first, usual = self._standard(rows[0]), self._standard(known.mean(dim=-2))[..., states:]
         line = self._standard(known[..., 0, :])[..., states:].tile(self.depth)
         terms = self._tapped(usual.tile(self.depth))[..., :1] * self.rest[..., None]
         terms = nn.functional.pad(terms, (0, 1))
         excess = first[..., :states] - self.levels[0] - self._sum(terms)
         hidden = Hidden(terms, excess.new_zeros(*excess.shape, self.ar.shape[1]), excess)
-        for number, (row, following) in enumerate(pairwise(rows)):
-            line, hidden, predicted = self._predict(line, hidden, row)
-            innovation = self._innovation(predicted, row, following)
-            # At first, only the readings tell of what came before the window. Later, their mean
-            # does, as far as the disturbance is white.
-            since = number - self.unsettled.clamp(max=len(rows) * 3 // 4)
-            unseen = innovation * torch.where(since < 0, 1.0, self.whiteness / (since.abs() + 2))
-            hidden = self._correct(
-                hidden._replace(excess=hidden.excess + unseen), innovation - unseen
-            )
+        # At first, only the readings tell of what came before the window. Later, their mean does,
+        # as far as the disturbance is white.
+        numbers = torch.arange(count - 1, device=window.device)[:, None]
+        since = numbers - self.unsettled.clamp(max=count * 3 // 4)
+        shares = torch.where(since < 0, 1.0, self.whiteness / (since.abs() + 2))
+        line, *parts = fold(self._take_in, (line, *hidden), rows[:-1], rows[1:], shares)
+        hidden = Hidden(*parts)
         # An angle goes on from the turn of the last reading.
         level = self.levels[0] + hidden.excess + self._sum(hidden.terms)
         turns = nearest_turn(level, self._standard(rows[-1])[..., :states], self.periods) - level
@@ -223,9 +220,19 @@ class ProcessModel(WorldModel):
     def _sum(self, terms: Tensor) -> Tensor:
         return (self.c * terms).sum(dim=-1) @ self.to_states
 
+    def _take_in(
+        self, carry: Sequence[Tensor], row: Tensor, following: Tensor, share: Tensor
+    ) -> Sequence[Tensor]:
+        """One row of a window. That `share` of its surprise is put down to what came before."""
+        line, hidden, predicted = self._predict(carry[0], Hidden(*carry[1:]), row)
+        innovation = self._innovation(predicted, row, following)
+        unseen = share * innovation
+        hidden = hidden._replace(excess=hidden.excess + unseen)
+        return line, *self._correct(hidden, innovation - unseen)
+
     def _predict(self, line: Tensor, hidden: Hidden, row: Tensor) -> tuple[Tensor, Hidden, Tensor]:
         given = self._standard(row)[..., len(self.spec.states) :]
-        stems = Stiction(*self.valves).moved(line[..., : self.inputs], given)
+        stems = Stiction(*self.valves.unbind()).moved(line[..., : self.inputs], given)
         line = torch.cat([stems, line[..., : -self.inputs]], dim=-1)
         pushed = self.a * hidden.terms[..., None, :] + self.b * self._tapped(line)[..., None, :]
         hidden = hidden._replace(terms=pushed.sum(dim=-1), excess=self.fading * hidden.excess)
