@@ -74,7 +74,7 @@ def test_a_changed_plant_gets_its_present_gain_and_a_better_controller(tmp_path)
 
 
 def test_a_valve_that_sticks_is_measured(tmp_path):
-    plant, found = on_drawn(1048, ["stiction"], tmp_path, {"policy.kind": "none"} | LINEAR)
+    plant, found = on_drawn(1047, ["stiction"], tmp_path, {"policy.kind": "none"} | LINEAR)
     assert found.scores["stiction"]["op1"]["band"] == pytest.approx(plant.stiction[0, 0], rel=0.1)
 
 

@@ -156,7 +156,8 @@ def _plan(
     now = [tuple(origins[name] for name in names) for names in (files, tests)]
     data = replace(first.data, files=now[0], test_files=now[1])
     parts = read_files(data)
-    if of_env and (acting := _acting_as(of_env, parts, chosen)):
+    # A simulator gives no setpoints, which the settings will say.
+    if of_env and not setpoints and (acting := _acting_as(of_env, parts, chosen)):
         chosen = merge(chosen, {"data": acting})
         data = replace(data, **acting)
         parts = read_files(data) if acting.keys() & {"discrete", "continuous"} else parts

@@ -14,6 +14,7 @@ from rollcast.plant.control.profiles import NEVER, ActuatorProfile
 SAME, NEAR = 1e-5, 0.02  # as shares of an action's range
 IGNORED_MOVES = 10  # before an actuator is taken to be in manual
 MIN_RESPONSE = 0.1  # as a share of the move that was asked for
+READBACK = 0.25  # its error, as a share of the usual move
 
 
 class ActuatorMemory(NamedTuple):
@@ -57,6 +58,10 @@ class ActuatorGuard(nn.Module):
         request, response = last.chosen - last.origin, last.applied - last.origin
         size, along = request.abs(), response.where(request > 0, -response)
         follows = (along > (MIN_RESPONSE * size).minimum(self.usual_move)) & (along < 2 * size)
+        # A readback's own noise hides a very small move, but one in manual shows none at all.
+        follows = follows | (response != 0) & (
+            (response - request).abs() < READBACK * self.usual_move
+        )
         count = (last.ignored + torch.where(follows, -2.0, 1.0)).clamp(0, 2 * IGNORED_MOVES)
         count = count.where(self.is_overridden(last), 0.0)
         is_telling = (size > self.min_request) | (response.abs() > self.usual_move)

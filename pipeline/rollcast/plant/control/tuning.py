@@ -47,7 +47,11 @@ def tuned_mpc(design: Design, seen: Timeline, bridge: int, rng: np.random.Genera
     scale = np.maximum(scale, scale.max() / 100) + 1e-6
 
     def weights(point: np.ndarray) -> np.ndarray:
-        return scale * np.where(design.is_known, np.exp(point[0, of_action]), HELD * design.horizon)
+        # The trials hold no limits, so they cannot show what a spare action is needed for.
+        logarithms = np.append(point[0, :-1], point[0, :-1].mean() + np.tanh(point[0, -1]))
+        return scale * np.where(
+            design.is_known, np.exp(logarithms[of_action]), HELD * design.horizon
+        )
 
     def observer(point: np.ndarray, faster: float = 1.0) -> np.ndarray:
         speeds = OBSERVER_SPEEDS[point[1].round().clip(0, len(OBSERVER_SPEEDS) - 1).astype(int)]
