@@ -5,6 +5,7 @@ import sys
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -13,6 +14,8 @@ import rollcast
 from rollcast.actors.linear import LinearActor
 from rollcast.data.spec import Action, Spec
 from rollcast.envs.processes import quadruple_tank
+from rollcast.plant.identify.process.family import ProcessModels
+from rollcast.plant.identify.trainer import StateSpaceTrainer
 from rollcast.settings.writer import render
 from rollcast.storage.files import FORMAT_VERSIONS
 from rollcast.workflow.records import StageRecord
@@ -79,10 +82,20 @@ JUDGED_AUTO = {"model.kind": "auto", "model.judge": True, "model.statespace.orde
 WITH_TRAINING_STATE = {
     "ddppo-svg": SAMPLES["ddppo-svg"],
     "training-statespace-mpc": SAMPLES["tracking-mpc"] | {"model.judge": True},
+    "training-process-pid": SAMPLES["tracking-pid"]
+    | {"model.statespace.order": None, "model.judge": True, "collect.steps": 200}
+    | {"reward.limits": []},
+    "training-delta-dqn": SAMPLES["delta-dqn"],
     "training-auto-auto": JUDGED_AUTO
     | {"model.statespace.units": 0, "policy.kind": "auto"}
     | {"policy.iql.width": 3, "policy.rebrac.width": 3},
 }
+
+
+def forecast(folder, rows):
+    """The rows repeat for a model that needs more of them."""
+    model = rollcast.load_model(folder)
+    return model.forecast(np.resize(rows, (max(model.history, len(rows)), 4)), [1, -1]).mean
 
 
 def readings(folder):
@@ -97,14 +110,14 @@ def readings(folder):
     if (folder / "vae.json").exists():
         found["reconstructed"] = rollcast.load_vae(folder).reconstruct(rows[:, :3])
     if (folder / "model.json").exists():
-        found["forecast"] = rollcast.load_model(folder).forecast(rows, [1, -1]).mean
+        found["forecast"] = forecast(folder, rows)
         policy = rollcast.load_policy(folder)
         found["first_action"], carry = policy.act(rows[0, :3])
         found["second_action"] = policy.act(rows[1, :3], carry)[0]
     elif (folder / "policy.json").exists():
         found["action"] = rollcast.load_policy(folder).act(12.5 + rows[1])[0]
     if (folder / "judge").exists():
-        found["judged"] = rollcast.load_model(folder / "judge").forecast(rows, [1, -1]).mean
+        found["judged"] = forecast(folder / "judge", rows)
     return {name: np.ravel(values).tolist() for name, values in found.items()}
 
 
@@ -122,6 +135,12 @@ def make_trained(name, folder):
         StageRecord("model", {"seed": 0}, {}).save(folder)
     for part in parts:
         part.save(folder)
+
+
+def make_process(name, folder):
+    """No other family is tried, since one might win on a pendulum."""
+    with patch.object(StateSpaceTrainer, "tries", (ProcessModels,)):
+        make_trained(name, folder)
 
 
 def make_vae(folder):
@@ -157,6 +176,7 @@ def make(root):
     makers = {name: partial(make_trained, name) for name in SAMPLES | WITH_TRAINING_STATE}
     makers |= {"vae": make_vae, "images": make_images, "setpoints": make_setpoints}
     makers |= {"linear": make_linear}
+    makers["training-process-pid"] = partial(make_process, "training-process-pid")
     for name, maker in makers.items():
         if not (root / name).exists():
             maker(root / name)

@@ -13,15 +13,15 @@ from rollcast.errors import RollcastError, describe
 
 # Raise a version when its layout changes, and keep reading the older ones.
 FORMAT_VERSIONS = {
-    "rollouts": 1,
+    "rollouts": 2,
     "neighbors": 1,
-    "model": 1,
-    "trainer": 2,
-    "policy": 1,
-    "learner": 1,
+    "model": 2,
+    "trainer": 3,
+    "policy": 2,
+    "learner": 2,
     "checkpoint": 1,
     "record": 1,
-    "vae": 1,
+    "vae": 2,
 }
 
 
