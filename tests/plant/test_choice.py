@@ -9,6 +9,7 @@ import rollcast
 from logs import as_rollouts, for_logs, simulate
 from rollcast.plant.identify import search
 from rollcast.plant.identify.choice import TIE, Candidate, choose
+from rollcast.plant.identify.process.family import ProcessModels
 from rollcast.plant.identify.state_spaces import ArxModels
 from rollcast.plant.identify.validation import CrossValidation
 from rollcast.plant.log import PlantLog
@@ -74,6 +75,8 @@ def test_a_decisive_family_spares_the_others(monkeypatch):
 
 def test_arx_stands_in_where_every_state_space_model_has_too_many_parameters(monkeypatch):
     monkeypatch.setattr(search, "MAX_LINEAR_PARAMETERS", 5)
+    assert tried({"model.statespace.order": None}) == {"pro"}
+    monkeypatch.setattr(ProcessModels, "search", lambda *given: iter(()))
     assert tried({"model.statespace.order": None}) == {"ARX"}
     assert tried({"model.statespace.order": 1}) == {"lin"}
 

@@ -136,7 +136,7 @@ def test_assignments_are_read_as_yaml():
 def test_every_recipe_writes_every_section(name):
     recipe = check_settings(read_recipe(name))
     written = parse_yaml(render(recipe), name)
-    assert list(written) == list(asdict(Settings()))
+    assert list(written) == [key for key in asdict(Settings()) if key != "start_from"]
     assert check_settings(written) == recipe
 
 
