@@ -8,6 +8,7 @@ import torch
 
 import rollcast
 from plants import A, B, linear_log
+from rollcast.models.base import MODELS
 from rollcast.progress import Watcher
 from rollcast.settings import kinds
 from support import CHECKOUT, DREAMER, PPO, Project, files_in, learn, tiny
@@ -54,9 +55,13 @@ def test_every_built_in_kind_conforms(section, name, hasty_tuning):
     rollcast.check_conformance(SMALL | partners(section, name) | goal)
 
 
-@pytest.mark.parametrize("name", kinds.classes(kinds.MODELS))
-def test_a_models_row_says_what_it_does(name):
-    settings, row = tiny(SMALL | {"model.kind": name, "policy.kind": "none"}), kinds.MODELS[name]
+@pytest.mark.parametrize("stored", [*kinds.classes(kinds.MODELS), "process"])
+def test_a_models_row_says_what_it_does(stored):
+    """`statespace` gives a process model here, unless it is told an order."""
+    name = "statespace" if stored == "process" else stored
+    order = {"model.statespace.order": 3} if stored == "statespace" else {}
+    settings = tiny(SMALL | order | {"model.kind": name, "policy.kind": "none"})
+    row = kinds.MODELS[name]
     rollouts = rollcast.collect(settings)
     model = rollcast.fit_model(
         settings, rollouts, rollcast.find_neighbors(settings, rollouts)
@@ -68,7 +73,8 @@ def test_a_models_row_says_what_it_does(name):
     assert carry[:, :3].equal(predicted.observation) == (kinds.WINDOW in row.has)
     assert hasattr(model, "embed") == (kinds.LATENT in row.has)
     assert bool(model.config.get("has_gradient")) == (kinds.SLOPES in row.has)
-    assert f"{type(model).__module__}:{type(model).__name__}" == row.stores
+    expected = MODELS[stored] if stored == "process" else row.stores
+    assert f"{type(model).__module__}:{type(model).__name__}" == expected
 
 
 def test_the_docs_examples_conform_and_run_as_stages(tmp_path):
