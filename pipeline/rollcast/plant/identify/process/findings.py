@@ -10,6 +10,7 @@ from rollcast.data.spec import Spec
 from rollcast.plant.identify.process.transfer import DELAY, HIGHEST, LEAK, LOWEST, RATE, SIZE
 
 MAX_MISFIT = 0.1
+MARKED = 0.25  # a change, as a share of a gain or a dead time
 CLEAR = 3.0  # standard errors
 SLIGHT_GAIN = 0.15  # in standard units
 
@@ -51,7 +52,13 @@ class Findings:
     @property
     def first_row(self) -> int:
         """From here on, the plant is as it is now. Of a slow change, the last third will do."""
-        began, ended = self.change.T
+        (rate, _, delay), (was, _, late) = (p[:, :3].T for p in (self.parameters, self.former))
+        is_marked = (np.abs(was - rate) > MARKED * np.abs(rate)) | (
+            np.abs(late - delay) > 2 + MARKED * delay
+        )
+        # A slight change is as likely a curve in the plant, and the older rows still serve.
+        is_marked &= np.isin(np.arange(len(rate)), self.strongest)
+        began, ended = np.vstack([[0, 0], self.change[self.pairs[is_marked, 0]]]).T
         return int(max((ended - (ended - began) / 3).max(), 0))
 
     def drawn(self, count: int, seed: int, widening: float = 1.0) -> np.ndarray:

@@ -26,6 +26,7 @@ from rollcast.plant.valve import Stiction
 from rollcast.storage.state import State
 
 DRAWS = 8
+MIN_WINDOWS = 6  # that a verdict needs of the plant as it is now
 SETTLING = 5  # time constants of the lesser lag
 MIN_LEAK = 1e-4  # below which a term has no steady state to start from
 
@@ -205,7 +206,12 @@ class ProcessModel(WorldModel):
         unknown = self.findings.unknown_effects(self.spec)
         actions = [(name, why) for name, why in unknown.items() if name in self.spec.action_names]
         invalid = tuple(self.findings.refutations(self.spec))
-        return Review(self.findings.first_row, invalid, (), tuple(actions), is_validated=True)
+        first, gaps = self.findings.first_row, []
+        if first and len(rollouts) - first < MIN_WINDOWS * self.history:
+            gaps.append(
+                f"The plant changed near row {first:,}, too late to compare on. Record more."
+            )
+        return Review(first, invalid, tuple(gaps), tuple(actions), is_validated=True)
 
     def _standard(self, row: Tensor) -> Tensor:
         mean, deviation = self.scales[:, : row.shape[-1]]
