@@ -26,7 +26,6 @@ STRONGER, LATER = 0.5, 0.25
 STRESS_WEIGHT, LOAD_WEIGHT = 0.15, 0.2  # beside 1 for all the plausible plants
 MAX_TRAVEL, EXCESS_POWER = 1.35, 3  # times the logged controller's, and the penalty beyond it
 AUTOMATIC = 0.25  # the least share of rows in which a controller moves its actions
-SMOOTHING = 0.25  # of the errors, whose sensor noise would hide what a law does to the plant
 RUNAWAY = 1e3
 
 
@@ -134,7 +133,6 @@ class Trials:
         joint = np.zeros((size + len(scenarios) * actions, count), np.float32)
         reading = np.zeros((*shape, states))
         answer, errors, travels = np.zeros((*shape, states)), 0.0, 0.0
-        error = np.zeros((*shape, len(design.tracked)))
         for now, (row, setpoint) in enumerate(zip(rows, setpoints, strict=True)):
             truth = row[:, :states] + answer
             reading = np.where(is_new[now], truth, reading)
@@ -148,8 +146,7 @@ class Trials:
             joint[size:] = push.reshape(count, -1).T
             following = step @ joint
             joint[:size], answer = following[:size], following[size:].T.reshape(answer.shape)
-            error = error + SMOOTHING * (truth[..., design.tracked] - setpoint - error)
-            errors = errors + np.abs(error)
+            errors = errors + np.abs(truth[..., design.tracked] - setpoint)
             travels = travels + np.abs(move)
         return np.divide(errors, len(rows)), np.divide(travels, len(rows))
 

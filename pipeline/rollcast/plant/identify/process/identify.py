@@ -130,7 +130,7 @@ class ProcessFit:
             fit = started(replace(rows, state=Fit(rows, fit.terms, fit.noise).residuals), [])
             own, residuals = fit.likelihood, fit.residuals
         is_read = own.weights > 0
-        left = fit.noise.whiten(own.read(fit.residuals[None])[0] - mean) - fit.innovations
+        left = fit.hinted(fit.noise.whiten(own.read(fit.residuals[None])[0] - mean))
         drift = np.median(left[is_read]) * (1 + fit.noise.ma.sum())
         drift *= not _is_loaded(self.fits[number])  # a forecast then finds it in its own window
         return fit.noise, [mean, drift, fit.innovations[is_read].std() + 1e-6]

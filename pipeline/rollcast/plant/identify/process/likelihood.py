@@ -158,8 +158,13 @@ class Fit:
 
     def cleared(self, innovations: np.ndarray) -> np.ndarray:
         """[N, R, K] -> [R * K, N], weighted, and without what the runs' starts or hints explain."""
-        columns, hints = self._after_starts(innovations), self._hints
-        return columns - hints @ (inverse_gram(hints.T @ hints) @ (hints.T @ columns))
+        columns = self._after_starts(innovations)
+        return columns - self._hints @ self._on_hints(columns)
+
+    def hinted(self, innovations: np.ndarray) -> np.ndarray:
+        """[R, K]: the part of them that the hints explain, as opposed to the runs' starts."""
+        weights = self._on_hints(self._after_starts(innovations[None]))[:, 0]
+        return np.tensordot(weights, self.likelihood.hints, 1)
 
     @cached_property
     def jacobian(self) -> np.ndarray:
@@ -246,6 +251,9 @@ class Fit:
         return (weighted - shapes @ (inverse @ (shapes.mT @ weighted))).reshape(
             -1, len(innovations)
         )
+
+    def _on_hints(self, columns: np.ndarray) -> np.ndarray:
+        return inverse_gram(self._hints.T @ self._hints) @ (self._hints.T @ columns)
 
     @cached_property
     def _hints(self) -> np.ndarray:
