@@ -83,3 +83,12 @@ def test_a_log_that_shows_nothing_keeps_the_installed_loop(tmp_path):
     assert found.scores["verdict"] == "cannot tell" and "pid" not in found.scores
     assert "nothing better than the PID loops" in found.scores["verdict_reasons"]
     assert plant.trial(found.policy).error == pytest.approx(plant.trial().error, rel=0.05)
+
+
+def test_a_short_log_from_a_cold_start_is_forecast_no_worse_than_by_arx(public_data):
+    roles = {"time": "Time (sec)", "actions": [f"Heater {n} (%)" for n in (1, 2)]}
+    roles["states"] = [f"Temperature {n} (degC)" for n in (1, 2)]
+    settings = {"data": roles, "policy.kind": "none", "model.judge": False}
+    scores = rollcast.learn(public_data / "tclab/data.txt", settings).scores
+    for errors in scores["forecast"].values():
+        assert errors["model"]["20"] < 1.2 * errors["arx_best"]["20"]

@@ -14,10 +14,11 @@ from rollcast.plant.identify.process.identify import ProcessFit
 from rollcast.plant.identify.process.model import ProcessModel
 from rollcast.plant.identify.process.transfer import DELAY, time_scale
 from rollcast.plant.identify.validation import CrossValidation
-from rollcast.plant.log import PlantLog, Record
+from rollcast.plant.log import PlantLog, Record, score_of
 
 MAX_SETTLING_ROWS = 48  # of a window, beyond the dead time
 SPARSE = 2.0  # rows to a reading, from which no other family could be fitted soundly
+MAX_WINDOW_LOSS = 1.5  # in a state's error, by knowing only a window of the past
 BAND_STARTS, BAND_STEPS = 300, 50
 
 
@@ -32,12 +33,14 @@ class ProcessModels(Family):
         if not found:
             return None
         candidate, model = Candidate(self.name), self._model(Findings(**found), validation.record)
+        is_sparse = model.findings.spacing[model.findings.pairs[:, 0]].max() >= SPARSE
+        is_only_one = is_sparse or model.findings.periods.any()
+        if not is_only_one:
+            forecasts = _as_delivered(model, validation, forecasts)
         for fold, forecast in zip(validation.folds, forecasts, strict=True):
             validation.enter(candidate, fold, forecast)
-        is_sparse = model.findings.spacing[model.findings.pairs[:, 0]].max() >= SPARSE
         # A long ARX model comes near any linear one, so none could then win clearly.
         is_enough = np.log(validation.errors_over_arx()[candidate]) <= TIE and not size.signs
-        is_only_one = is_sparse or model.findings.periods.any()
         is_decisive = is_only_one or (is_enough and not validation.may_be_nonlinear)
         return Finalist(candidate, model, is_decisive=bool(is_decisive))
 
@@ -86,6 +89,21 @@ class ProcessModels(Family):
             is_known = np.arange(BAND_STEPS)[:, None] <= timeline.after[starts]
             model.band_factors = band_factors(errors, std, is_known)
         return model
+
+
+def _as_delivered(
+    model: ProcessModel, validation: CrossValidation, forecasts: list[np.ndarray]
+) -> list[np.ndarray]:
+    """The fit's forecasts know the whole past. The model's own replace them if far worse."""
+    record, own, losses = validation.record, [], []
+    for fold, forecast in zip(validation.folds, forecasts, strict=True):
+        starts = validation.starts(fold)
+        runs = model.member_runs(*record.timeline.plan(starts, model.history, validation.steps))
+        is_present = record.timeline.rows[starts] >= model.findings.change.max()
+        own.append(np.where(is_present[:, None], record.scales.standard(runs[0]), forecast))
+        scores = [score_of(record.errors_of(one, starts)) for one in (own[-1], forecast)]
+        losses.append(scores[0] - scores[1])
+    return own if np.mean(losses, axis=0).max() > np.log(MAX_WINDOW_LOSS) else forecasts
 
 
 def _stored(fit: ProcessFit) -> dict[str, np.ndarray]:
