@@ -98,7 +98,8 @@ def tuned_pid(design: Design, seen: Timeline, bridge: int, rng: np.random.Genera
     late = design.dead_times[pairs[1]] + design.spacing[design.tracked[pairs[0]]] + rise / 10
     start = np.stack([rise / final / (2 * late), np.minimum(rise, 8 * late), 0 * rise])
     start[0] *= design.is_known[pairs[1]]
-    gains, cost = _search_pid(trials, start, 0.8, rng)
+    # The PI must have converged, or a derivative would get the credit for a longer search.
+    gains, cost = _search_pid(trials, _search_pid(trials, start, 0.8, rng)[0], 0.3, rng)
     with_derivative, lower = _search_pid(trials, np.vstack([gains[:2], late / 3]), 0.4, rng)
     gains = with_derivative if lower < (1 - DERIVATIVE_GAIN) * cost else gains
     if design.has_installed_loops and min(cost, lower) > MAX_LOSS * _installed_cost(design, trials):
