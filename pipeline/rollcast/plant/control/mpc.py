@@ -96,7 +96,10 @@ class MpcLaw(Law):
         self._last = np.empty(0), np.empty(0), np.empty(0)
         self.zoned = np.flatnonzero(problem.zones)
         is_own = np.isin(problem.limited, problem.tracked) & ~problem.priorities.any()
-        weights = np.where(is_own, OWN_LIMIT_WEIGHT, limit_weight * RANK_FACTOR**problem.priorities)
+        # Lower ranks are made softer, since a stiffer limit would answer noise with wild moves.
+        softest = limit_weight / RANK_FACTOR ** problem.priorities.max(initial=0)
+        ranked = max(softest, min(OWN_LIMIT_WEIGHT, limit_weight)) * RANK_FACTOR**problem.priorities
+        weights = np.where(is_own, OWN_LIMIT_WEIGHT, ranked)
         of_zones = np.tile(problem.weights[self.zoned] ** 2, 2)
         self.penalties = np.append(weights * problem.weights.max(initial=1) ** 2, of_zones)
 
