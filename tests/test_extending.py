@@ -9,6 +9,8 @@ import torch
 import rollcast
 from plants import A, B, linear_log
 from rollcast.models.base import MODELS
+from rollcast.plant.identify.process.family import ProcessModels
+from rollcast.plant.identify.trainer import StateSpaceTrainer
 from rollcast.progress import Watcher
 from rollcast.settings import kinds
 from support import CHECKOUT, DREAMER, PPO, Project, files_in, learn, tiny
@@ -56,8 +58,9 @@ def test_every_built_in_kind_conforms(section, name, hasty_tuning):
 
 
 @pytest.mark.parametrize("stored", [*kinds.classes(kinds.MODELS), "process"])
-def test_a_models_row_says_what_it_does(stored):
-    """`statespace` gives a process model here, unless it is told an order."""
+def test_a_models_row_says_what_it_does(stored, monkeypatch):
+    if stored == "process":
+        monkeypatch.setattr(StateSpaceTrainer, "tries", (ProcessModels,))
     name = "statespace" if stored == "process" else stored
     order = {"model.statespace.order": 3} if stored == "statespace" else {}
     settings = tiny(SMALL | order | {"model.kind": name, "policy.kind": "none"})
