@@ -6,8 +6,9 @@ import numpy as np
 
 from rollcast.data.timeline import Timeline
 from rollcast.models.base import WorldModel
+from rollcast.models.runs import mean_run
 from rollcast.off_policy.excitation import MAX_ROWS, alternate_blocks
-from rollcast.plant.diagnostics.residuals import errors_at, mean_run
+from rollcast.plant.diagnostics.residuals import errors_at
 
 HORIZONS, MAX_STARTS = (1, 5, 10, 20), 500
 TIE = 1.1  # two forecasts whose errors are within this ratio are as good

@@ -13,8 +13,9 @@ from rollcast.data.faults import Fault, describe
 from rollcast.data.rollouts import Removal
 from rollcast.data.timeline import Timeline
 from rollcast.models.base import WorldModel
+from rollcast.models.runs import mean_run
 from rollcast.plant.diagnostics.baselines import Arx
-from rollcast.plant.diagnostics.residuals import ResidualTest, mean_run, residual_tests
+from rollcast.plant.diagnostics.residuals import ResidualTest, residual_tests
 from rollcast.plant.diagnostics.traits import Trait, find_traits
 from rollcast.plant.identify.process.model import ProcessModel
 from rollcast.plant.log import PlantLog

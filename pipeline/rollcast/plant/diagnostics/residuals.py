@@ -6,12 +6,12 @@ import numpy as np
 import scipy
 import torch
 
-from rollcast.data.timeline import Plan, Timeline
+from rollcast.data.timeline import Timeline
 from rollcast.models.base import Draw, WorldModel
+from rollcast.models.runs import mean_run
 from rollcast.nets.device import generator
 from rollcast.plant.log import Record, flat
 
-ROWS_AT_ONCE = 2000
 MAX_ROWS = 5000
 LAGS = 20
 ROWS_PER_LAG = 5
@@ -29,14 +29,6 @@ class ResidualTest(NamedTuple):
     @property
     def passes(self) -> bool:
         return self.p_value >= LEVEL
-
-
-def mean_run(model: WorldModel, plan: Plan) -> np.ndarray:
-    """The mean of `open_loop` alone, [T, N, S]."""
-    windows, actions, outside = plan
-    pieces = (slice(first, first + ROWS_AT_ONCE) for first in range(0, len(windows), ROWS_AT_ONCE))
-    runs = (model.member_runs(windows[s], actions[:, s], outside[:, s]) for s in pieces)
-    return np.concatenate([model.estimate(run)[0] for run in runs], axis=1, dtype=float)
 
 
 def errors_at(model: WorldModel, rows: Timeline, starts: np.ndarray, steps: int) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 
 from rollcast.models.bands import band_factors, forecast_errors
 from rollcast.models.base import WorldModel
+from rollcast.models.runs import mean_run
 from rollcast.plant.identify.choice import TIE, Candidate
 from rollcast.plant.identify.family import Budget, Family, Finalist
 from rollcast.plant.identify.jobs import Work
@@ -98,9 +99,9 @@ def _as_delivered(
     record, own, losses = validation.record, [], []
     for fold, forecast in zip(validation.folds, forecasts, strict=True):
         starts = validation.starts(fold)
-        runs = model.member_runs(*record.timeline.plan(starts, model.history, validation.steps))
+        run = mean_run(model, record.timeline.plan(starts, model.history, validation.steps))
         is_present = record.timeline.rows[starts] >= model.findings.change.max()
-        own.append(np.where(is_present[:, None], record.scales.standard(runs[0]), forecast))
+        own.append(np.where(is_present[:, None], record.scales.standard(run), forecast))
         scores = [score_of(record.errors_of(one, starts)) for one in (own[-1], forecast)]
         losses.append(scores[0] - scores[1])
     return own if np.mean(losses, axis=0).max() > np.log(MAX_WINDOW_LOSS) else forecasts
