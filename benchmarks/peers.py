@@ -18,6 +18,7 @@ INSTALLS = {
     "jax_sysid": ["jax-sysid==1.1.0 jax==0.4.31"],
     "sb3": [TORCH, "stable-baselines3==2.9.2 gymnasium[mujoco]==1.4.0 mujoco==4.2.0"],
     "sheeprl": [f"{TORCH} sheeprl==0.8.4"],
+    "sippy": ["sippy_unipi==1.0.1"],
     "mbrl": [
         TORCH,
         "--no-deps mbrl==0.2.0",

@@ -73,6 +73,13 @@ class Coupling(NamedTuple):
         return 1 / (slope * closed), max(min(lag, 4 * closed), hold, 2)
 
 
+def matrices_of(couplings: list[Coupling]) -> tuple[np.ndarray, ...]:
+    """A, B and C of each, for a gain of 1 and no dead time."""
+    forms = [each._replace(state=0, action=0) for each in couplings]
+    found = {form: form.discretised() for form in {*forms}}
+    return tuple(map(np.stack, zip(*(found[form] for form in forms), strict=True)))
+
+
 class Run(NamedTuple):
     """Each is [rows, loops]."""
 
@@ -143,28 +150,35 @@ class UntidyPlant:
 
         return control
 
-    def trial(self, policy=None) -> Run:
-        """On copies of the plant as the log leaves it, with fresh setpoints, loads and noise.
-
-        With no policy, the installed PI runs.
-        """
-        loops, copies = self.loops, range(0, COPIES * self.loops, self.loops)
-        arrays = {k: np.tile(v, COPIES) for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+    def copied(self, count: int) -> "UntidyPlant":
+        """As many plants side by side, which share nothing."""
+        arrays = {k: np.tile(v, count) for k, v in vars(self).items() if isinstance(v, np.ndarray)}
         couplings = [
             each._replace(state=each.state + first, action=each.action + first)
-            for first in copies
+            for first in range(0, count * self.loops, self.loops)
             for each in self.couplings
         ]
-        many, carry = replace(self, couplings=couplings, **arrays), None
+        return replace(self, couplings=couplings, **arrays)
+
+    def fresh_run(self, control: Control, draw: int = 2, rivals: int = 1) -> Run:
+        """As the log leaves it, with fresh setpoints, loads and noise.
+
+        With `rivals`, the loops are that many groups, which all meet the same.
+        """
+        rng = np.random.default_rng([draw, self.number])
+        return self._run(control, np.ones(4 * self.held_rows), rng, rivals)
+
+    def trial(self, policy=None) -> Run:
+        """On copies of the plant. With no policy, the installed PI runs."""
+        many, shape, carry = self.copied(COPIES), (COPIES, self.loops), None
 
         def control(reading: np.ndarray, setpoint: np.ndarray, applied: np.ndarray) -> np.ndarray:
             nonlocal carry
-            rows = np.hstack([part.reshape(COPIES, loops) for part in (reading, setpoint)])
-            action, carry = policy.act(rows, carry, applied=applied.reshape(COPIES, loops))
+            rows = np.hstack([part.reshape(shape) for part in (reading, setpoint)])
+            action, carry = policy.act(rows, carry, applied=applied.reshape(shape))
             return np.ravel(action)
 
-        changed, rng = np.ones(4 * self.held_rows), np.random.default_rng([2, self.number])
-        return many._run(control if policy else many.pi(), changed, rng)
+        return many.fresh_run(control if policy else many.pi())
 
     def log(self) -> Run:
         rng, share = np.random.default_rng([1, self.number]), np.linspace(0, 1, self.rows)
@@ -198,13 +212,17 @@ class UntidyPlant:
             rows = rows[np.arange(self.rows) % (length + length // 4) < length]
         pl.DataFrame(rows, names).write_csv(path, float_precision=3)
 
-    def _run(self, control: Control, changed: np.ndarray, rng: np.random.Generator) -> Run:
-        rows, loops = len(changed), self.loops
+    def _run(
+        self, control: Control, changed: np.ndarray, rng: np.random.Generator, rivals: int = 1
+    ) -> Run:
+        rows, loops, shape = len(changed), self.loops, (len(changed), self.loops // rivals)
         state, action, _, gain, _, _, delay = map(np.array, zip(*self.couplings, strict=True))
-        a, b, c = map(np.stack, zip(*(each.discretised() for each in self.couplings), strict=True))
-        setpoints = np.column_stack([self._setpoints(rows, rng) for _ in range(loops)])
-        load, drift = (size * self._wandering(rows, rng) for size in (self.load, self.drift))
-        noise = self.noise * rng.standard_normal((rows, loops))
+        a, b, c = matrices_of(self.couplings)
+        setpoints = np.column_stack([self._setpoints(rows, rng) for _ in range(shape[1])] * rivals)
+        load, drift = (
+            size * np.tile(self._wandering(shape, rng), rivals) for size in (self.load, self.drift)
+        )
+        noise = self.noise * np.tile(rng.standard_normal(shape), rivals)
         factors = 1 + changed[:, None, None] * (self.change[:, action] - 1)
         first = int(delay.max() * self.change[1].max()) + 2
         pushes, x = np.zeros((first + rows, loops)), np.zeros((len(a), ORDER))
@@ -230,9 +248,9 @@ class UntidyPlant:
         lengths = rng.integers(self.held_rows // 2, 3 * self.held_rows // 2, len(levels))
         return np.append(LEVEL, levels[1:].round(1)).repeat(lengths)[:rows]
 
-    def _wandering(self, rows: int, rng: np.random.Generator) -> np.ndarray:
+    def _wandering(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
         pole = np.exp(-1 / self.load_rows)
-        kicks = np.sqrt(1 - pole**2) * rng.standard_normal((rows, self.loops))
+        kicks = np.sqrt(1 - pole**2) * rng.standard_normal(shape)
         return signal.lfilter([1], [1, -pole], kicks, axis=0)
 
 
