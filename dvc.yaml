@@ -102,7 +102,7 @@ stages:
       pipeline/rollcast/workflow/streams.py,
       pipeline/rollcast/workflow/stage.py, pipeline/rollcast/workflow/steps/evaluate.py,
       pipeline/rollcast/bonuses, pipeline/rollcast/workflow/steps/former.py,
-      pipeline/rollcast/workflow/steps/policy.py]
+      pipeline/rollcast/workflow/steps/study.py, pipeline/rollcast/workflow/steps/policy.py]
     outs: [out/evaluate/metrics.json, out/evaluate/plots, out/evaluate/report.html,
       out/evaluate/record.json, out/evaluate/curves.csv]
 

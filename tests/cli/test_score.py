@@ -108,7 +108,7 @@ def test_the_report_tells_of_gains_faults_candidates_and_residuals(tmp_path):
     evaluation = rollcast.evaluate(rollcast.load_settings(), rollouts, model)
     evaluation.save(tmp_path)
     page = (tmp_path / "report.html").read_text()
-    for words in ("Dead time (s)", "850 on line 152 of log.csv", "space of order 1"):
+    for words in ("Dead time (s)", "spike of 850 on line 152 of log.csv", "space of order 1"):
         assert words in page
     assert [test.passes for test in evaluation.plant.residuals] == [True, True]
     model.tested.readout[:, -1] *= 0.9

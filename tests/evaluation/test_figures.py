@@ -31,7 +31,7 @@ def test_actions_are_plotted_in_the_plants_units():
     values = np.array([[0, 0.25, 3], [5, -0.5, -1], [2, 0.75, 3]], np.float32)
     logged = np.vstack([spec.encode(values), np.full((1, 6), np.nan)])[:, None]
     runs = (Run(None, action[:, None], None, None) for action in (logged, logged[::-1]))
-    drawn = plant_figures.actions_figure(Counterfactual(None, *runs), spec)
+    drawn = plant_figures.actions_figure(Counterfactual(None, *runs, None), spec)
     for name, column in zip(spec.action_names, values.T, strict=True):
         expected = [*column, np.nan, np.nan], [np.nan, *column[::-1], np.nan]
         np.testing.assert_array_equal(drawn[name], expected)

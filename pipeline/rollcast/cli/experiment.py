@@ -8,20 +8,14 @@ import numpy as np
 
 import rollcast
 from rollcast.data.rollouts import Rollouts
-from rollcast.data.targets import aimed_targets
-from rollcast.data.timeline import Timeline
+from rollcast.data.times import duration
 from rollcast.errors import RollcastError
-from rollcast.off_policy.excitation import unknown_effects
-from rollcast.plant.control.design import Design
-from rollcast.plant.control.experiment import Experiment, design_experiment
-from rollcast.plant.control.tracking import Tracking
-from rollcast.seeds import derive
+from rollcast.evaluation.plant_test import doubted_actions, plan_test
+from rollcast.plant.control.experiment import Experiment
 from rollcast.settings.kinds import WINDOW
 from rollcast.settings.pairings import check_tracked_columns
 from rollcast.storage.files import publishing_file
 from rollcast.storage.tables import write_csv
-
-SECONDS = {"h": 3600, "min": 60, "s": 1}
 
 
 def write_experiment(path: Path, force: bool) -> list[str]:
@@ -37,13 +31,8 @@ def write_experiment(path: Path, force: bool) -> list[str]:
             "model.kind to statespace."
         )
     check_tracked_columns(settings.reward, rollouts.spec)
-    model, policy = rollcast.load_model("."), settings.policy
-    tracking = Tracking.of(settings.reward, rollouts)
-    limited = tracking.plant.with_limits(policy.action_low, policy.action_high)
-    design = Design(tracking, rollouts, model, limited, ())
-    trained = Timeline(rollouts, rollouts.learnable)
-    unknown = list(unknown_effects(model, trained, aimed_targets(trained)))
-    test = design_experiment(design, unknown, np.random.default_rng(derive(settings.seed, "test")))
+    model = rollcast.load_model(".")
+    test = plan_test(settings, rollouts, model, list(doubted_actions(model, rollouts)))
     period = rollouts.spec.period_s
     times = np.arange(len(test.rows)) * (period or 1)
     header = ["seconds" if period else "row", *(move.name for move in test.moves)]
@@ -70,7 +59,4 @@ def _instructions(test: Experiment, rollouts: Rollouts, path: Path) -> Iterator[
 
 
 def _lasting(rows: int, period: float | None) -> str:
-    if not period:
-        return f"{rows:,} rows"
-    unit = next((unit for unit in SECONDS if rows * period >= SECONDS[unit]), "s")
-    return f"{rows:,} rows ({rows * period / SECONDS[unit]:.3g} {unit})"
+    return f"{rows:,} rows" + f" ({duration(rows, period)})" * bool(period)

@@ -47,6 +47,9 @@ class Removal(NamedTuple):
 class SourceFile(NamedTuple):
     name: str
     transitions: int
+    start: float | None = None  # its first row in seconds since 1970, if it tells dates
+    zone: str | None = None  # in which its dates are written, if one was given
+    units: Mapping[str, str] = {}  # of the columns for which it gives one
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -73,6 +76,8 @@ class Rollouts:
     source: Mapping[str, Any] = field(default_factory=dict)
     # A log's setpoints, each [N]. They stand apart from the spec, so that no model sees them.
     setpoints: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # float64 [N]: each row's time after the first row of its file, if every file has times.
+    seconds: np.ndarray | None = None
     # What the import took out of a log. None if the rows have not been screened.
     removed: tuple[Removal, ...] | None = None
     # How the test part joins training once it has been scored. None if it never does.
@@ -186,6 +191,8 @@ class Rollouts:
         if self.setpoints:
             attributes["setpoints"] = list(self.setpoints)
             arrays["setpoint"] = np.column_stack(list(self.setpoints.values()))
+        if self.seconds is not None:
+            arrays["seconds"] = self.seconds
         if self.removed is not None:
             attributes["removed"] = [removal._asdict() for removal in self.removed]
         if self.rejoins:
@@ -234,7 +241,7 @@ def open_rollouts(path: str | Path) -> Rollouts:
         rest["removed"] = tuple(Removal(**each) for each in attributes["removed"])
     if "rejoins" in attributes:
         rest["rejoins"] = Holdout(**attributes["rejoins"])
-    return Rollouts.of(spec, arrays, setpoints=setpoints, **rest)
+    return Rollouts.of(spec, arrays, setpoints=setpoints, seconds=arrays.get("seconds"), **rest)
 
 
 def require_finite(values: np.ndarray, place: str) -> None:

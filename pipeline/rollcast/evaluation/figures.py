@@ -11,6 +11,7 @@ from rollcast.data.timeline import Timeline
 from rollcast.evaluation.charts import BLUE, GREEN, GREY, ORANGE, Panel, figure
 from rollcast.evaluation.forecasts import ForecastScores
 from rollcast.evaluation.visits import Coverage
+from rollcast.evaluation.wording import Units
 from rollcast.models.base import WorldModel
 from rollcast.storage.tables import Curves
 
@@ -89,19 +90,19 @@ def _bins(values: np.ndarray) -> np.ndarray:
     return np.histogram_bin_edges(values.astype(float), bins=40)
 
 
-def error_figure(scores: ForecastScores) -> str:
+def error_figure(scores: ForecastScores, units: Units) -> str:
     errors = {predictor: scores.rmse(predictor) for predictor in scores.forecasts}
+    steps, label = units.ahead(np.arange(1, len(scores.truth) + 1))
 
     def draw(column: int, axes: Axes) -> None:
         for predictor, rmse in errors.items():
-            steps = np.arange(1, len(rmse) + 1)
             axes.plot(steps, rmse[:, column], color=PREDICTOR_COLOURS[predictor], label=predictor)
         # A baseline that blows up must not flatten the other curves.
         shown = np.array([errors[name][:, column] for name in ("model", "persistence")])
         top = shown[np.isfinite(shown)].max(initial=0)
-        axes.set(xlabel="steps ahead", ylabel="RMSE", ylim=(0, 1.15 * top or 1))
+        axes.set(xlabel=label, ylabel="RMSE", ylim=(0, 1.15 * top or 1))
 
-    return figure({state: partial(draw, i) for i, state in enumerate(scores.states)})
+    return figure({units.title(name): partial(draw, i) for i, name in enumerate(scores.states)})
 
 
 def training_figure(curves: Mapping[str, Curves]) -> str | None:

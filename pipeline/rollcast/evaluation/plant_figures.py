@@ -1,6 +1,5 @@
-"""The report's figures for whoever knows the plant: data, forecasts, step responses and actions."""
+"""The report's figures for whoever knows the plant: data, forecasts, actions and tracking."""
 
-from collections.abc import Sequence
 from functools import partial
 from statistics import NormalDist
 from typing import Any
@@ -13,13 +12,16 @@ from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
 from rollcast.data.splits import Split
 from rollcast.data.timeline import Timeline
-from rollcast.evaluation.charts import BLUE, GREY, INK, ORANGE, RED, figure
+from rollcast.data.times import LogClock, duration
+from rollcast.evaluation.charts import BLUE, GREY, INK, ORANGE, figure, strips
 from rollcast.evaluation.forecasts import ForecastScores
+from rollcast.evaluation.time_axis import TimeAxis
+from rollcast.evaluation.trend import SETPOINT, draw_limits
+from rollcast.evaluation.wording import Units
 from rollcast.models.base import WorldModel
 from rollcast.models.forecast import Z_90
 from rollcast.off_policy.performance import Performance
 from rollcast.off_policy.rollout import Counterfactual
-from rollcast.plant.responses import Response
 
 MAX_ROWS = 50_000
 MAX_CURVES = 4
@@ -27,7 +29,7 @@ MAX_STRETCHES = 8
 BAND: dict[str, Any] = {"color": BLUE, "alpha": 0.2, "linewidth": 0}
 
 
-def coverage_figure(rollouts: Rollouts) -> str:
+def coverage_figure(rollouts: Rollouts, units: Units) -> str:
     stride, spec = 1 + len(rollouts) // MAX_ROWS, rollouts.spec
     values = np.hstack([rollouts.observation[::stride], rollouts.action[::stride]]).astype(float)
     parts = {
@@ -43,33 +45,36 @@ def coverage_figure(rollouts: Rollouts) -> str:
                 axes.stairs(shares, edges, fill=True, alpha=0.5, color=colour, label=name)
         axes.set(ylabel="share of rows")
 
-    names = spec.observed + spec.action_names
+    names = map(units.title, spec.observed + spec.action_names)
     return figure({name: partial(draw, values[:, index]) for index, name in enumerate(names)})
 
 
-def forecasts_figure(model: WorldModel, test: Timeline, horizon: int) -> str:
+def forecasts_figure(model: WorldModel, test: Timeline, horizon: int, units: Units) -> str:
     """The longest test episode, with a fresh forecast every `horizon` steps."""
     first = int(test.after.argmax())
     positions = first + np.arange(min(int(test.after[first]) + 1, MAX_STRETCHES * horizon))
     truth = test.rollouts.next_observation[test.rows[positions]]
     offsets = np.arange(min(model.history, len(positions)) - 1, len(positions), horizon)
     mean, std = model.open_loop(*test.plan(first + offsets, model.history, horizon), particles=16)
+    clock = LogClock(test.rollouts)
+    times = clock.times[test.rows[first]] + clock.step * np.arange(1, 1 + len(positions))
+    axis = TimeAxis(clock, times)
+    places = axis.place(times)
 
     def draw(state: int, axes: Axes) -> None:
-        axes.plot(truth[:, state], color=INK, linewidth=0.8, zorder=3, label="recorded")
+        axes.plot(places, truth[:, state], color=INK, linewidth=0.8, zorder=3, label="recorded")
         for index, offset in enumerate(offsets):
-            steps = np.arange(len(positions))[offset : offset + horizon]
+            steps = places[offset : offset + horizon]
             centre, half = mean[: len(steps), index, state], Z_90 * std[: len(steps), index, state]
             line, band = ("forecast", "90% band") if index == 0 else (None, None)
             axes.plot(steps, centre, color=BLUE, label=line)
             axes.fill_between(steps, centre - half, centre + half, label=band, **BAND)
-        axes.set(xlabel=_steps(model.spec))
 
     states = model.spec.states[:MAX_CURVES]
-    return figure({name: partial(draw, index) for index, name in enumerate(states)}, columns=1)
+    return strips({units.title(n): partial(draw, i) for i, n in enumerate(states)}, axis)
 
 
-def calibration_figure(scores: ForecastScores) -> str:
+def calibration_figure(scores: ForecastScores, units: Units) -> str:
     def by_level(axes: Axes) -> None:
         levels = np.linspace(0.1, 0.99, 12)
         axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
@@ -79,32 +84,11 @@ def calibration_figure(scores: ForecastScores) -> str:
 
     def by_horizon(axes: Axes) -> None:
         axes.axhline(0.9, color=GREY, linewidth=0.8)
-        axes.plot(scores.horizons, scores.coverages(), color=BLUE, marker="o", markersize=3)
-        axes.set(xlabel="steps ahead", ylim=(0, 1.02))
+        ahead, label = units.ahead(np.array(scores.horizons))
+        axes.plot(ahead, scores.coverages(), color=BLUE, marker="o", markersize=3)
+        axes.set(xlabel=label, ylim=(0, 1.02))
 
     return figure({"Bands of every width": by_level, "The 90% band": by_horizon})
-
-
-def responses_figure(responses: Sequence[Response], spec: Spec, horizon: int) -> str | None:
-    """Until a while after each has settled, or else for `horizon` steps."""
-
-    def draw(response: Response, axes: Axes) -> None:
-        settling = response.settling_time.value
-        shown = slice(1 + int(np.fmax(1.5 * settling, horizon)))
-        curve, margin = response.curve[shown], response.margin[shown]
-        axes.plot(curve, color=BLUE, label="response")
-        axes.fill_between(range(len(curve)), curve - margin, curve + margin, label="95%", **BAND)
-        axes.set(xlabel=_steps(spec))
-
-    responses = [response for response in responses if response.sign]
-    inputs = [*dict.fromkeys(response.input for response in responses)][:MAX_CURVES]
-    panels = {
-        f"{response.state}\nper unit of {response.input}": partial(draw, response)
-        for name in inputs
-        for response in responses
-        if response.input == name and response.state in spec.states[:3]
-    }
-    return figure(panels) if panels else None
 
 
 def actions_figure(compared: Counterfactual, spec: Spec) -> str:
@@ -124,33 +108,34 @@ def actions_figure(compared: Counterfactual, spec: Spec) -> str:
     return figure({name: partial(draw, index) for index, name in enumerate(names)}, columns=1)
 
 
-def tracking_figure(performance: Performance) -> str | None:
-    """The first stretch."""
+def tracking_figure(performance: Performance, clock: LogClock, units: Units) -> str:
+    """The stretch in which the controller's advantage is the median one."""
     tracking, compared, spec = performance.tracking, performance.policy, performance.tracking.spec
-    length = compared.logged.is_running[:, 0, 0].sum()
-    logged, track = compared.logged.observation[:length, 0, 0], list(tracking.settings.track)
-    runs = [("this controller", compared, BLUE), ("retuned PID", performance.pid, ORANGE)]
+    goal, advantages = tracking.settings, compared.gains.mean(axis=0)
+    stretch = np.argsort(advantages, kind="stable")[(len(advantages) - 1) // 2]
+    length = compared.logged.is_running[:, 0, stretch].sum()
+    times = clock.times[compared.starts[stretch] + np.arange(length)]
+    axis, decoder = TimeAxis(clock, times), Limits(spec).decoder.numpy()
+    runs = [("as logged", compared.logged, GREY)]
+    runs += [("retuned PID", performance.pid.policy, ORANGE)] if performance.pid else []
+    is_pid = performance.loops and not performance.pid
+    runs += [("retuned PID" if is_pid else "new controller", compared.policy, BLUE)]
 
     def draw(name: str, axes: Axes) -> None:
-        state = spec.states.index(name)
-        if not performance.unlogged:
-            axes.plot(logged[:, state], color=GREY, lw=1, label="logged")
-        for label, run, colour in reversed(runs):
-            if run:
-                expected = run.policy.observation[:length, :, 0, state].mean(axis=1)
-                axes.plot(expected, color=colour, lw=1, label=label)
-        if name in track:
-            setpoint = tracking.setpoints(logged)[:, track.index(name)]
-            axes.step(
-                range(length), setpoint, "--", where="post", color=INK, lw=0.8, label="setpoint"
-            )
-        for limit in (limit for limit in tracking.settings.bounds if limit.state == name):
-            axes.axhline(limit.value, color=RED, lw=0.8, label="limit")
-        axes.set(xlabel=_steps(spec))
+        column = (spec.observed + spec.action_names).index(name)
+        for label, run, colour in runs[bool(performance.unlogged) :]:
+            rows = np.concatenate([run.observation, run.action @ decoder], axis=-1)
+            values = np.median(rows[:length, :, stretch, column], axis=1)
+            axes.plot(axis.place(times), values, color=colour, linewidth=1, label=label)
+        if name in goal.track:
+            setpoints = tracking.setpoints(compared.logged.observation[:length, 0, stretch])
+            axes.plot(axis.place(times), setpoints[:, [*goal.track].index(name)], **SETPOINT)
+        draw_limits(axes, name, goal)
 
-    names = [*dict.fromkeys([*track, *(limit.state for limit in tracking.settings.bounds)])]
-    return figure({name: partial(draw, name) for name in names[:MAX_CURVES]}, columns=1)
+    states = [*dict.fromkeys([*goal.track, *(limit.state for limit in goal.bounds)])] or spec.states
+    names = [*states[:MAX_CURVES], *spec.action_names[:MAX_CURVES]]
+    return strips({units.title(name): partial(draw, name) for name in names}, axis)
 
 
 def _steps(spec: Spec) -> str:
-    return f"steps of {spec.period_s:.4g} s" if spec.period_s else "steps"
+    return f"steps of {duration(1, spec.period_s)}" if spec.period_s else "steps"

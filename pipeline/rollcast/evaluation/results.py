@@ -14,20 +14,25 @@ from rollcast.data.timeline import Timeline
 from rollcast.evaluation import figures, plant_figures
 from rollcast.evaluation.charts import MAX_PANELS, render_page
 from rollcast.evaluation.forecasts import ForecastScores
+from rollcast.evaluation.matrix import response_matrix
 from rollcast.evaluation.retraining import Retraining
 from rollcast.evaluation.rows import count_rows, rows_by_file
+from rollcast.evaluation.study import Study
 from rollcast.evaluation.summary import describe_returns
+from rollcast.evaluation.trend import trend_figures
 from rollcast.evaluation.visits import Coverage
+from rollcast.evaluation.wording import Units
 from rollcast.models.base import WorldModel
 from rollcast.off_policy.performance import Performance
 from rollcast.off_policy.verdict import Verdict
 from rollcast.plant.diagnostics.identification import Identification
 from rollcast.plant.log import Record
-from rollcast.plant.responses import measure_responses
+from rollcast.plant.responses import Response, measure_responses
 from rollcast.storage.files import write_json
 from rollcast.storage.project import EPISODE_FILE
 from rollcast.storage.tables import Curves, write_csv
 
+MAX_SIGNALS = 4  # states and inputs in the step responses, unless they are a plant's
 ROUND_RETURNS = {
     "collecting": "online/return",
     "evaluation": "online/evaluation_return",
@@ -41,6 +46,7 @@ class Evaluation:
     model: WorldModel | None
     test: Timeline  # the rows on which forecasts are scored
     curves: Mapping[str, Curves]  # of the stages before
+    units: Units
     # The figures run the model again, so they need the step's threads and seeds.
     reproducible: Callable[[], AbstractContextManager[object]]
     returns: np.ndarray | None = None  # per episode, in the environment's own reward
@@ -57,6 +63,7 @@ class Evaluation:
     plant: Identification | None = None  # for a model of imported files
     coverage: Coverage | None = None  # after online rounds
     retraining: Retraining | None = None  # if there are several logs
+    study: Study | None = None  # of a plant's log
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -131,42 +138,63 @@ class Evaluation:
         with self.reproducible():
             (folder / "report.html").write_text(self._report(), encoding="utf-8")
 
-    def _responses_figure(self, model: WorldModel, horizon: int) -> str | None:
-        """Of the very curves that the table of gains is read from, if there is one."""
-        responses = self.plant.responses if self.plant else []
-        if not responses and len(record := Record(self.test, model.history)):
-            responses = measure_responses(model, record, [horizon])
-        return plant_figures.responses_figure(responses, model.spec, horizon)
+    def _responses(self) -> list[Response]:
+        """The very curves that the table of gains is read from, if there is one."""
+        responses, model, forecasts = (
+            self.plant.responses if self.plant else [],
+            self.model,
+            self.forecasts,
+        )
+        if (
+            not responses
+            and model
+            and forecasts
+            and len(record := Record(self.test, model.history))
+        ):
+            responses = measure_responses(model, record, [forecasts.horizons[-1]])
+        if self.study and self.study.plant.responses:
+            return responses
+        spec = self.rollouts.spec
+        shown = {*spec.states[:MAX_SIGNALS], *list(spec.input_columns)[:MAX_SIGNALS]}
+        return [response for response in responses if {response.state, response.input} <= shown]
 
     def _report(self) -> str:
         rollouts, forecasts = self.rollouts, self.forecasts
         model, test, verdict = self.model, self.test, self.verdict
-        pictures = {
+        study, units = self.study, self.units
+        pictures: dict[str, Any] = {
             "returns": figures.returns_figure(self.returns, self.return_pairs()),
             "rounds": figures.rounds_figure(self.round_returns()),
             "training": figures.training_figure(self.curves),
-            "coverage": plant_figures.coverage_figure(rollouts),
+            "coverage": plant_figures.coverage_figure(rollouts, units),
         }
         if self.coverage:
             pictures["visits"] = figures.visits_figure(self.coverage, rollouts.env_steps)
         if model and forecasts:
             pictures |= {
-                "error": figures.error_figure(forecasts),
+                "error": figures.error_figure(forecasts, units),
                 "forecasts": plant_figures.forecasts_figure(
-                    model.tested, test, forecasts.horizons[-1]
+                    model.tested, test, forecasts.horizons[-1], units
                 ),
-                "calibration": plant_figures.calibration_figure(forecasts),
-                "responses": self._responses_figure(model, forecasts.horizons[-1]),
+                "calibration": plant_figures.calibration_figure(forecasts, units),
             }
         if model:
             pictures["film"] = figures.film_figure(model.tested, test)
-        if verdict and (compared := verdict.counterfactual):
+        if study:
+            pictures["trend"] = trend_figures(
+                rollouts, study.clock, study.events, study.goal, units
+            )
+            if (expected := study.performance) and not expected.keeps_installed:
+                pictures["tracking"] = plant_figures.tracking_figure(expected, study.clock, units)
+        elif verdict and (compared := verdict.counterfactual):
             pictures["actions"] = plant_figures.actions_figure(compared, rollouts.spec)
-        if self.performance:
-            pictures["tracking"] = plant_figures.tracking_figure(self.performance)
         return render_page(
             "rollcast.evaluation",
             pictures=pictures,
+            study=study,
+            units=units,
+            matrix=response_matrix(self._responses(), units.period),
+            outside=rollouts.spec.outside,
             verdict=verdict,
             ranking=self.ranking,
             performance=self.performance,

@@ -16,7 +16,8 @@ def rows_by_file(rollouts: Rollouts) -> list[tuple[str, dict[str, int]]]:
     """The newest files by name, after one line for any others."""
     older, newest = rollouts.files[:-MAX_FILES], rollouts.files[-MAX_FILES:]
     rest = f"{len(older):,} earlier files", sum(file.transitions for file in older)
-    lines, uses = [*[rest] * bool(older), *newest], _uses(rollouts)
+    lines = [*[rest] * bool(older), *((file.name, file.transitions) for file in newest)]
+    uses = _uses(rollouts)
     ends = np.cumsum([count for _, count in lines])
     return [
         (name, {use: int(mask[end - count : end].sum()) for use, mask in uses.items()})

@@ -28,6 +28,7 @@ class Recording:
     # Whether a flag belongs to the step into its row, which then loses no reward by moving.
     flags_mark_arrival: bool = False
     setpoints: Mapping[str, np.ndarray] = field(default_factory=dict)  # each [N]
+    seconds: np.ndarray | None = None  # [N]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,7 @@ class Imported:
     seconds: np.ndarray | None = None
     extra_lines: np.ndarray | None = None  # of rows that are no time step of their own
     marks_episodes: bool = True  # unlike a log that only its gaps divide
+    units: Mapping[str, str] = field(default_factory=dict)
 
     def place(self, transition: int, ahead: int = 0) -> dict[str, Any]:
         """Where in the file the row is that stands `ahead` of the one that starts `transition`."""
@@ -64,7 +66,7 @@ def to_rollouts(recording: Recording, path: Path) -> Rollouts:
         ends |= _breaks(recording.next_observation, recording.observation, ends, path)
     first_rows = np.flatnonzero(np.append(True, ends[:-1]))
     episode = np.cumsum(ends) - ends
-    source = {"rows": len(ends), "episodes": len(first_rows)}
+    source: dict[str, Any] = {"rows": len(ends), "episodes": len(first_rows)}
     if recording.next_observation is None:
         # An episode's last row has no successor, so its ending moves to the row before.
         rows = np.flatnonzero(~ends)
@@ -101,9 +103,9 @@ def to_rollouts(recording: Recording, path: Path) -> Rollouts:
     total = float(recording.reward.sum(dtype=np.float64))
     mean_return = total / len(first_rows) if spec.has_reward else None
     setpoints = {name: values[rows] for name, values in recording.setpoints.items()}
-    return Rollouts.of(
-        spec, arrays, source=source | {"mean_return": mean_return}, setpoints=setpoints
-    )
+    seconds = None if recording.seconds is None else _take(recording.seconds, rows)
+    source["mean_return"] = mean_return
+    return Rollouts.of(spec, arrays, source=source, setpoints=setpoints, seconds=seconds)
 
 
 def join(parts: Sequence[Rollouts], paths: Sequence[Path]) -> Rollouts:
@@ -142,6 +144,8 @@ def join(parts: Sequence[Rollouts], paths: Sequence[Path]) -> Rollouts:
     )
     setpoints = {name: np.concatenate([part.setpoints[name] for part in parts]) for name in logged}
     rest: dict[str, Any] = {"source": source, "setpoints": setpoints}
+    if len(times := [part.seconds for part in parts if part.seconds is not None]) == len(parts):
+        rest["seconds"] = np.concatenate(times)
     if all(part.removed is not None for part in parts):
         rest["removed"] = tuple(removal for part in parts for removal in part.removed or ())
     return Rollouts.of(replace(first, actions=actions), arrays, **rest)

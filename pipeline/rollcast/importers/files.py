@@ -132,4 +132,5 @@ def _after(rollouts: Rollouts, count: int) -> Rollouts:
         source["mean_return"] = float(arrays["reward"].sum(dtype=float)) / max(len(numbers), 1)
     setpoints = {name: values[count:] for name, values in rollouts.setpoints.items()}
     rest = {"source": source, "setpoints": setpoints, "removed": rollouts.removed}
-    return Rollouts.of(rollouts.spec, arrays, **rest)
+    seconds = None if rollouts.seconds is None else rollouts.seconds[count:]
+    return Rollouts.of(rollouts.spec, arrays, seconds=seconds, **rest)

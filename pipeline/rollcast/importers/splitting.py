@@ -28,11 +28,16 @@ def split_parts(parts: list[Imported], data: DataSettings, collect: CollectSetti
     elif data.test_share:
         _mark_newest_rows(rollouts, split, data.test_share)
     rejoins = holdout if not named and (split > Split.HOLDOUT).any() else None
-    files = tuple(SourceFile(part.path.name, len(part.rollouts)) for part in parts)
+    files = tuple(_source_file(part, data.time_zone) for part in parts)
     rollouts = replace(rollouts, split=split, rejoins=rejoins, files=files)
     spec = _with_training_range(rollouts.for_delivery()) if parts[0].is_log else rollouts.spec
     require_one_each("data.action_low", data.action_low, spec.action_names)
     return replace(rollouts, spec=spec.with_limits(data.action_low, data.action_high))
+
+
+def _source_file(part: Imported, zone: str | None) -> SourceFile:
+    start = part.span[0] if part.span else None
+    return SourceFile(part.path.name, len(part.rollouts), start, zone, dict(part.units))
 
 
 def _test_episodes(parts: list[Imported], share: float) -> np.ndarray | None:

@@ -1,15 +1,19 @@
-"""Error, time beyond limits and actuator travel: as logged, and as the judge expects them."""
+"""Error, time beyond limits, running costs and travel: as logged, and as the judge expects them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from rollcast.actors.limits import Limits
 from rollcast.actors.network import NetworkActor
 from rollcast.data.rollouts import Rollouts
+from rollcast.data.spec import Action
 from rollcast.data.timeline import Timeline
+from rollcast.goals.formula import Formula
 from rollcast.models.base import WorldModel
 from rollcast.models.setpoints import with_setpoints
 from rollcast.off_policy.interval import interval
@@ -23,6 +27,7 @@ from rollcast.plant.control.tuning import tuned_pid
 from rollcast.plant.log import PlantLog
 from rollcast.plant.responses import Estimate
 from rollcast.seeds import derive
+from rollcast.settings.expression import terms_of
 
 MANUAL_ROWS, MIN_AUTOMATIC = 20, 300
 AS_GOOD = 0.05  # of the PID's cost
@@ -31,11 +36,16 @@ SECONDS_PER_HOUR = 3600
 
 
 class Figure(NamedTuple):
-    kind: str  # error, beyond, range or travel
+    kind: str  # error, beyond, cost, benefit, range or travel
     name: str
     logged: float | None  # there is no error without a logged setpoint
     policy: Estimate
     pid: Estimate | None = None
+
+    @property
+    def is_share(self) -> bool:
+        """Of the time."""
+        return self.kind in ("beyond", "range")
 
 
 class PidLoop(NamedTuple):
@@ -131,6 +141,9 @@ class Performance:
         for limit in settings.bounds:
             sums["beyond", str(limit)] = total(limit.side * (states[limit.state] - limit.value) > 0)
         actions = run.action @ Limits(spec).decoder.numpy()
+        for term, factor in terms_of(settings.expression or "0").items():
+            values = _values_of(Formula(term, spec), run)
+            sums["cost" if factor < 0 else "benefit", term] = total(values)
         for name, ends in self.logged_ranges.items():
             distance = np.abs(actions[..., spec.action_names.index(name), None] - ends).min(axis=-1)
             sums["range", name] = total(distance <= SAME * np.ptp(ends))
@@ -179,14 +192,18 @@ def compared_rows(seen: Rollouts, first_row: int = 0) -> Timeline:
     few changes of setpoint to compare on.
     """
     everything = Timeline(seen, np.arange(len(seen)) >= first_row)
-    moves = np.append(True, np.diff(seen.action[everything.rows], axis=0).any(axis=1))
-    still = np.cumsum(moves) - 1
-    low, high = np.transpose([(action.low, action.high) for action in seen.spec.actions])
-    is_free = ((seen.action > low) & (seen.action < high)).any(axis=1)[everything.rows]
-    is_automatic = ~((np.bincount(still)[still] >= MANUAL_ROWS) & is_free)
-    has_controller = is_automatic.sum() >= MIN_AUTOMATIC and moves[is_automatic].mean() > 0.5
-    rows = everything.rows[is_automatic] if has_controller else everything.rows
+    rows = everything.rows[~manual_rows(seen.action[everything.rows], seen.spec.actions)]
     return Timeline(seen, np.isin(np.arange(len(seen)), rows))
+
+
+def manual_rows(values: np.ndarray, actions: Sequence[Action]) -> np.ndarray:
+    """[N]: where `values` [N, A] all rest inside their ranges, if a controller moves them else."""
+    moves = np.append(True, np.diff(values, axis=0).any(axis=1))
+    still = np.cumsum(moves) - 1
+    low, high = np.transpose([(action.low, action.high) for action in actions])
+    is_free = ((values > low) & (values < high)).any(axis=1)
+    is_manual = (np.bincount(still)[still] >= MANUAL_ROWS) & is_free
+    return is_manual & ((~is_manual).sum() >= MIN_AUTOMATIC and moves[~is_manual].mean() > 0.5)
 
 
 def loops_of(controller: Controller) -> tuple[PidLoop, ...]:
@@ -202,6 +219,18 @@ def loops_of(controller: Controller) -> tuple[PidLoop, ...]:
 
 
 def _estimate(values: np.ndarray, logged: np.ndarray) -> Estimate:
-    """Paired with the log, so that it is no wider for one stretch being harder than another."""
-    low, high = np.add(interval(values - logged), logged.mean())
-    return Estimate(float(values.mean()), max(float(low), 0.0), float(high))
+    """As a share of the log's, so that it is no wider for one stretch being harder than another."""
+    share = np.clip(values.mean() / logged.mean(), 0, 1) if logged.mean() else 1.0
+    low, high = np.add(interval(values - share * logged), share * logged.mean())
+    lowest = -np.inf if (values < 0).any() else 0.0
+    return Estimate(float(values.mean()), max(float(low), lowest), float(high))
+
+
+def _values_of(formula: Formula, run: Run) -> np.ndarray:
+    """[T, E, N]. Beyond the ends of a stretch, its first or last row stands in."""
+    steps, back = np.arange(len(run.action)), max([0, *(c.back for c in formula.places)])
+    rows = np.concatenate([run.observation, run.action], axis=-1)
+    past = [rows[(steps - lag).clip(0)] for lag in range(back, 0, -1)]
+    window = np.concatenate([*past, run.observation], axis=-1)
+    following = run.observation[(steps + 1).clip(max=steps[-1])]
+    return formula(*map(torch.from_numpy, (window, run.action, following))).numpy()

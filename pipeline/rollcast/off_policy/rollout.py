@@ -83,6 +83,7 @@ class Replay:
         """Up to `lead` rows of each run pass first, for an observer that must settle."""
         self.judge, self.goal, self.timeline = judge, goal, timeline
         places = _stretches(timeline, max_steps, lead)
+        self.starts = timeline.rows[places[0]]
         self.data = data = Transitions.at(timeline, places.T.ravel(), judge.history, judge.device)
         self.rows = rows = torch.arange(places.size, device=judge.device).view(-1, len(places)).T
         logged = recorded_steps(data, goal).take(rows)
@@ -103,7 +104,7 @@ class Replay:
     def under(self, actor: NetworkActor) -> "Counterfactual":
         given = self.data, self.rows[0], len(self.rows), self.disturbances
         run = roll_out(self.judge, actor, self.goal, *given)
-        return Counterfactual(self.timeline, self.logged, run.during(self.counts))
+        return Counterfactual(self.timeline, self.logged, run.during(self.counts), self.starts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +114,7 @@ class Counterfactual:
     timeline: Timeline
     logged: Run  # with one member
     policy: Run
+    starts: np.ndarray  # [N]: the row at which each stretch begins
 
     @property
     def gains(self) -> np.ndarray:

@@ -45,6 +45,14 @@ class Verdict:
     counterfactual: Counterfactual | None = None
     gain: tuple[float, float] = (-np.inf, np.inf)
     outside: float = 0.0  # the share of the policy's steps that leave the data
+    doubts: Sequence[str] = ()  # those of the reasons that failed a gate
+    beyond_the_log: Sequence[str] = ()  # states that the policy takes far from their logged range
+
+    @property
+    def is_log_as_good(self) -> bool:
+        """Whether both gates are passed, and the policy could win a tenth at most."""
+        size = abs(self.counterfactual.logged.returns.mean()) if self.counterfactual else 0
+        return not self.doubts and self.gain[1] <= AS_GOOD * size
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -97,15 +105,17 @@ def judge_policy(
     refutations = [*review.invalid, *case.refutations(review, tested, test)]
     gaps = [*review.unsupported, *case.gaps_in_data(max_steps, cautions)]
     if performance and performance.keeps_installed:
-        return _undecided(KEEPS_INSTALLED, *refutations, *gaps)
+        doubts = [*refutations, *gaps]
+        return Verdict("cannot tell", [KEEPS_INSTALLED, *doubts], doubts=doubts)
     if not np.isfinite(compared.gains).all():
         return _undecided(*refutations, *gaps, "Under the policy, the reward stops being finite.")
-    if refutations or gaps:
-        reasons = [*refutations, *gaps, *case.figures()]
-        return Verdict("cannot tell", reasons, compared, (case.low, case.high), case.outside_share)
+    evidence = compared, (case.low, case.high), case.outside_share
+    if doubts := [*refutations, *gaps]:
+        reasons = [*doubts, *case.figures()]
+        return Verdict("cannot tell", reasons, *evidence, doubts, case.beyond_the_log)
     passed = "The log does not refute the model, and it shows what each action does."
     reasons = [*case.conclusion(), *case.figures(), passed]
-    return Verdict(case.word, reasons, compared, (case.low, case.high), case.outside_share)
+    return Verdict(case.word, reasons, *evidence, (), case.beyond_the_log)
 
 
 class _Case:
@@ -168,7 +178,7 @@ class _Case:
         if self.word == "better" and not self._gains_at_worst():
             keys = " or ".join(f"policy.{key}" for key in cautions)
             advice = f"Raise {keys}, or narrow its limits." if keys else "Narrow its limits."
-            yield f"The policy's gain rests on steps for which the model has no data. {advice}"
+            yield f"The policy's advantage rests on steps for which the model has no data. {advice}"
         late = (policy.reward - logged.reward)[steps * 3 // 4 :]
         if self.word != "cannot tell" and late.mean() * self.low < 0:
             yield (
@@ -183,7 +193,7 @@ class _Case:
             yield f"The logged {logger} does better than this policy, so keep it."
         elif self.word == "better":
             if self.performance and not interval(self.performance.error_gains)[0] > 0:
-                yield "The gain is in the limits or in your own reward, and not in the tracking."
+                yield "The advantage is in the limits or in your own reward, not in the tracking."
         elif self.high <= AS_GOOD * self.size:
             how = "about" if self.low >= -AS_GOOD * self.size else "probably at least"
             yield f"The logged {logger} is {how} as good as this policy, so you can keep it."
@@ -201,12 +211,12 @@ class _Case:
         yield (
             f"Over {count} stretches of up to {steps} steps, the policy's return is "
             f"{policy.returns.mean():.4g} and the log's {logged.returns.mean():.4g}. "
-            f"The gain lies between {self.low:.4g} and {self.high:.4g}, and is positive on "
+            f"The advantage lies between {self.low:.4g} and {self.high:.4g}, and is positive on "
             f"{(self.compared.gains.mean(axis=1) > 0).sum()} of {members} plausible plants."
         )
         if self.outside_share:
             yield f"The policy leaves the data in {self.outside_share:.0%} of its steps."
-        if names := self._beyond_the_log():
+        if names := self.beyond_the_log:
             yield (
                 f"It takes {', '.join(names)} well beyond the logged range, where only the model "
                 "says how the plant behaves."
@@ -235,7 +245,8 @@ class _Case:
         differs = ~np.isclose(ours, theirs, atol=1e-5) & ~np.isnan(ours + theirs)
         return np.array(spec.action_names)[differs.any(axis=(0, 1, 2))].tolist()
 
-    def _beyond_the_log(self) -> list[str]:
+    @cached_property
+    def beyond_the_log(self) -> list[str]:
         """States that spend a tenth of the time over a tenth of their logged range beyond it."""
         states, policy = np.array(self.judge.spec.states), self.compared.policy
         logged = self.rollouts.observation[:, : len(states)]
@@ -246,4 +257,4 @@ class _Case:
 
 
 def _undecided(*reasons: str) -> Verdict:
-    return Verdict("cannot tell", list(reasons))
+    return Verdict("cannot tell", list(reasons), doubts=reasons)

@@ -1,3 +1,6 @@
+from collections.abc import Sequence
+
+from rollcast.errors import RollcastError, suggest
 from rollcast.settings.fields import section, setting
 
 
@@ -12,6 +15,7 @@ class EvaluateSettings:
     max_steps: int = setting(10_000, "cuts episodes that have no time limit", ge=1)
     forecast_starts: int = setting(2500, "the most rows that forecasts start from", ge=1)
     verdict_steps: int = setting(100, "the longest stretch that the policy takes over", ge=1)
+    units: dict[str, str] = setting({}, "for a column, its unit in the report; else the file's")
     map_states: tuple[str, ...] = setting((), "two states for a heat map of visits")
     cell_sizes: tuple[float, ...] = setting(
         (), "per state, the width that counts as one visited state; else a twentieth of its range"
@@ -25,4 +29,10 @@ class EvaluateSettings:
         if not self.horizons or not all(1 <= horizon <= 10_000 for horizon in self.horizons):
             raise ValueError(
                 f"horizons is {list(self.horizons)}; list at least one, each from 1 to 10,000."
+            )
+
+    def check_units(self, columns: Sequence[str]) -> None:
+        for name in (name for name in self.units if name not in columns):
+            raise RollcastError(
+                f"evaluate.units: there is no column {name!r}. {suggest(name, columns)}"
             )

@@ -59,6 +59,51 @@ Expression = float | ColumnReference | Call
 
 def parse(text: str) -> Expression:
     """Raises ValueError, with a phrase that follows the word "expression"."""
+    return _convert(_syntax_tree(text), back=0, depth=1)
+
+
+def terms_of(text: str) -> dict[str, float]:
+    """The parts of a sum, with their factors: `-0.02 * (steam + 1)` gives `{"steam": -0.02}`."""
+    found: dict[str, float] = {}
+    for term, factor in _terms(_syntax_tree(text), 1.0):
+        found[term] = found.get(term, 0) + factor
+    return {term: factor for term, factor in found.items() if factor}
+
+
+def _terms(node: ast.expr, factor: float) -> Iterator[tuple[str, float]]:
+    match node:
+        case ast.UnaryOp(op=ast.UAdd() | ast.USub() as sign):
+            yield from _terms(node.operand, -factor if isinstance(sign, ast.USub) else factor)
+        case ast.BinOp(op=ast.Add() | ast.Sub() as sign):
+            yield from _terms(node.left, factor)
+            yield from _terms(node.right, -factor if isinstance(sign, ast.Sub) else factor)
+        case _:
+            number, rest = _without_numbers(node)
+            if rest is node:
+                yield ast.unparse(node), factor
+            elif rest:
+                yield from _terms(rest, factor * number)
+
+
+def _without_numbers(node: ast.expr) -> tuple[float, ast.expr | None]:
+    """A product's sign and numbers, and what is left of it. That is `node` if it has none."""
+    match node:
+        case ast.Constant(value=int(number) | float(number)):
+            return number, None
+        case ast.UnaryOp(op=ast.USub()):
+            factor, rest = _without_numbers(node.operand)
+            return -factor, rest
+        case ast.BinOp(op=ast.Mult() | ast.Div()):
+            (first, left), (second, right) = map(_without_numbers, (node.left, node.right))
+            divides = isinstance(node.op, ast.Div)
+            if (left, right) != (node.left, node.right) and second:
+                left = left or (ast.Constant(1) if divides and right else None)
+                rest = ast.BinOp(left, node.op, right) if left and right else left or right
+                return first / second if divides else first * second, rest
+    return 1.0, node
+
+
+def _syntax_tree(text: str) -> ast.expr:
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"is longer than {MAX_CHARACTERS:,} characters. Use reward.function.")
     # Quoted text is passed over, so that a backtick inside it stays what it is.
@@ -69,7 +114,7 @@ def parse(text: str) -> Expression:
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         cause = getattr(error, "msg", "it is nested too deeply")
         raise ValueError(f"{text[:80]!r} cannot be read: {cause}. {HOW_TO_WRITE}") from None
-    return _convert(tree.body, back=0, depth=1)
+    return tree.body
 
 
 def columns_in(expression: Expression) -> Iterator[ColumnReference]:

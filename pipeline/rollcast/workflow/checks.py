@@ -30,6 +30,7 @@ def check_spec(settings: Settings, spec: Spec) -> None:
     check_spaces(settings, spec)
     checked_start(settings, spec)
     settings.model.statespace.check_signs(spec.states, list(spec.input_columns))
+    settings.evaluate.check_units([*spec.observed, *spec.action_names, *settings.data.setpoints])
 
 
 def check_rollouts(settings: Settings, rollouts: Rollouts) -> None:

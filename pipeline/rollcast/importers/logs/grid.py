@@ -48,6 +48,7 @@ def join_signals(signals: Mapping[str, Signal], states: Sequence[str], data: Dat
         names=("", *named),
         sample=frame.head(SAMPLE_ROWS),
         chunks=lambda wanted, numeric: iter([frame.with_row_index(LINE, 1)]),
+        units=("", *(signal.unit for signal in signals.values())),
         decimal=first.table.decimal,
         line_word="joined row",
         clock=(seconds, float(times.min()), first.is_dated),

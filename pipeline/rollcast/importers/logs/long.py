@@ -25,6 +25,7 @@ OWNER_NAME = re.compile(
 )
 VALUE_NAME = re.compile(r".*value.*|(tag)?val|state|reading|result|(mess)?wert|valeur|valore?")
 NOTE_NAME = re.compile(r"(annotation|comment|note|remark|message)s?")
+UNIT_NAME = re.compile(r"(eng(ineering)?)?units?(ofmeasure(ment)?)?|uom|einheit")
 MAX_TRIED = 20
 MAX_LABELS = 10  # distinct cells in a column of codes
 
@@ -97,6 +98,11 @@ def require_one_signal(table: Table, layout: LongLayout, rows: pl.DataFrame, tag
             raise RollcastError(f"{table.path}: {doubt}")
         if 1 < cells.n_unique() <= len(cells) / 2:
             problem(table.path, doubt)
+
+
+def unit_of_tag(table: Table, layout: LongLayout, rows: pl.DataFrame) -> str:
+    columns = _named(table, layout.labels, UNIT_NAME)
+    return next((str(cell) for index in columns for cell in rows[key(index)].drop_nulls()), "")
 
 
 def _named(table: Table, columns: list[int], pattern: re.Pattern[str]) -> list[int]:

@@ -107,7 +107,8 @@ def resample(series: Series, step: float, data: DataSettings) -> Series:
     frame = frame.group_by("run", "slot", maintain_order=True).agg(pl.first("line"), *combined)
     values = as_matrix(frame.with_columns(checked).select(*columns), len(frame))
     run, slot, line = (frame[name].to_numpy() for name in ("run", "slot", "line"))
-    return replace(series, values=values, seconds=slot * step, run=run, line=line, period=step)
+    seconds = seconds[opens][run] + slot * step
+    return replace(series, values=values, seconds=seconds, run=run, line=line, period=step)
 
 
 def fill(series: Series, data: DataSettings) -> Series:

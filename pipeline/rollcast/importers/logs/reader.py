@@ -62,7 +62,10 @@ def import_logs(tables: list[Table], tests: Sequence[Path], data: DataSettings) 
             (kept.line, kept.seconds, series.extra_lines),
         )
         marks = series.roles.episode is not None or any(map(series.roles.has, FLAGS))
-        parts.append(Imported(path, rollouts, is_test, True, series.span, *places, marks))
+        units = {
+            c.name: unit for c in series.roles.columns if (unit := series.table.unit(c.source))
+        }
+        parts.append(Imported(path, rollouts, is_test, True, series.span, *places, marks, units))
     if data.resample_s and periods and max(periods) > 1.1 * min(periods):
         problem(tables[0].path, f"the files differ in period. {JOIN_ADVICE}")
     return parts
@@ -124,6 +127,7 @@ def _to_rollouts(
         next_observation=values[:, roles.span("next")] if roles.has("next") else None,
         flags_mark_arrival=data.acts_on == "own_row",
         setpoints=_setpoints(series),
+        seconds=series.seconds,
     )
     return to_rollouts(recording, path)
 

@@ -10,7 +10,12 @@ import polars as pl
 
 from rollcast.errors import RollcastError
 from rollcast.importers.logs.clock import read_clock
-from rollcast.importers.logs.long import LongLayout, find_long_layout, require_one_signal
+from rollcast.importers.logs.long import (
+    LongLayout,
+    find_long_layout,
+    require_one_signal,
+    unit_of_tag,
+)
 from rollcast.importers.logs.quality import Flags, good_readings
 from rollcast.importers.logs.recorded import is_recorded, recorded_layout
 from rollcast.importers.logs.roles import Roles, channel_clocks, find_clock
@@ -29,6 +34,7 @@ class Signal(NamedTuple):
     is_on_change: bool = False  # by the file's own word
     outages: tuple[float, ...] = ()  # the times at which recording stopped
     max_hold: float = np.inf
+    unit: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +78,9 @@ def open_source(table: Table, data: DataSettings) -> Source:
             raise RollcastError(f"{table.path}: {name!r} has no readings. Check the roles.")
         rows, is_dated = _timed(table, frame, replace(clock, time=time), data)
         rows = rows.with_columns(is_bad=flags.mark(rows, flag))
-        return Signal(table, good_readings(table, rows, name, data), is_dated)
+        return Signal(
+            table, good_readings(table, rows, name, data), is_dated, unit=table.unit(index)
+        )
 
     is_asked = bool(columns) and data.on_change is not None
     has_clocks = bool(times) and max(columns, default=0) > times[0] - 2
@@ -100,7 +108,8 @@ def _long_source(table: Table, clock: Roles, layout: LongLayout, data: DataSetti
     def read(place: int, name: str) -> Signal:
         require_one_signal(table, layout, parts[place], name)
         readings = good_readings(table, parts[place], name, data)
-        return Signal(table, readings, is_dated, is_on_change, outages)
+        unit = unit_of_tag(table, layout, parts[place])
+        return Signal(table, readings, is_dated, is_on_change, outages, unit=unit)
 
     tagged = replace(table, names=tuple(part["tag"][0] for part in parts), has_header=True)
     return Source(tagged, read, True, flags.names)

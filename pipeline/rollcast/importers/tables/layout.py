@@ -12,13 +12,10 @@ from rollcast.importers.notes import guessed, problem
 from rollcast.importers.tables.cells import is_text, is_value
 from rollcast.importers.tables.separators import Row
 from rollcast.importers.tables.table import loose, require_width
+from rollcast.importers.tables.units import COMMON_UNITS
 from rollcast.settings.data import DataSettings
 
-UNIT = re.compile(
-    r"[\[(].*[\])]|.*[°%/].*|-|deg.*|(sec|min|hour|volt|amp|watt)(ond|ute)?s?|avg|smp|ts|rn"
-    r"|[kmµuM]?([shdmglVAWKCFJN]|Pa|bar|Wh|Hz|rpm|ppm|psi)",
-    re.IGNORECASE,
-)
+UNIT = re.compile(rf"[\[(].*[\])]|-|avg|smp|ts|rn|{COMMON_UNITS}", re.IGNORECASE)
 BODY_CELLS = 20_000
 
 

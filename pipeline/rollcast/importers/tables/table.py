@@ -12,6 +12,7 @@ import polars as pl
 from rollcast.errors import RollcastError, suggest
 from rollcast.importers.notes import guessed
 from rollcast.importers.tables.cells import NUMBER
+from rollcast.importers.tables.units import stated_unit, unit_ending
 
 MAX_COLUMNS = 10_000
 SAMPLE_ROWS = 1000
@@ -43,6 +44,11 @@ class Table:
     def place(self, line: int, column: int | None = None) -> str:
         where = f"{self.path}, {self.line_word} {line}"
         return where if column is None else f"{where}, column {self.names[column]!r}"
+
+    def unit(self, column: int) -> str:
+        """From the row under the names, or else from the end of the name."""
+        stated = self.units[column] if column < len(self.units) else ""
+        return stated_unit(stated) or unit_ending(self.names[column])
 
     def is_plain(self, column: int) -> bool:
         """Whether polars alone is likely to read this column's numbers."""

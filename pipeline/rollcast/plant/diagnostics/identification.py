@@ -3,14 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from rollcast.data.faults import Fault, describe
-from rollcast.data.rollouts import Removal
+from rollcast.data.faults import Fault
 from rollcast.data.timeline import Timeline
 from rollcast.models.base import WorldModel
 from rollcast.models.runs import mean_run
@@ -26,7 +23,6 @@ MAX_FREE_ROWS = 2_000_000
 MAX_PAIRS = 64
 # Bands are scaled on held-out errors, and these are too few of those to go by.
 MIN_ROWS, MIN_MOVES = 750, 10
-MAX_PLACES = 5
 # Each with the power of time in its unit.
 FEATURES = {"gain": 0, "dead_time": 1, "settling_time": 1, "time_constant": 1, "ramp_rate": -1}
 
@@ -40,7 +36,6 @@ class Identification:
     faults: list[Fault]
     thinness: str  # why the log is too thin for bands, if it is
     arx_order: int | None
-    removed: tuple[Removal, ...] = ()
     traits: Sequence[Trait] = ()
 
     @property
@@ -73,23 +68,6 @@ class Identification:
     def unknown_inputs(self) -> dict[str, str]:
         return {response.input: response.gap for response in self.responses if response.gap}
 
-    def fault_rows(self) -> list[tuple[str, str, int, list[str]]]:
-        """By column and kind: how many rows, and the first few places."""
-        period, table = self.model.spec.period_s, []
-        found = [
-            (r.column, r.kind, r.rows, f"{r.value:.6g} on line {r.line:,} of {r.file}")
-            for r in self.removed
-        ]
-        found += [
-            (f.column, f.kind, f.last - f.first + 1, f"{f.value:.6g} in {describe(f, period)}")
-            for f in self.faults
-        ]
-        for (column, kind), group in groupby(sorted(found, key=itemgetter(0, 1)), itemgetter(0, 1)):
-            *_, rows, places = zip(*group, strict=True)
-            more = [f"and {len(places) - MAX_PLACES} more"] * (len(places) > MAX_PLACES)
-            table.append((column, kind, sum(rows), [*places[:MAX_PLACES], *more]))
-        return table
-
 
 def identify(model: WorldModel, log: PlantLog, test: Timeline, arx: Arx | None) -> Identification:
     spec, rollouts = model.spec, log.rollouts
@@ -104,7 +82,6 @@ def identify(model: WorldModel, log: PlantLog, test: Timeline, arx: Arx | None) 
         PlantLog.whole(rollouts).faults,
         _thinness(log.raw),
         arx.order if arx else None,
-        rollouts.removed or (),
         find_traits(model, log) if isinstance(model, ProcessModel) else (),
     )
 

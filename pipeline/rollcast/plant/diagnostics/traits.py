@@ -31,7 +31,7 @@ def _sticking_valves(model: ProcessModel) -> Iterator[Trait]:
                 name,
                 {"band": band, "jump": share * band},
                 f"The valve of {name} sticks until its signal has moved by {band:.2g}, and then "
-                f"jumps by {share * band:.2g}. Repairing it may gain more than any tuning.",
+                f"jumps by {share * band:.2g}. Repairing it may help more than any tuning.",
             )
 
 

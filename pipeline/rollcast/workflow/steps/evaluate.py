@@ -24,6 +24,7 @@ from rollcast.evaluation.episodes import (
 from rollcast.evaluation.forecasts import score_forecasts
 from rollcast.evaluation.results import Evaluation
 from rollcast.evaluation.visits import measure_coverage
+from rollcast.evaluation.wording import Units
 from rollcast.goals.goal import Goal
 from rollcast.models.base import WorldModel
 from rollcast.off_policy.performance import measure_performance
@@ -40,6 +41,7 @@ from rollcast.settings.pairings import cautions
 from rollcast.settings.params import Settings
 from rollcast.storage.tables import Curves
 from rollcast.workflow.steps.former import compare_with_former, former_controller
+from rollcast.workflow.steps.study import study_plant
 from rollcast.workflow.streams import reproducible
 
 log = logging.getLogger(__name__)
@@ -64,8 +66,12 @@ def evaluate(
             rollouts = unwrapped(rollouts, model.findings.periods)
         test = Timeline(rollouts, rollouts.split == Split.TEST)
         drawing = partial(reproducible, settings, "report")
-        found = Evaluation(rollouts, model, test, curves or {}, drawing)
+        spec = rollouts.spec
+        settings.evaluate.check_units([*spec.observed, *spec.action_names, *rollouts.setpoints])
+        units = Units.of(rollouts, settings.evaluate.units)
+        found = Evaluation(rollouts, model, test, curves or {}, units, drawing)
         _score(found, settings, policy and policy.to(device), judge)
+        found.study = study_plant(found, settings)
     scores = {k: v for k, v in found.metrics.items() if type(v) in (int, float)}
     watcher.report(Progress("scores", 1, 1, scores))
     return found

@@ -1,0 +1,110 @@
+"""What happened in a log beside ordinary running: gaps, stops, faults, manual mode and changes."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from rollcast.data.faults import MIN_VALUES
+from rollcast.data.rollouts import Rollouts
+from rollcast.data.stretches import runs_of
+from rollcast.data.times import LogClock
+from rollcast.off_policy.performance import manual_rows
+from rollcast.plant.diagnostics.identification import Identification
+
+GAP, STOP, FAULT, MANUAL, CHANGE = "no readings", "stop", "bad reading", "manual", "plant changed"
+SATURATED = "saturated"
+MIN_STOP_ROWS = 5
+STOPPED, RUNNING = 0.05, 0.5  # as shares of the median reading
+MAX_STOPPED, MAX_BETWEEN = 0.4, 0.05  # as shares of the rows
+
+
+class Event(NamedTuple):
+    kind: str
+    column: str  # empty if it is the whole plant's
+    start: float  # by the log's clock
+    seconds: float  # or rows, without a period
+    detail: str = ""
+
+    @property
+    def end(self) -> float:
+        return self.start + self.seconds
+
+
+def find_events(rollouts: Rollouts, clock: LogClock, plant: Identification) -> list[Event]:
+    """In the order of time."""
+    found = [*_gaps(clock), *_stops(rollouts, clock), *_removals(rollouts, clock)]
+    found += [*_faults(rollouts, clock, plant), *_changes(clock, plant)]
+    still = [e for e in found if e.kind in (STOP, SATURATED)]
+    for event in _manual(rollouts, clock):
+        middle = (event.start + event.end) / 2
+        if not any(e.start < middle < e.end and e.column in ("", event.column) for e in still):
+            found.append(event)
+    return sorted(found, key=lambda event: np.nan_to_num(event.start))
+
+
+def _gaps(clock: LogClock) -> Iterator[Event]:
+    """An episode's last row starts no transition, so two steps between those are no gap."""
+    times = np.sort(clock.times)
+    for row in np.flatnonzero(np.diff(times) > 2.5 * clock.step):
+        yield Event(
+            GAP, "", times[row] + 2 * clock.step, times[row + 1] - times[row] - 2 * clock.step
+        )
+
+
+def _stops(rollouts: Rollouts, clock: LogClock) -> Iterator[Event]:
+    """A reading that otherwise stays far from zero, such as a flow or a speed, rests there."""
+    for name, values in zip(rollouts.spec.observed, rollouts.observation.T, strict=True):
+        shares = values / (np.median(values) or np.inf)
+        is_stopped = np.abs(shares) < STOPPED
+        is_between = ~is_stopped & (shares < RUNNING)
+        is_rare = 0 < is_stopped.mean() < MAX_STOPPED and is_between.mean() < MAX_BETWEEN
+        if is_rare and len(np.unique(values)) >= MIN_VALUES:
+            for first, last in runs_of(is_stopped):
+                if last - first + 1 >= MIN_STOP_ROWS:
+                    yield Event(STOP, "", *_span(clock, first, last), f"{name} is about 0")
+
+
+def _manual(rollouts: Rollouts, clock: LogClock) -> Iterator[Event]:
+    """Of an action that otherwise moves in most rows, as under a controller."""
+    for action, values in zip(rollouts.spec.actions, rollouts.action.T, strict=True):
+        is_manual = manual_rows(values[:, None], [action])
+        for first, last in runs_of(is_manual):
+            yield Event(MANUAL, action.name, *_span(clock, first, last))
+
+
+def _removals(rollouts: Rollouts, clock: LogClock) -> Iterator[Event]:
+    """Without times, a line of the file does not tell the row, so their start is NaN."""
+    firsts = np.cumsum([0, *(file.transitions for file in rollouts.files)])
+    first_rows = {file.name: row for file, row in zip(rollouts.files, firsts, strict=False)}
+    for removal in rollouts.removed or ():
+        row, start = first_rows.get(removal.file, 0), np.nan
+        if removal.seconds is not None and rollouts.seconds is not None:
+            start = clock.times[row] - rollouts.seconds[row] + removal.seconds
+        place = f"{removal.kind} of {removal.value:.6g} on line {removal.line:,} of {removal.file}"
+        yield Event(FAULT, removal.column, start, removal.rows * clock.step, place)
+
+
+def _faults(rollouts: Rollouts, clock: LogClock, plant: Identification) -> Iterator[Event]:
+    for kind, column, episode, first, last, value in plant.faults:
+        opening = np.searchsorted(rollouts.episode, episode)
+        row = opening + first - rollouts.step[opening]
+        span = _span(clock, row, row + last - first)
+        if kind == SATURATED:
+            yield Event(kind, column, *span, f"at {value:.6g}")
+        else:
+            yield Event(FAULT, column, *span, f"{kind} at {value:.6g}")
+
+
+def _changes(clock: LogClock, plant: Identification) -> Iterator[Event]:
+    for trait in plant.traits:
+        if trait.kind == "plant_changes":
+            first, last = trait.figures["first_row"], trait.figures["last_row"]
+            factor = trait.figures["gain_factor"]
+            detail = f"the gain to {trait.column} became {factor:.2g} times what it was"
+            yield Event(CHANGE, "", *_span(clock, first, last), detail)
+
+
+def _span(clock: LogClock, first: int, last: int) -> tuple[float, float]:
+    start, end = clock.times[np.clip([first, last], 0, len(clock.times) - 1)]
+    return float(start), float(max(end - start, 0) + clock.step)

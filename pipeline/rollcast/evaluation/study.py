@@ -1,0 +1,127 @@
+"""What the report tells a plant: what to do, why, and the log that this rests on."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+
+from rollcast.data.rollouts import Rollouts
+from rollcast.data.times import LogClock
+from rollcast.evaluation import doubts
+from rollcast.evaluation.events import Event, find_events
+from rollcast.evaluation.outcomes import Outcome, savings_and_costs
+from rollcast.evaluation.wording import Units, listed
+from rollcast.off_policy.performance import Figure, Performance
+from rollcast.off_policy.verdict import Verdict
+from rollcast.plant.control.experiment import Experiment
+from rollcast.plant.diagnostics.identification import Identification
+from rollcast.plant.responses import Response
+from rollcast.settings.reward import RewardSettings
+
+
+class Recommendation(StrEnum):
+    SWITCH = "Try the new controller, in shadow first"
+    RETUNE = "Retune the PID loops"
+    KEEP = "Keep the present control"
+    KEEP_LOOPS = "Keep the installed loops"
+    TEST = "Keep the present control for now, and run a plant test"
+    WAIT = "Keep the present control for now"
+    COMPARE = "Run the new controller in shadow, to have something to compare"
+    USE_MODEL = "The log gives a model that you can use"
+    TEST_MODEL = "Run a plant test before you rely on this model"
+    DOUBT_MODEL = "Do not rely on this model yet"
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    rollouts: Rollouts
+    goal: RewardSettings
+    units: Units
+    plant: Identification
+    verdict: Verdict | None  # if there is a policy
+    performance: Performance | None
+    refutations: Sequence[str] = ()  # of a model without a verdict
+    doubted: Mapping[str, str] = field(default_factory=dict)  # actions of unknown effect, and why
+    test: Experiment | str | None = None  # or why there can be none
+
+    @cached_property
+    def clock(self) -> LogClock:
+        return LogClock(self.rollouts)
+
+    @cached_property
+    def events(self) -> list[Event]:
+        return find_events(self.rollouts, self.clock, self.plant)
+
+    @cached_property
+    def effects(self) -> list[Response]:
+        return doubts.main_effects(self.plant.responses, self.rollouts)
+
+    @property
+    def known_effects(self) -> list[Response]:
+        return [r for r in self.effects if not (r.input in self.doubted or doubts.is_vague(r))]
+
+    @cached_property
+    def recommendation(self) -> Recommendation:
+        verdict, performance = self.verdict, self.performance
+        if not verdict:
+            if self._lacks_excitation:
+                return Recommendation.TEST_MODEL
+            return Recommendation.DOUBT_MODEL if self.refutations else Recommendation.USE_MODEL
+        if performance and performance.keeps_installed:
+            return Recommendation.KEEP_LOOPS
+        if verdict.word == "better":
+            is_pid = performance and performance.loops and not performance.pid
+            is_enough = is_pid or (performance and performance.is_pid_as_good)
+            return Recommendation.RETUNE if is_enough else Recommendation.SWITCH
+        if performance and len(verdict.doubts) == len(performance.unlogged) > 0:
+            return Recommendation.COMPARE
+        if verdict.is_log_as_good:
+            return Recommendation.KEEP
+        return Recommendation.TEST if self._lacks_excitation else Recommendation.WAIT
+
+    @property
+    def wants_test(self) -> bool:
+        is_kept = self.recommendation == Recommendation.KEEP_LOOPS and self._lacks_excitation
+        return is_kept or self.recommendation in (Recommendation.TEST, Recommendation.TEST_MODEL)
+
+    @property
+    def is_compared(self) -> bool:
+        """Whether the figures of a new controller can be set against the log's, and believed."""
+        performance, verdict = self.performance, self.verdict
+        return bool(performance and verdict and not (verdict.doubts or performance.keeps_installed))
+
+    @cached_property
+    def figures(self) -> list[Figure]:
+        """Of the controller that is recommended."""
+        figures = self.performance.figures if self.performance else []
+        if self.recommendation == Recommendation.RETUNE:
+            return [figure._replace(policy=figure.pid or figure.policy) for figure in figures]
+        return figures
+
+    @cached_property
+    def outcomes(self) -> tuple[list[Outcome], list[Outcome]]:
+        return savings_and_costs(self.figures, self.units)
+
+    @cached_property
+    def doubts(self) -> list[str]:
+        """The gravest first."""
+        return list(dict.fromkeys(self._doubts()))
+
+    def _doubts(self) -> Iterator[str]:
+        verdict = self.verdict
+        yield from doubts.unknown_inputs(self.plant, self.doubted)
+        yield from map(doubts.without_remedy, verdict.doubts if verdict else self.refutations)
+        known = [effect for effect in self.effects if effect.input not in self.doubted]
+        yield from doubts.vague_gains(known, self.units)
+        yield from doubts.untidy_log(self.plant, self.events, self.clock)
+        if verdict and self.performance and self.is_compared:
+            if names := listed(verdict.beyond_the_log):
+                yield f"The controller takes {names} well beyond what the log has seen."
+            yield from doubts.narrow_ranges(self.performance, self.units)
+
+    @property
+    def _lacks_excitation(self) -> bool:
+        actions = self.rollouts.spec.action_names
+        is_vague = any(doubts.is_vague(r) for r in self.effects if r.input in actions)
+        is_unknown = self.doubted or self.plant.unknown_inputs.keys() & actions
+        return bool(actions and (is_unknown or is_vague or self.plant.thinness))

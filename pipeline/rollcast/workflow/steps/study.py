@@ -1,0 +1,47 @@
+"""Gathers what the report tells a plant."""
+
+from dataclasses import replace
+
+from rollcast.data.targets import aimed_targets
+from rollcast.data.timeline import Timeline
+from rollcast.errors import RollcastError
+from rollcast.evaluation.plant_test import doubted_actions, plan_test
+from rollcast.evaluation.results import Evaluation
+from rollcast.evaluation.study import Study
+from rollcast.off_policy.performance import Performance
+from rollcast.off_policy.validity import poor_forecasts
+from rollcast.plant.control.tracking import Tracking
+from rollcast.settings.kinds import WINDOW
+from rollcast.settings.params import Settings
+
+
+def study_plant(found: Evaluation, settings: Settings) -> Study | None:
+    """None unless the data is a plant's log, which has no rewards or else a goal of control."""
+    rollouts, plant, verdict = found.rollouts.for_delivery(), found.plant, found.verdict
+    is_log = rollouts.removed is not None and not rollouts.spec.has_reward
+    if not plant or not (is_log or found.performance):
+        return None
+    performance, model = found.performance, plant.model
+    if not performance and verdict and verdict.counterfactual:
+        tracking = Tracking.of(settings.reward, rollouts)
+        performance = Performance(tracking, [], verdict.counterfactual, {})
+    study = Study(rollouts, settings.reward, found.units, plant, verdict, performance)
+    if not verdict:
+        study = replace(study, refutations=_refutations(found, study))
+    if not verdict or verdict.doubts:
+        study = replace(study, doubted=doubted_actions(model, rollouts))
+    if not (study.wants_test and WINDOW in settings.model.facts.has):
+        return study
+    try:
+        return replace(study, test=plan_test(settings, rollouts, model, list(study.doubted)))
+    except RollcastError as error:
+        return replace(study, test=str(error))
+
+
+def _refutations(found: Evaluation, study: Study) -> list[str]:
+    model, test = study.plant.model, found.test
+    review = model.review(study.rollouts)
+    if review.is_validated or not len(test.rows):
+        return list(review.invalid)
+    trained = Timeline(study.rollouts, study.rollouts.learnable)
+    return list(poor_forecasts(model, trained, model.tested, test, aimed_targets(trained)))
