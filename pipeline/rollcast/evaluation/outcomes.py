@@ -14,7 +14,7 @@ SUBJECTS = {"error": "error in {}", "travel": "travel of {}", "cost": "{}", "ben
 MEASURES = {"error": "from its setpoint, on average", "cost": "on average", "benefit": "on average"}
 
 
-class Outcome(NamedTuple):
+class Prospect(NamedTuple):
     headline: str  # such as "13% less steam"
     detail: str
     phrase: str  # the headline within a sentence
@@ -22,7 +22,7 @@ class Outcome(NamedTuple):
 
 def savings_and_costs(
     figures: Iterable[Figure], units: Units
-) -> tuple[list[Outcome], list[Outcome]]:
+) -> tuple[list[Prospect], list[Prospect]]:
     """A saving counts only if its whole interval is one, but a cost as soon as it is expected."""
     savings, costs = [], []
     known = (f for f in figures if f.kind in ORDER and f.logged is not None)
@@ -54,13 +54,13 @@ def _share(figure: Figure, value: float, otherwise: float = 0.0) -> float:
     return value / logged - 1 if logged > 0 and value >= 0 else otherwise
 
 
-def _outcome(figure: Figure, units: Units) -> Outcome:
+def _outcome(figure: Figure, units: Units) -> Prospect:
     logged, (value, low, high) = figure.logged or 0, figure.policy
     if figure.kind == "beyond":
         state, side, limit = figure.name.rsplit(" ", 2)
         where = f"{'above' if side == '<=' else 'below'} {with_unit(limit, units.unit(state))}"
         before = f"{percent(logged)} in the log" if logged else "never in the log"
-        return Outcome(
+        return Prospect(
             f"{state} {where} for {percent(value)} of the time",
             f"It was {before}, and may be up to {percent(min(high, 1))}.",
             f"{'less' if value < logged else 'more'} time with {state} {where}",
@@ -76,4 +76,4 @@ def _outcome(figure: Figure, units: Units) -> Outcome:
     (first, _, word), last = ends[0].partition(" "), ends[1]
     first = first if last.endswith(word) else ends[0]
     detail = f"{amounts}. Likely range: {first} to {last}."
-    return Outcome(f"{by} {what}", detail, f"{by.lower()} {what}")
+    return Prospect(f"{by} {what}", detail, f"{by.lower()} {what}")

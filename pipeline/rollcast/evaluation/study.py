@@ -9,7 +9,7 @@ from rollcast.data.rollouts import Rollouts
 from rollcast.data.times import LogClock
 from rollcast.evaluation import doubts
 from rollcast.evaluation.events import Event, find_events
-from rollcast.evaluation.outcomes import Outcome, savings_and_costs
+from rollcast.evaluation.outcomes import Prospect, savings_and_costs
 from rollcast.evaluation.wording import Units, listed
 from rollcast.off_policy.performance import Figure, Performance
 from rollcast.off_policy.verdict import Verdict
@@ -99,7 +99,7 @@ class Study:
         return figures
 
     @cached_property
-    def outcomes(self) -> tuple[list[Outcome], list[Outcome]]:
+    def outcomes(self) -> tuple[list[Prospect], list[Prospect]]:
         return savings_and_costs(self.figures, self.units)
 
     @cached_property

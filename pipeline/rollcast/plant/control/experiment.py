@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d, minimum_filter1d
-from scipy.optimize import linprog
+import scipy
 
 from rollcast.errors import RollcastError
 from rollcast.plant.control.design import MAX_HORIZON, Design
@@ -103,7 +102,8 @@ def _setpoint_steps(design: Design, loops: dict[str, str]) -> StepSizes:
     # A state that only lags behind the others is no upset, but one that overshoots is.
     recent = {"size": design.horizon, "axis": 0, "origin": (design.horizon - 1) // 2}
     static = states[:, columns] @ gains
-    least, most = (bound(static, **recent) for bound in (minimum_filter1d, maximum_filter1d))
+    least = scipy.ndimage.minimum_filter1d(static, **recent)
+    most = scipy.ndimage.maximum_filter1d(static, **recent)
     upsets = states - states.clip(least, most)
     upsets[:, columns] = 0
     return StepSizes(list(loops), columns, logged[-1], half, ranges, gains, np.abs(gains), upsets)
@@ -161,7 +161,7 @@ def _within_limits(design: Design, steps: StepSizes) -> tuple[np.ndarray, np.nda
     rows, bounds = zip(*constraints, strict=True)
     costs = [-10 * count * (1 + half.max())] + [0] * count + [1] * count
     ends = [(MIN_SHARE, 1)] + [(None, None)] * count + [(0, steps.max_shift)] * count
-    found = linprog(costs, np.block(list(rows)), np.hstack(bounds), bounds=ends)
+    found = scipy.optimize.linprog(costs, np.block(list(rows)), np.hstack(bounds), bounds=ends)
     if not found.success:
         limits = ", ".join(map(str, design.tracking.settings.bounds))
         raise RollcastError(
