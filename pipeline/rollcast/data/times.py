@@ -23,7 +23,7 @@ def time_unit(seconds: float) -> tuple[str, float]:
 def duration(rows: float, period: float | None) -> str:
     if not period:
         return f"{rows:,.0f} row{'s' * (round(rows) != 1)}"
-    name, size = time_unit(rows * period)
+    name, size = time_unit(rows * period * (2 if rows * period in (60, 3600) else 1))
     value = rows * period / size
     return f"{value:,.0f} {name}" if value >= 10 else f"{value:.2g} {name}"
 

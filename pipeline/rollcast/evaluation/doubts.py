@@ -4,7 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter
 
+import numpy as np
+
 from rollcast.data.rollouts import Rollouts
+from rollcast.data.spec import Spec
 from rollcast.data.times import LogClock
 from rollcast.evaluation.events import CHANGE, FAULT, Event
 from rollcast.evaluation.wording import Units, listed, percent, short, with_unit
@@ -25,7 +28,7 @@ def main_effects(responses: Sequence[Response], rollouts: Rollouts) -> list[Resp
         if response.sign and spreads[response.state]:
             found.setdefault(response.input, []).append(response)
     return [
-        max(own, key=lambda r: max(abs(r.curve[r.curve == r.curve])) / spreads[r.state])
+        max(own, key=lambda r: np.nanmax(np.abs(r.curve)) / spreads[r.state])
         for own in found.values()
     ]
 
@@ -54,9 +57,31 @@ def vague_gains(effects: Sequence[Response], units: Units) -> Iterator[str]:
     for response in filter(is_vague, effects):
         (_, low, high), unit = response.gain, units.per(response.state, response.input)
         yield (
-            f"The gain from {response.input} to {response.state} may be anywhere from "
-            f"{short(low)} to {with_unit(short(high), unit)}."
+            f"The gain from {units.name(response.input)} to {units.name(response.state)} may be "
+            f"anywhere from {short(low)} to {with_unit(short(high), unit)}."
         )
+
+
+def blind_loop(spec: Spec) -> str:
+    return (
+        f"The log was made under control, and no setpoint is named in it. So it cannot show which "
+        f"moves of {listed(spec.action_names)} were causes, and which only answered an upset."
+    )
+
+
+def assumed_setpoints(performance: Performance, units: Units) -> Iterator[str]:
+    """A logged error that is mostly an offset may only mean that the plant had another aim."""
+    logged, tracking = performance.policy.logged, performance.tracking
+    for state, setpoint in tracking.settings.track.items():
+        if not isinstance(setpoint, str):
+            errors = logged.observation[logged.is_running][:, tracking.spec.states.index(state)]
+            errors = errors - setpoint
+            if abs(errors.mean()) > np.abs(errors).mean() / 2:
+                yield (
+                    f"The logged error of {state} is counted from {units.amount(setpoint, state)}, "
+                    f"but it ran at {units.amount(setpoint + errors.mean(), state)} on average. If "
+                    "it had another setpoint then, the comparison is unfair."
+                )
 
 
 def narrow_ranges(performance: Performance, units: Units) -> Iterator[str]:
@@ -64,9 +89,9 @@ def narrow_ranges(performance: Performance, units: Units) -> Iterator[str]:
         if kind == "range" and expected.value > MIN_HELD_BACK:
             low, high = performance.logged_ranges[name]
             yield (
-                f"The true range of {name} is not known, so it keeps to the logged {short(low)} "
-                f"to {units.amount(high, name)}. That holds it back {percent(expected.value)} of "
-                "the time."
+                f"The true range of {units.name(name)} is not known, so it keeps to the logged "
+                f"{short(low)} to {units.amount(high, name)}. That holds it back "
+                f"{percent(expected.value)} of the time."
             )
 
 
@@ -82,7 +107,7 @@ def untidy_log(plant: Identification, events: Sequence[Event], clock: LogClock) 
         for column, own in groupby(faults, attrgetter("column"))
     }
     least = MIN_FAULTY * len(clock.times) * clock.step
-    if names := [f"{c} ({clock.lasting(time)})" for c, time in lasting.items() if time > least]:
+    if names := [f"{c} for {clock.lasting(time)}" for c, time in lasting.items() if time > least]:
         yield f"The log has bad readings of {listed(names)}."
     if plant.thinness:
         yield f"The log is too thin for its intervals to be trusted: {plant.thinness}."

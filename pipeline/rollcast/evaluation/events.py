@@ -61,8 +61,11 @@ def _stops(rollouts: Rollouts, clock: LogClock) -> Iterator[Event]:
         is_rare = 0 < is_stopped.mean() < MAX_STOPPED and is_between.mean() < MAX_BETWEEN
         if is_rare and len(np.unique(values)) >= MIN_VALUES:
             for first, last in runs_of(is_stopped):
-                if last - first + 1 >= MIN_STOP_ROWS:
-                    yield Event(STOP, "", *_span(clock, first, last), f"{name} is about 0")
+                # From the last row that ran to the next, since a gap beside it is part of it.
+                start, seconds = _span(clock, first - 1, last + 1)
+                start, seconds = start + clock.step, seconds - 2 * clock.step
+                if seconds >= MIN_STOP_ROWS * clock.step:
+                    yield Event(STOP, "", start, seconds, f"{name} is about 0")
 
 
 def _manual(rollouts: Rollouts, clock: LogClock) -> Iterator[Event]:

@@ -1,23 +1,28 @@
 """What a controller is expected to save and to cost, each in a few words."""
 
-import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
-from rollcast.evaluation.wording import Units, percent, short, subject, with_unit
-from rollcast.off_policy.performance import Figure
+import numpy as np
+
+from rollcast.actors.limits import Limits
+from rollcast.evaluation.wording import Units, listed, percent, short, unquoted, with_unit
+from rollcast.off_policy.performance import Figure, Performance
 from rollcast.off_policy.verdict import SLIGHT
 
 MIN_BREACH = 5e-4  # of the time
+MAX_APART = 2
 ORDER = ("cost", "benefit", "beyond", "error", "travel")
 SUBJECTS = {"error": "error in {}", "travel": "travel of {}", "cost": "{}", "benefit": "{}"}
-MEASURES = {"error": "from its setpoint, on average", "cost": "on average", "benefit": "on average"}
+MEASURES = dict.fromkeys(("error", "cost", "benefit"), " on average") | {"travel": ""}
 
 
 class Prospect(NamedTuple):
     headline: str  # such as "13% less steam"
     detail: str
-    phrase: str  # the headline within a sentence
+    phrase: str = ""  # the headline within a sentence
 
 
 def savings_and_costs(
@@ -25,55 +30,88 @@ def savings_and_costs(
 ) -> tuple[list[Prospect], list[Prospect]]:
     """A saving counts only if its whole interval is one, but a cost as soon as it is expected."""
     savings, costs = [], []
-    known = (f for f in figures if f.kind in ORDER and f.logged is not None)
-    for figure in sorted(
-        known, key=lambda f: (ORDER.index(f.kind), -abs(_share(f, f.policy.value)))
-    ):
+    known = (figure for figure in figures if figure.kind in ORDER and figure.logged is not None)
+    for figure in sorted(known, key=_importance):
         logged, sign = figure.logged or 0, -1 if figure.kind == "benefit" else 1
         rise, *ends = (sign * (value - logged) for value in figure.policy)
-        least = MIN_BREACH if figure.is_share else SLIGHT * abs(logged)
         # A few tenths of a percent of a running cost may well be worth having.
-        if max(ends) < 0 and (-rise > least or figure.kind in ("cost", "benefit")):
-            savings.append(_outcome(figure, units))
-        elif rise > least or (min(ends) > 0 and figure.kind in ("cost", "benefit")):
-            costs.append(_outcome(figure, units))
-    return savings, costs
+        is_money = figure.kind in ("cost", "benefit")
+        is_marked = abs(rise) > (MIN_BREACH if figure.is_share else SLIGHT * abs(logged))
+        if max(ends) < 0 and (is_marked or is_money):
+            savings.append(figure)
+        elif rise > 0 and (is_marked or (is_money and min(ends) > 0)):
+            costs.append(figure)
+    return list(_described(savings, units)), list(_described(costs, units))
 
 
-def change(figure: Figure, value: float) -> str:
-    """From the logged figure, such as `13% less` or `2.4 times`. Empty if that has no meaning."""
-    if figure.is_share or not math.isfinite(share := _share(figure, value, math.nan)):
-        return ""
-    if share >= 1:
-        return f"{short(float(f'{1 + share:.2g}'))} times"
-    return f"{percent(abs(share))} {'less' if share < 0 else 'more'}"
-
-
-def _share(figure: Figure, value: float, otherwise: float = 0.0) -> float:
-    logged = figure.logged or 0
-    return value / logged - 1 if logged > 0 and value >= 0 else otherwise
-
-
-def _outcome(figure: Figure, units: Units) -> Prospect:
-    logged, (value, low, high) = figure.logged or 0, figure.policy
-    if figure.kind == "beyond":
-        state, side, limit = figure.name.rsplit(" ", 2)
-        where = f"{'above' if side == '<=' else 'below'} {with_unit(limit, units.unit(state))}"
-        before = f"{percent(logged)} in the log" if logged else "never in the log"
-        return Prospect(
-            f"{state} {where} for {percent(value)} of the time",
-            f"It was {before}, and may be up to {percent(min(high, 1))}.",
-            f"{'less' if value < logged else 'more'} time with {state} {where}",
-        )
-    what, unit = SUBJECTS[figure.kind].format(subject(figure)), units.unit_of(figure)
-    amounts = f"From {short(logged)} to {with_unit(short(value), unit)}"
-    amounts = " ".join(filter(None, [amounts, MEASURES.get(figure.kind)]))
-    by = change(figure, value).replace("times", "times the") or (
-        "Less" if value < logged else "More"
+def shifts(performance: Performance, units: Units) -> Iterator[Prospect]:
+    """Of the signals that have neither a setpoint nor a price, whose cost only the plant knows."""
+    tracking, compared, moved = performance.tracking, performance.policy, []
+    spec, decoder = tracking.spec, Limits(tracking.spec).decoder.numpy()
+    logged, expected = (
+        np.concatenate(
+            [run.observation[..., : len(spec.states)], run.action @ decoder], axis=-1
+        ).mean(axis=(0, 1, 2), where=run.is_running[..., None], dtype=float)
+        for run in (compared.logged, compared.policy)
     )
-    ends = [change(figure, end) for end in ((high, low) if value < logged else (low, high))]
-    ends = ends if all(ends) else [short(low), with_unit(short(high), unit)]
-    (first, _, word), last = ends[0].partition(" "), ends[1]
-    first = first if last.endswith(word) else ends[0]
-    detail = f"{amounts}. Likely range: {first} to {last}."
-    return Prospect(f"{by} {what}", detail, f"{by.lower()} {what}")
+    aimed = {
+        unquoted(f.name) for f in performance.figures if f.kind in ("error", "cost", "benefit")
+    }
+    for name, before, now in zip(spec.states + spec.action_names, logged, expected, strict=True):
+        if name not in aimed and abs(now - before) > tracking.deviations[name]:
+            moved.append(
+                f"{units.name(name)} goes from {short(before)} to {units.amount(now, name)}"
+            )
+    if moved:
+        yield Prospect("Another operating point", f"On average, {listed(moved)}.")
+
+
+def _described(figures: list[Figure], units: Units) -> Iterator[Prospect]:
+    """Many loops' errors share one entry, and so do their travels."""
+    for kind, group in groupby(figures, attrgetter("kind")):
+        own = list(group)
+        shares = [figure.policy.value / figure.logged - 1 for figure in own if figure.logged]
+        if kind in ("error", "travel") and len(shares) == len(own) > MAX_APART:
+            ends = dict.fromkeys(map(percent, np.sort(np.abs(shares))[[0, -1]]))
+            phrase = f"{' to '.join(ends)} {'less' if shares[0] < 0 else 'more'} {kind}"
+            names = SUBJECTS[kind].format(units.names(figure.name for figure in own))
+            yield Prospect(phrase, f"That is the {names}. The table below has each.", phrase)
+        else:
+            yield from ((_breach if kind == "beyond" else _change)(each, units) for each in own)
+
+
+def _importance(figure: Figure) -> tuple[int, float]:
+    return ORDER.index(figure.kind), -abs(figure.policy.value / (figure.logged or np.inf) - 1)
+
+
+def _breach(figure: Figure, units: Units) -> Prospect:
+    logged, (value, _, high), what = figure.logged or 0, figure.policy, units.subject(figure)
+    before = f"In the log it was {percent(logged)}." if logged else "It never was in the log."
+    return Prospect(
+        f"{what} for {percent(value)} of the time",
+        f"{before} It may be up to {percent(min(high, 1))}.",
+        f"{'less' if value < logged else 'more'} time with {what}",
+    )
+
+
+def _change(figure: Figure, units: Units) -> Prospect:
+    logged, (value, low, high) = figure.logged or 0, figure.policy
+    what, unit = SUBJECTS[figure.kind].format(units.subject(figure)), units.unit_of(figure)
+    word = "less" if value < logged else "more"
+    if not (logged > 0 and low >= 0):  # a share would mean nothing
+        by, ends = word, f"{short(low)} to {with_unit(short(high), unit)}"
+    elif value >= 2 * logged:
+        by = f"{_times(value / logged)} times the"
+        ends = f"{_times(low / logged)} to {_times(high / logged)} times"
+    else:
+        by = f"{percent(abs(value / logged - 1))} {word}"
+        near, far = (end / logged - 1 for end in ((high, low) if word == "less" else (low, high)))
+        other = " less" if near < 0 < far else ""
+        ends = f"{percent(abs(near))}{other} to {percent(abs(far))} {word}"
+    amounts = f"From {short(logged)} to {with_unit(short(value), unit)}{MEASURES[figure.kind]}"
+    phrase = f"{by} {what}"
+    return Prospect(phrase[0].upper() + phrase[1:], f"{amounts}. Likely range: {ends}.", phrase)
+
+
+def _times(ratio: float) -> str:
+    return short(float(f"{ratio:.2g}"))

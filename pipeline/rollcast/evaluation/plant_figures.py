@@ -24,7 +24,7 @@ from rollcast.off_policy.performance import Performance
 from rollcast.off_policy.rollout import Counterfactual
 
 MAX_ROWS = 50_000
-MAX_CURVES = 4
+MAX_CURVES, MAX_TRACKED = 4, 3
 MAX_STRETCHES = 8
 BAND: dict[str, Any] = {"color": BLUE, "alpha": 0.2, "linewidth": 0}
 
@@ -129,11 +129,12 @@ def tracking_figure(performance: Performance, clock: LogClock, units: Units) -> 
             axes.plot(axis.place(times), values, color=colour, linewidth=1, label=label)
         if name in goal.track:
             setpoints = tracking.setpoints(compared.logged.observation[:length, 0, stretch])
-            axes.plot(axis.place(times), setpoints[:, [*goal.track].index(name)], **SETPOINT)
+            own = setpoints[:, [*goal.track].index(name)]
+            axes.step(axis.place(times), own, where="post", **SETPOINT)
         draw_limits(axes, name, goal)
 
     states = [*dict.fromkeys([*goal.track, *(limit.state for limit in goal.bounds)])] or spec.states
-    names = [*states[:MAX_CURVES], *spec.action_names[:MAX_CURVES]]
+    names = [*states[:MAX_TRACKED], *spec.action_names[:MAX_TRACKED]]
     return strips({units.title(name): partial(draw, name) for name in names}, axis)
 
 

@@ -9,7 +9,7 @@ from rollcast.data.rollouts import Rollouts
 from rollcast.data.times import LogClock
 from rollcast.evaluation import doubts
 from rollcast.evaluation.events import Event, find_events
-from rollcast.evaluation.outcomes import Prospect, savings_and_costs
+from rollcast.evaluation.outcomes import Prospect, savings_and_costs, shifts
 from rollcast.evaluation.wording import Units, listed
 from rollcast.off_policy.performance import Figure, Performance
 from rollcast.off_policy.verdict import Verdict
@@ -40,6 +40,7 @@ class Study:
     plant: Identification
     verdict: Verdict | None  # if there is a policy
     performance: Performance | None
+    is_blind_loop: bool = False  # a controller ran, and no setpoint of it was logged
     refutations: Sequence[str] = ()  # of a model without a verdict
     doubted: Mapping[str, str] = field(default_factory=dict)  # actions of unknown effect, and why
     test: Experiment | str | None = None  # or why there can be none
@@ -73,7 +74,8 @@ class Study:
             is_pid = performance and performance.loops and not performance.pid
             is_enough = is_pid or (performance and performance.is_pid_as_good)
             return Recommendation.RETUNE if is_enough else Recommendation.SWITCH
-        if performance and len(verdict.doubts) == len(performance.unlogged) > 0:
+        lacks_only_aims = performance and len(verdict.doubts) == len(performance.unlogged) > 0
+        if lacks_only_aims and not self._lacks_excitation:
             return Recommendation.COMPARE
         if verdict.is_log_as_good:
             return Recommendation.KEEP
@@ -90,6 +92,12 @@ class Study:
         performance, verdict = self.performance, self.verdict
         return bool(performance and verdict and not (verdict.doubts or performance.keeps_installed))
 
+    @property
+    def is_credible(self) -> bool:
+        """Whether the table of figures holds nothing that rests on a model in doubt."""
+        sure = Recommendation.COMPARE, Recommendation.KEEP_LOOPS
+        return self.is_compared or self.recommendation in sure
+
     @cached_property
     def figures(self) -> list[Figure]:
         """Of the controller that is recommended."""
@@ -100,7 +108,11 @@ class Study:
 
     @cached_property
     def outcomes(self) -> tuple[list[Prospect], list[Prospect]]:
-        return savings_and_costs(self.figures, self.units)
+        """What is saved, and what it costs."""
+        savings, costs = savings_and_costs(self.figures, self.units)
+        if self.performance and self.recommendation != Recommendation.RETUNE:
+            costs[:0] = shifts(self.performance, self.units)
+        return savings, costs
 
     @cached_property
     def doubts(self) -> list[str]:
@@ -111,12 +123,15 @@ class Study:
         verdict = self.verdict
         yield from doubts.unknown_inputs(self.plant, self.doubted)
         yield from map(doubts.without_remedy, verdict.doubts if verdict else self.refutations)
+        if self.is_blind_loop and not self.is_compared:
+            yield doubts.blind_loop(self.rollouts.spec)
         known = [effect for effect in self.effects if effect.input not in self.doubted]
         yield from doubts.vague_gains(known, self.units)
         yield from doubts.untidy_log(self.plant, self.events, self.clock)
         if verdict and self.performance and self.is_compared:
             if names := listed(verdict.beyond_the_log):
                 yield f"The controller takes {names} well beyond what the log has seen."
+            yield from doubts.assumed_setpoints(self.performance, self.units)
             yield from doubts.narrow_ranges(self.performance, self.units)
 
     @property
@@ -124,4 +139,5 @@ class Study:
         actions = self.rollouts.spec.action_names
         is_vague = any(doubts.is_vague(r) for r in self.effects if r.input in actions)
         is_unknown = self.doubted or self.plant.unknown_inputs.keys() & actions
+        is_unknown = is_unknown or self.is_blind_loop
         return bool(actions and (is_unknown or is_vague or self.plant.thinness))

@@ -1,6 +1,7 @@
 """Numbers, units and names as the report writes them."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -13,10 +14,10 @@ from rollcast.off_policy.performance import Figure
 MAX_NAMED = 6
 LABELS = {
     "error": "Mean distance of {} from its setpoint",
-    "beyond": "Time in breach of {}",
+    "beyond": "Time with {}",
     "cost": "Mean of {}",
     "benefit": "Mean of {}",
-    "range": "Time that {} is held back by its logged range",
+    "range": "Time with {} at the end of its logged range",
     "travel": "Travel of {}",
 }
 
@@ -32,16 +33,23 @@ class Units:
         return cls(stated | dict(given), rollouts.spec.period_s)
 
     def unit(self, column: str) -> str:
-        """A term of the reward quotes a name that holds spaces."""
-        return self.by_column.get(column) or self.by_column.get(column.strip("'\""), "")
+        return self.by_column.get(column) or self.by_column.get(unquoted(column), "")
 
     def amount(self, value: float, column: str) -> str:
         return with_unit(short(value), self.unit(column))
 
+    def name(self, column: str) -> str:
+        """Without the unit that ends it, unless only that tells it from another."""
+        name = self._bare(unquoted(column))
+        is_shared = sum(self._bare(other) == name for other in self.by_column) > 1
+        return unquoted(column) if is_shared else name
+
+    def names(self, columns: Iterable[str], count: int = MAX_NAMED) -> str:
+        return listed(map(self.name, columns), count)
+
     def title(self, column: str) -> str:
-        unit = self.unit(column)
-        is_named = f"({unit})" in column or f"[{unit}]" in column
-        return f"{column} ({unit})" if unit and not is_named else column
+        unit, name = self.unit(column), self._bare(column)
+        return f"{name} ({unit})" if unit else column
 
     def per(self, above: str, below: str) -> str:
         """The unit of a gain, such as `°C per %`."""
@@ -59,29 +67,41 @@ class Units:
         return steps * self.period / size, f"{name} ahead"
 
     def label(self, figure: Figure) -> str:
-        return LABELS[figure.kind].format(subject(figure))
+        return LABELS[figure.kind].format(self.subject(figure))
+
+    def subject(self, figure: Figure) -> str:
+        """A limit becomes its breach, and a term that is only a column loses its quotes."""
+        name = figure.name
+        if figure.kind == "beyond":
+            state, side, limit = name.rsplit(" ", 2)
+            where = "above" if side == "<=" else "below"
+            return f"{self.name(state)} {where} {with_unit(limit, self.unit(state))}"
+        return self.name(name)
 
     def unit_of(self, figure: Figure) -> str:
         if figure.kind == "travel":
             return f"{self.unit(figure.name)} {'an hour' if self.period else 'a row'}".strip()
         return "%" if figure.is_share else self.unit(figure.name)
 
+    def _bare(self, column: str) -> str:
+        unit = self.unit(column)
+        return column.removesuffix(f"({unit})").removesuffix(f"[{unit}]").strip() or column
 
-def subject(figure: Figure) -> str:
-    """Without the quotes of a term that is only a column."""
-    name = figure.name
-    return name[1:-1] if name[0] == name[-1] == "'" and name.count("'") == 2 else name
+
+def unquoted(term: str) -> str:
+    """A term of the reward quotes a name that holds spaces."""
+    return term[1:-1] if re.fullmatch(r"'[^']*'", term) else term
 
 
 def with_unit(text: str, unit: str) -> str:
     return f"{text}{'' if unit[:1] in ('', '%') else ' '}{unit}"
 
 
-def listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str], count: int = MAX_NAMED) -> str:
     """`a`, `a and b`, or `a, b and c`."""
     words = list(dict.fromkeys(names))
-    if len(words) > MAX_NAMED + 1:
-        words[MAX_NAMED:] = [f"{len(words) - MAX_NAMED} more"]
+    if len(words) > count + 1:
+        words[count:] = [f"{len(words) - count} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 

@@ -17,7 +17,7 @@ from rollcast.data.timeline import Timeline
 from rollcast.maths.moments import mean_and_deviation
 from rollcast.models.base import WorldModel
 from rollcast.off_policy.information import MIN_ORDER, outliers, relative_errors
-from rollcast.plant.identify.arx import ArxFamily
+from rollcast.plant.identify.arx import MIN_FEEDBACK, ArxFamily
 from rollcast.plant.identify.model import StateSpaceModel
 from rollcast.plant.log import PlantLog, Record
 
@@ -58,6 +58,12 @@ def unknown_effects(judge: WorldModel, trained: Timeline, targets: Sequence[int]
     for name in _controlled(trained, [name for name in names if name not in settled]):
         unknown[name] = _unexcited(name, "it follows from the other columns, as under a controller")
     return unknown | dict(judge.review(rollouts).unknown_effects)
+
+
+def shows_feedback(judge: WorldModel, trained: Timeline) -> bool:
+    """Whether the actions answer the readings, as under a controller."""
+    arx = _arx(judge, trained) if judge.spec.actions else None
+    return bool(arx and arx.regression.feedback_share() >= MIN_FEEDBACK)
 
 
 def _unexcited(name: str, why: str) -> str:

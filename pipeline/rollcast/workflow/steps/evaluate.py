@@ -72,6 +72,8 @@ def evaluate(
         found = Evaluation(rollouts, model, test, curves or {}, units, drawing)
         _score(found, settings, policy and policy.to(device), judge)
         found.study = study_plant(found, settings)
+    if found.study:
+        log.info("%s.", found.study.recommendation)
     scores = {k: v for k, v in found.metrics.items() if type(v) in (int, float)}
     watcher.report(Progress("scores", 1, 1, scores))
     return found

@@ -8,6 +8,8 @@ from rollcast.errors import RollcastError
 from rollcast.evaluation.plant_test import doubted_actions, plan_test
 from rollcast.evaluation.results import Evaluation
 from rollcast.evaluation.study import Study
+from rollcast.models.base import WorldModel
+from rollcast.off_policy.excitation import shows_feedback
 from rollcast.off_policy.performance import Performance
 from rollcast.off_policy.validity import poor_forecasts
 from rollcast.plant.control.tracking import Tracking
@@ -26,8 +28,11 @@ def study_plant(found: Evaluation, settings: Settings) -> Study | None:
         tracking = Tracking.of(settings.reward, rollouts)
         performance = Performance(tracking, [], verdict.counterfactual, {})
     study = Study(rollouts, settings.reward, found.units, plant, verdict, performance)
+    trained = Timeline(rollouts, rollouts.learnable)
+    if not rollouts.setpoints:
+        study = replace(study, is_blind_loop=shows_feedback(model, trained))
     if not verdict:
-        study = replace(study, refutations=_refutations(found, study))
+        study = replace(study, refutations=_refutations(model, trained, found.test))
     if not verdict or verdict.doubts:
         study = replace(study, doubted=doubted_actions(model, rollouts))
     if not (study.wants_test and WINDOW in settings.model.facts.has):
@@ -38,10 +43,8 @@ def study_plant(found: Evaluation, settings: Settings) -> Study | None:
         return replace(study, test=str(error))
 
 
-def _refutations(found: Evaluation, study: Study) -> list[str]:
-    model, test = study.plant.model, found.test
-    review = model.review(study.rollouts)
+def _refutations(model: WorldModel, trained: Timeline, test: Timeline) -> list[str]:
+    review = model.review(trained.rollouts)
     if review.is_validated or not len(test.rows):
         return list(review.invalid)
-    trained = Timeline(study.rollouts, study.rollouts.learnable)
     return list(poor_forecasts(model, trained, model.tested, test, aimed_targets(trained)))
