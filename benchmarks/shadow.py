@@ -21,12 +21,14 @@ from untidy_plants import PERIOD, draw_plant
 import rollcast
 from rollcast.cli.init import plan_project
 from rollcast.cli.shadow import STANDARD_INPUT, ShadowOptions, run_shadow
+from rollcast.plant.control.design import Design
+from rollcast.plant.control.mpc import MpcLaw
+from rollcast.plant.control.tracking import Tracking
 from rollcast.settings.trees import nest
 from rollcast.settings.writer import render
 
-# A brief fit of a given size, since the search for a model would take longer than the steps.
-LINEAR = {"model.statespace.order": 10, "model.statespace.units": 0}
-LINEAR |= {"model.updates": 20, "model.judge": False}
+LINEAR = {"model.statespace.units": 0, "model.judge": False}
+MOVE_WEIGHT = 30.0  # a tuning would take minutes, and make no step quicker or slower
 OUTAGE = 100  # periods, after which the plant's log begins again
 
 
@@ -37,7 +39,12 @@ def learn(number: int) -> None:
     settings = replace(settings, data=replace(settings.data, files=("log.csv",)))
     (rollouts := rollcast.collect(settings)).save(Path("out/collect"))
     (fit := rollcast.fit_model(settings, rollouts)).save(Path("out/model"))
-    rollcast.fit_policy(settings, rollouts, fit.model()).save(Path("out/policy"))
+    tracking = Tracking.of(settings.reward, whole := rollouts.for_delivery())
+    limited = tracking.spec.with_limits(settings.policy.action_low, settings.policy.action_high)
+    design = Design(tracking, whole, fit.model(), limited, ())
+    sizes = {"horizon": design.horizon, "dead_steps": design.dead_steps}
+    law = MpcLaw(design.problem, design.linear, **sizes, move_weight=MOVE_WEIGHT)
+    design.controller(law, design.linear, settings.policy.bridge_steps).save(Path("out/policy"))
     Path("params.yaml").write_text(render(settings))
 
 

@@ -1,5 +1,6 @@
 """What `rollcast shadow` opens, runs and prints."""
 
+import gc
 import io
 import logging
 import sys
@@ -68,6 +69,9 @@ def run_shadow(options: ShadowOptions) -> bool:
             text = io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", errors="replace")
             start = max(trial.last_time + project.pause * signals.spacing, 0)
             samples = read_stream(text, signals, project.data, start)
+        # A collection that went through all that torch has loaded would hold up a step.
+        gc.freeze()
+        stack.callback(gc.unfreeze)
         with suppress(KeyboardInterrupt):
             for sample, advice in islice(trial.steps(samples), options.rows):
                 screen.show(sample, advice, score.after(sample) if score else None)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -13,6 +14,8 @@ from rollcast.data.rollouts import Rollouts
 from rollcast.data.sequences import Batch
 from rollcast.data.spec import Spec
 from rollcast.data.transitions import newest, slide
+from rollcast.errors import RollcastError, install_advice
+from rollcast.maths.reduction import reduced
 from rollcast.models.forecast import Forecast, last_inputs, read_rows
 from rollcast.models.termination import TerminationNet
 from rollcast.nets.device import device_of, generator
@@ -26,6 +29,8 @@ from rollcast.storage.tensors import read_state, write_state
 
 if TYPE_CHECKING:
     from scipy import signal
+
+    import control
 
 MODELS = {kind.blocks[0]: kind.stores for kind in KINDS.values() if kind.stores}
 MODELS["process"] = "rollcast.plant.identify.process.model:ProcessModel"
@@ -88,6 +93,10 @@ class WorldModel(nn.Module, ABC):
         """The model as it was before it learned from the test part. Itself, if it never did."""
         return self.earlier.get(TESTED, self).to(self.device)
 
+    def predictor(self) -> "WorldModel":
+        """The same mean for less work, without the members that only tell its uncertainty."""
+        return self
+
     @property
     def device(self) -> torch.device:
         return device_of(self)
@@ -128,11 +137,27 @@ class WorldModel(nn.Module, ABC):
         """The model at the end of `past`, as a discrete system in deviations from that point.
 
         Its inputs are the actions and then the outside inputs, and its outputs are the states. A
-        discrete action has an input for each of its levels, which is 1 while that level holds.
+        discrete action has an input for each of its levels, which is 1 while that level holds. The
+        system names them in `input_names` and `output_names`.
         """
         held = last_inputs(self.spec, past)
         window, actions, _ = read_rows(self.spec, self.history, past, held, self.longest_past)
         return self.local_model(window, actions[0]).to_scipy(self.spec)
+
+    def to_control(self, past: Any) -> "control.StateSpace":
+        """`linearize` for python-control, without the states that hardly show."""
+        if not find_spec("control"):
+            raise RollcastError(f"to_control needs python-control. {install_advice('control')}")
+        import control
+
+        whole = self.linearize(past)
+        # It keeps the point for the signals of subsystems.
+        inputs, outputs = (
+            [name.replace(".", "_") for name in names]
+            for names in (whole.input_names, whole.output_names)
+        )
+        matrices = reduced(whole.A, whole.B, whole.C, whole.D)
+        return control.ss(*matrices, whole.dt, inputs=inputs, outputs=outputs)
 
     def local_model(self, window: np.ndarray, action: np.ndarray) -> StateSpace:
         """At a window [1, F] and an encoded action [1, A], in deviations and in the data's units.

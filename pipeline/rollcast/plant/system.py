@@ -13,6 +13,7 @@ A constant and a layer of hidden units may add to both. All vectors are rows, so
 """
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -162,10 +163,19 @@ class StateSpace(NamedTuple):
 
         It leads from a log's inputs to its readings, so it holds the row by which y looks ahead.
         """
+        if self.readout.ndim > 2:
+            members = map(self.member, range(len(self.readout)))
+            return np.stack([own.frequency_response(frequencies) for own in members], axis=1)
         a, b, c, d, _ = self.matrices
-        points = np.exp(1j * np.asarray(frequencies))
-        eye = np.eye(self.order)
-        return np.stack([(c @ np.linalg.solve(z * eye - a, b) + d).mT / z for z in points])
+        # In a triangular form, a frequency costs the square of the order and not its cube.
+        triangle, basis = scipy.linalg.rsf2csf(*scipy.linalg.schur(-a)) if len(a) else (a, a)
+        triangle, poles = np.asfortranarray(triangle, complex), triangle.diagonal().copy()
+        b, c, found = np.asfortranarray(basis.conj().T @ b), c @ basis, []
+        for z in np.exp(1j * np.asarray(frequencies)):
+            np.fill_diagonal(triangle, z + poles)
+            states = scipy.linalg.solve_triangular(triangle, b, check_finite=False)
+            found.append((c @ states + d) / z)
+        return np.stack(found).mT
 
     def kalman_gain(self, covariance: np.ndarray) -> np.ndarray:
         """[..., S, n] for a linear system with noise of that `covariance` on [x', y].
@@ -265,14 +275,19 @@ class StateSpace(NamedTuple):
     def to_scipy(self, spec: "Spec") -> "scipy.signal.StateSpace":
         """For a linear system on a row's outside inputs and action.
 
-        The result leads from a log's rows of actions and outside inputs to its rows of states.
+        The result leads from a log's rows of actions and outside inputs to its rows of states, and
+        has their `input_names` and `output_names`.
         """
         first, observed = len(spec.states), len(spec.observed)
         is_own = spec.acts_on == "own_row"
         delays = [(c, int(c < observed or not is_own)) for c in range(first, first + self.inputs)]
         columns = [c for own in spec.input_columns.values() for c in range(own.start, own.stop)]
         matrices = self.with_input_delays(delays, columns).matrices[:4]
-        return scipy.signal.StateSpace(*matrices, dt=spec.period_s or 1.0)
+        system = scipy.signal.StateSpace(*matrices, dt=spec.period_s or 1.0)
+        actions = [[f"{a.name}={x:g}" for x in a.levels] or [a.name] for a in spec.actions]
+        system.input_names = [*chain(*actions), *spec.outside]
+        system.output_names = list(spec.states)
+        return system
 
 
 def delay_line(delays: Sequence[InputDelay]) -> list[InputDelay]:

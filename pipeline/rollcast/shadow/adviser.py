@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from rollcast.actors.base import Actor
 from rollcast.plant.control.controller import Controller
@@ -32,12 +33,15 @@ class Adviser:
         known = [*signals.names, *fixed]
         self.observed = [known.index(name) for name in self.spec.observed]
         self.actions = [known.index(name) for name in self.spec.action_names]
+        # So that no row waits for what a policy computes only once.
+        self.policy.act(np.zeros(len(self.observed)))
         self.restart()
 
     def restart(self) -> None:
         self.carry: np.ndarray | None = None
         self.standing = np.full(len(self.actions), np.nan, np.float32)
 
+    @torch.inference_mode()
     def advise(self, values: np.ndarray) -> Advice:
         observation, actions = np.append(values, self.fixed)[self.observed], values[self.actions]
         # Told nothing of an action, the policy would assume that its advice had been followed.

@@ -55,7 +55,7 @@ class Evidence:
     """
 
     def __init__(self, model: WorldModel, log: PlantLog, scales: Scales) -> None:
-        rows, record = log.clean, log.record(model.history, scales)
+        rows, record, model = log.clean, log.record(model.history, scales), model.predictor()
         anchors, is_own = _stretches(rows, model)
         self.starts = starts = rows.ahead(anchors, is_own.shape[1]).T[is_own]
         plain = record.rows(anchors, is_own.shape[1] + 1)
@@ -177,7 +177,7 @@ def _growths(
         before, optimism = before[np.isfinite(before)], known.optimism[horizon - 1, state] ** 2
         if len(before) < 2:
             continue
-        level = scipy.stats.trim_mean(before, TRIMMED) + np.log(optimism)
+        level = _trimmed_mean(before) + np.log(optimism)
         spread = before.clip(*np.quantile(before, [TRIMMED, 1 - TRIMMED])).std(ddof=1)
         clear = -scipy.special.stdtrit(len(before) - 1, chance) * spread / (1 - 2 * TRIMMED)
         margins = np.zeros(len(onsets))
@@ -186,13 +186,19 @@ def _growths(
                 needed = max(
                     2 * np.log(MIN_ERROR_RATIO), clear * (1 / len(own) + 1 / len(before)) ** 0.5
                 )
-                margins[index] = len(own) * (scipy.stats.trim_mean(own, TRIMMED) - level - needed)
+                margins[index] = len(own) * (_trimmed_mean(own) - level - needed)
         if margins.max() > 0:
             usual = np.exp(level)
             ratio = new.mean_squares(horizon, onsets[margins.argmax()])[state] / usual
             gains = np.square(new.errors[horizon][:, state]) / usual * (1 - 1 / ratio)
             first = _onset(gains - np.log(ratio) * new.is_read[horizon][:, state])
             yield float(np.sqrt(new.mean_squares(horizon, first)[state] / usual)), first
+
+
+def _trimmed_mean(values: np.ndarray) -> float:
+    """SciPy's takes a second to import, and a millisecond for each call."""
+    cut = int(TRIMMED * len(values))
+    return np.sort(values)[cut : len(values) - cut].mean()
 
 
 def _stretches(rows: Timeline, model: WorldModel) -> tuple[np.ndarray, np.ndarray]:

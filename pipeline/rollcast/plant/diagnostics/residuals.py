@@ -45,7 +45,9 @@ def one_step_predictions(model: WorldModel, rows: np.ndarray) -> np.ndarray:
 
     The model sees each row once it has predicted it.
     """
-    spec, draw, found = model.spec, Draw(generator(0, "forecast")), []
+    spec, draw, states = model.spec, Draw(generator(0, "forecast")), len(model.spec.states)
+    # Small results, kept one by one between large carries, would fragment the heap.
+    found = np.empty((model.members, len(rows) - model.history, rows.shape[1], states), np.float32)
     table = torch.tensor(rows, dtype=torch.float32, device=model.device)
     seen, actions = (
         table[:, None].expand(-1, model.members, -1, -1).tensor_split([len(spec.observed)], -1)
@@ -53,10 +55,10 @@ def one_step_predictions(model: WorldModel, rows: np.ndarray) -> np.ndarray:
     window = table[: model.history].transpose(0, 1).flatten(1)[:, : spec.window_size(model.history)]
     carry = model.start(window.expand(model.members, -1, -1))
     for row in range(model.history, len(rows)):
-        outside = seen[row][..., len(spec.states) :]
-        found.append(model.step(carry, actions[row - 1], outside, draw)[1].observation)
+        predicted = model.step(carry, actions[row - 1], seen[row][..., states:], draw)[1]
+        found[:, row - model.history] = predicted.observation[..., :states].numpy(force=True)
         carry = model.observe(carry, actions[row - 1], seen[row])
-    return model.estimate(torch.stack(found, dim=1)[..., : len(spec.states)].numpy(force=True))[0]
+    return model.estimate(found)[0]
 
 
 def residual_tests(model: WorldModel, test: Timeline) -> list[ResidualTest]:

@@ -93,6 +93,15 @@ class StateSpaceModel(WorldModel):
     def standard(self) -> Scales:
         return Scales(*_array(self.scales))
 
+    def predictor(self) -> "StateSpaceModel":
+        if not self.has_nominal:
+            return self
+        sizes = self.config | {"members": 1, "has_nominal": False}
+        alone = StateSpaceModel(self.spec, self.history, **sizes)
+        first = {name: getattr(self, name)[:1] for name in Parameters._fields}
+        alone.load_state_dict(self.state_dict() | first)
+        return alone.requires_grad_(False).to(self.device)
+
     def start(self, window: Tensor) -> Tensor:
         rows = self._rows(window, window.new_zeros(*window.shape[:-1], self.spec.action_size))
         state = rows.flatten(1) @ self.encoder[:, :-1] + self.encoder[:, -1:]

@@ -47,14 +47,16 @@ class ProcessModel(WorldModel):
     their way, and `Hidden`: of every member, or where members run apart, of its own.
     """
 
-    members = 1 + DRAWS
     is_linear = True
     longest_past = 1000
 
-    def __init__(self, spec: Spec, history: int, *, findings: State, seed: int) -> None:
+    def __init__(
+        self, spec: Spec, history: int, *, findings: State, seed: int, members: int = 1 + DRAWS
+    ) -> None:
         super().__init__(spec, history, findings=findings, seed=seed)
         self.findings = found = Findings(**findings)
-        self.plants = np.concatenate([found.parameters[None], found.drawn(DRAWS, seed)])
+        self.members = members
+        self.plants = np.concatenate([found.parameters[None], found.drawn(DRAWS, seed)])[:members]
         self.held_states = tuple(np.flatnonzero(found.is_sampled).tolist())
         states, columns = found.pairs.T
         # Under a load, a plant rests wherever its window finds it, and stays there.
@@ -118,6 +120,9 @@ class ProcessModel(WorldModel):
         """The fit without its disturbances."""
         return self.realised(self.plants[0])
 
+    def predictor(self) -> "ProcessModel":
+        return ProcessModel(self.spec, self.history, **self.config, members=1).to(self.device)
+
     def realised(self, parameters: np.ndarray) -> StateSpace:
         return realised(parameters, self.findings.pairs, len(self.spec.states), self.inputs)
 
@@ -178,7 +183,7 @@ class ProcessModel(WorldModel):
         return carry, Prediction(observation, reward, self.termination_of(observation), uncertainty)
 
     def estimate(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return values[0], np.sqrt(np.square(values[1:] - values[0]).mean(axis=0))
+        return values[0], np.sqrt(np.square(values[1:] - values[0]).sum(axis=0) / DRAWS)
 
     def simulate(
         self,

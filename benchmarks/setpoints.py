@@ -1,6 +1,6 @@
 """Learns a controller from each process's PI log through `dvc repro`, and tries it on the process.
 
-python benchmarks/control.py [PROCESS...] [--seeds 3 4 5] [--set KEY=VALUE] [--do-mpc]
+python benchmarks/setpoints.py [PROCESS...] [--seeds 3 4 5] [--set KEY=VALUE] [--do-mpc]
 
 Errors and travel are shares of the logged PI's, on the same fresh setpoints and noise. The offset
 is in deviations of the sensor's noise.
