@@ -56,6 +56,9 @@ def test_the_report_expects_what_the_plant_then_does(tank, tmp_path):
     at_end = np.isin(run.action[:, 0], tank.default().logged_ranges["v1"].astype(np.float32)).mean()
     assert found.metrics["control"]["range"]["v1"]["policy"] == pytest.approx(at_end, abs=0.01)
     assert "PID is as good" not in page and found.metrics["pid"]["h2"]["action"] == "v2"
+    margins = found.metrics["margins"]["v1"]
+    assert list(margins) == ["installed", "policy", "pid"] and 'id="bode"' in page
+    assert all(1.5 < own["gain_worst"] < own["gain"] for own in margins.values())
 
 
 def test_a_policy_that_is_plainly_worse_is_called_so(tank, hasty_tuning):

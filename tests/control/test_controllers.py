@@ -111,9 +111,7 @@ def test_the_reported_gains_are_those_of_a_textbook_pid(tank, pid):
         slopes = [0.0]
         for change in np.diff(readings):
             slopes.append((lag * slopes[-1] + change) / (lag + 5))
-        expected = gain * (
-            errors + 5 / reset * (errors.cumsum() - errors) - rate * np.array(slopes)
-        )
+        expected = gain * (errors + 5 / reset * errors.cumsum() - rate * np.array(slopes))
         assert np.diff(run.action[:, column]) == pytest.approx(np.diff(expected), abs=1e-4)
 
 

@@ -36,6 +36,7 @@ def test_a_plant_with_dead_time_needs_one_state_and_its_intervals_hold_the_truth
     assert model.order == 1 and model.delays[0] in [(1, DELAY - 1), (1, DELAY)]  # x adds one row
     settling = DELAY + np.ceil(np.log(0.02) / np.log(POLE))
     truth = {"gain": GAIN, "dead_time": DELAY * PERIOD, "settling_time": settling * PERIOD}
+    assert response_in(metrics)["time_constant"] == pytest.approx(-PERIOD / np.log(POLE), rel=0.02)
     for name, value in truth.items():
         low, high = (response_in(metrics)[f"{name}_{end}"] for end in ("low", "high"))
         assert 0.85 * value < low <= value <= high < 1.15 * value
@@ -49,6 +50,14 @@ def test_its_linearisation_has_the_pole_and_the_gain(linear):
     assert np.abs(np.linalg.eigvals(system.A)).max() == pytest.approx(POLE, abs=0.003)
     gain = system.C @ np.linalg.solve(np.eye(len(system.A)) - system.A, system.B) + system.D
     assert gain.item() == pytest.approx(GAIN, rel=0.01)
+
+
+def test_it_opens_in_python_control_with_its_names_and_its_step_response(linear):
+    whole, system = linear[0].linearize(simulate(60)), linear[0].to_control(simulate(60))
+    assert (whole.input_names, whole.output_names) == (["action_0"], ["obs_0"])
+    assert (system.input_labels, system.output_labels) == (["action_0"], ["obs_0"])
+    steps = system.step_response(PERIOD * np.arange(60)).outputs
+    assert steps == pytest.approx(GAIN * (1 - POLE ** (np.arange(60) - DELAY).clip(0)), abs=0.03)
 
 
 def test_a_forecast_takes_any_past_and_runs_long(linear):

@@ -12,9 +12,11 @@ import numpy as np
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.timeline import Timeline
 from rollcast.evaluation import figures, plant_figures
+from rollcast.evaluation.bode import CONTROLLERS, bode_figure, margin_metrics
 from rollcast.evaluation.charts import MAX_PANELS, render_page
 from rollcast.evaluation.forecasts import ForecastScores
 from rollcast.evaluation.matrix import response_matrix
+from rollcast.evaluation.pid_sheet import PidSheet, installed_metrics
 from rollcast.evaluation.retraining import Retraining
 from rollcast.evaluation.rows import count_rows, rows_by_file
 from rollcast.evaluation.study import Study
@@ -28,6 +30,7 @@ from rollcast.off_policy.verdict import Verdict
 from rollcast.plant.diagnostics.identification import Identification
 from rollcast.plant.log import Record
 from rollcast.plant.responses import Response, measure_responses
+from rollcast.plant.robustness.analysis import Robustness
 from rollcast.storage.files import write_json
 from rollcast.storage.project import EPISODE_FILE
 from rollcast.storage.tables import Curves, write_csv
@@ -64,6 +67,8 @@ class Evaluation:
     coverage: Coverage | None = None  # after online rounds
     retraining: Retraining | None = None  # if there are several logs
     study: Study | None = None  # of a plant's log
+    pid_sheets: Sequence[PidSheet] = ()
+    robustness: Robustness | None = None
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -93,7 +98,9 @@ class Evaluation:
         if self.ranking:
             found["chosen_policy"] = next(row["name"] for row in self.ranking if row["is_chosen"])
         if self.performance:
-            found |= self.performance.metrics
+            found |= self.performance.metrics | installed_metrics(self.pid_sheets)
+        if self.robustness:
+            found |= margin_metrics(self.robustness, self.units.period)
         if self.forecasts:
             found["coverage_90"] = self.forecasts.coverage()
             found["forecast"] = self.forecasts.table()
@@ -180,6 +187,8 @@ class Evaluation:
             }
         if model:
             pictures["film"] = figures.film_figure(model.tested, test)
+        if self.robustness:
+            pictures["bode"] = bode_figure(self.robustness, units.period)
         if study:
             pictures["trend"] = trend_figures(
                 rollouts, study.clock, study.events, study.goal, units
@@ -198,6 +207,9 @@ class Evaluation:
             verdict=verdict,
             ranking=self.ranking,
             performance=self.performance,
+            pid_sheets=self.pid_sheets,
+            robustness=self.robustness,
+            controllers=CONTROLLERS,
             plant=self.plant,
             metrics=self.metrics,
             summary=describe_returns(self.metrics),

@@ -21,10 +21,11 @@ from rollcast.off_policy.rollout import Counterfactual, Replay, Run
 from rollcast.plant.control.actuators import SAME
 from rollcast.plant.control.controller import Controller
 from rollcast.plant.control.design import Design
-from rollcast.plant.control.pid import FILTER, Pid
+from rollcast.plant.control.pid import Pid, loops_in_units
 from rollcast.plant.control.tracking import Tracking
 from rollcast.plant.control.tuning import tuned_pid
 from rollcast.plant.log import PlantLog
+from rollcast.plant.pid_forms import PidLoop
 from rollcast.plant.responses import Estimate
 from rollcast.seeds import derive
 from rollcast.settings.expression import terms_of
@@ -48,17 +49,6 @@ class Figure(NamedTuple):
         return self.kind in ("beyond", "range")
 
 
-class PidLoop(NamedTuple):
-    """In the plant's units. Times are in seconds, or in rows if the log has no period."""
-
-    state: str
-    action: str
-    gain: float
-    integral_time: float
-    derivative_time: float
-    filter_time: float
-
-
 @dataclass(frozen=True, eq=False)
 class Performance:
     tracking: Tracking
@@ -69,6 +59,8 @@ class Performance:
     loops: tuple[PidLoop, ...] = ()
     former: Counterfactual | None = None  # under the controller from before the newest log
     keeps_installed: bool = False  # the policy is the PID that made the log
+    design: Design | None = None  # if there could be loops
+    retuned: Controller | None = None  # the PID that is advised
 
     @cached_property
     def figures(self) -> list[Figure]:
@@ -172,17 +164,18 @@ def measure_performance(
     found = Performance(tracking, tracking.unlogged(rollouts), replay.under(policy), ranges)
     found = replace(found, former=replay.under(former)) if former else found
     own = policy if isinstance(policy, Controller) and isinstance(policy.law, Pid) else None
-    if own and own.law.config["is_installed"]:
-        return replace(found, keeps_installed=True)
     if seen.spec.is_discrete or not tracking.settings.track:
         return found
     design = Design(tracking, rollouts, model, policy.spec, policy.config.get("max_change", ()))
+    found = replace(found, design=design)
+    if own and own.law.config["is_installed"]:
+        return replace(found, keeps_installed=True)
     if design.margins[design.pairs[1]].max() > MAX_ADVISED_MARGIN:
         return found
     if own:
-        return replace(found, loops=loops_of(own))
+        return replace(found, loops=loops_of(own), retuned=own)
     pid = tuned_pid(design, Timeline(seen, seen.learnable), 0, rng)
-    return replace(found, pid=replay.under(pid), loops=loops_of(pid))
+    return replace(found, pid=replay.under(pid), loops=loops_of(pid), retuned=pid)
 
 
 def compared_rows(seen: Rollouts, first_row: int = 0) -> Timeline:
@@ -207,15 +200,8 @@ def manual_rows(values: np.ndarray, actions: Sequence[Action]) -> np.ndarray:
 
 
 def loops_of(controller: Controller) -> tuple[PidLoop, ...]:
-    law, spec = controller.law, controller.spec
-    assert isinstance(law, Pid)
-    deviation, period = law.problem.scales[1], spec.period_s or 1.0
-    found = []
-    for state, action, gains in zip(law.measured, law.driven, law.config["gains"].T, strict=True):
-        gain = gains[0] * deviation[action - len(spec.actions)] / deviation[state]
-        times = period * gains[1], period * gains[2], period * gains[2] / FILTER
-        found.append(PidLoop(spec.states[state], spec.action_names[action], gain, *times))
-    return tuple(found)
+    config = controller.law.config
+    return loops_in_units(controller.problem, controller.spec, config["pairs"], config["gains"])
 
 
 def _estimate(values: np.ndarray, logged: np.ndarray) -> Estimate:

@@ -1,27 +1,68 @@
-"""Recovers the PID loops that made a log, from how each action follows a state's error."""
+"""The PID loops that made a log: as typed, or else from how each action follows an error."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
+from rollcast.plant.log import PlantLog, Record
+from rollcast.plant.pid_forms import FILTER, NO_INTEGRAL, law_gains
 from rollcast.plant.readings import robust_weights
+from rollcast.settings.reward import RewardSettings
 
-FILTER = 8.0  # the derivative time over its filter's time constant
-MIN_MOVES = 30
+MIN_MOVES, MAX_ROWS = 30, 20_000
 EXACT, MAX_MISS = 0.03, 0.35  # the law's typical miss, as a share of the typical move
 DERIVATIVE_TIMES = (0.3, 100.0)  # in rows
 MIN_MANUAL = 0.01  # of the rows
-NO_INTEGRAL = 1e6
 
 
 class InstalledLoop(NamedTuple):
-    """In the standard form, in the units of the columns that it was found from, and in rows."""
+    """As a `Pid` takes it, in the units of the columns that it was found from, and in rows."""
 
     action: int
     gains: np.ndarray  # the gain, the integral time and the derivative time
     miss: float
     is_excited: bool = True  # its setpoint moved, or the action left the law, as it does in manual
+
+
+def recovered_loops(
+    log: PlantLog, record: Record, track: Mapping[str, float | str]
+) -> dict[int, InstalledLoop]:
+    """By the place in `track`, for each state whose loop the newest rows of `record` show."""
+    found, rollouts, newest = {}, log.clean.rollouts, slice(-MAX_ROWS, None)
+    values, rows = record.values[newest], record.timeline.rows[newest]
+    for place, (name, wanted) in enumerate(track.items()):
+        is_named, state = isinstance(wanted, str), rollouts.spec.states.index(name)
+        logged = rollouts.setpoints.get(str(wanted)) if is_named else np.full(len(rollouts), wanted)
+        if logged is not None and not rollouts.spec.is_discrete:
+            mean, deviation = (part[state] for part in record.scales)
+            is_known = log.readings[state].is_read[newest] | (log.readings[state].kind == "sampled")
+            given = (logged[rows] - mean) / deviation, values[:, -record.actions :]
+            found[place] = installed_loop(values[:, state], *given, np.flatnonzero(is_known))
+    return {place: loop for place, loop in found.items() if loop}
+
+
+def with_typed_loops(
+    recovered: Mapping[int, InstalledLoop],
+    goal: RewardSettings,
+    record: Record,
+    effects: np.ndarray,
+) -> dict[int, InstalledLoop]:
+    """A faceplate's gain has no sign, so the log gives it, or else the `effects` [A, tracked]."""
+    spec, deviation, typed = record.timeline.rollouts.spec, record.scales.deviation, {}
+    for place, state in enumerate(goal.track):
+        if (faceplate := goal.faceplate(state)).action:
+            action, own = spec.action_names.index(faceplate.action), recovered.get(place)
+            own = own if own and own.action == action else None
+            sign = np.sign(own.gains[0] if own else effects[action, place] or faceplate.gain or 1)
+            gains = law_gains(faceplate.standard(), spec.period_s or 1.0)
+            gains[0] *= sign * deviation[spec.states.index(state)]
+            gains[0] /= deviation[action - record.actions]
+            typed[place] = InstalledLoop(action, gains, 0.0, not own or own.is_excited)
+    taken = {loop.action for loop in typed.values()}
+    others = {place: loop for place, loop in recovered.items() if loop.action not in taken}
+    return dict(sorted((others | typed).items()))
 
 
 def installed_loop(

@@ -69,7 +69,7 @@ class Response(NamedTuple):
     sign: int = 0
     curve: np.ndarray = np.zeros(1)  # [steps + 1] for a unit of the input, NaN once it runs away
     margin: np.ndarray = np.zeros(1)  # half the width of the curve's 95% interval
-    time_constant: Estimate = UNKNOWN  # the sum of the lags
+    time_constant: Estimate = UNKNOWN  # the sum of the lags, or the rise after the dead time
     ramp_rate: Estimate = UNKNOWN  # in a row, if it may integrate
     gap: str = ""  # why the log tells nothing of this input
 
@@ -130,12 +130,12 @@ def _run(model: WorldModel, record: Record, lengths: Sequence[int]) -> list[Resp
             centre, spread = model.estimate(members)
             values = _features(centre)
             errors = model.estimate(np.array([_features(curve) for curve in members]))[1]
-            halves = quantile * errors + [0, 0.5, 0.5]  # a time is known to half a row at best
-            lows = np.maximum(values - halves, [-np.inf, 0, 0])
-            gain, dead, settling = map(Estimate, values, lows, values + halves)
+            halves = quantile * errors + [0, 0.5, 0.5, 0.5]  # a time is known to half a row at best
+            lows = np.maximum(values - halves, [-np.inf, 0, 0, 0])
+            gain, dead, settling, lag = map(Estimate, values, lows, values + halves)
             sign = int(np.sign(np.append(0, centre[np.isfinite(centre)])[-1]))
             found.append(
-                Response(name, cause, gain, dead, settling, sign, centre, quantile * spread)
+                Response(name, cause, gain, dead, settling, sign, centre, quantile * spread, lag)
             )
     return found
 
@@ -166,12 +166,21 @@ def _step_curves(model: WorldModel, record: Record, tests: StepTests, steps: int
 
 
 def _features(curve: np.ndarray) -> np.ndarray:
-    """The gain, the dead time and the settling time of one step response."""
+    """The gain, the dead time, the settling time and the time constant of one step response."""
     sizes = np.abs(curve)
     settling = settling_time(curve)
     if settling > 0.75 * len(curve):
-        return np.array([np.nan, _dead_time(np.nan_to_num(sizes[:RISING_STEPS])), np.nan])
-    return np.array([curve[-1], _dead_time(sizes), settling])
+        return np.array([np.nan, _dead_time(np.nan_to_num(sizes[:RISING_STEPS])), np.nan, np.nan])
+    dead = _dead_time(sizes)
+    return np.array([curve[-1], dead, settling, np.maximum(_rise_time(curve) - dead, 0)])
+
+
+def _rise_time(curve: np.ndarray) -> float:
+    """Until it has gone 63% of its way, as a lag has after one time constant."""
+    if not abs(curve[-1]) > SETTLED * np.abs(curve).max():
+        return np.nan
+    rising = np.maximum.accumulate(curve / curve[-1])
+    return float(np.interp(1 - 1 / np.e, rising, np.arange(len(curve))))
 
 
 def _dead_time(sizes: np.ndarray) -> float:

@@ -1,5 +1,8 @@
+from typing import Any
+
 from rollcast.settings.expression import ColumnReference, columns_in, parse
 from rollcast.settings.fields import REFERENCE, section, setting
+from rollcast.settings.installed import Faceplate
 from rollcast.settings.limits import LARGEST, Limit, parse_limits
 
 
@@ -17,6 +20,9 @@ class RewardSettings:
     zones: dict[str, float] = setting({}, "for a tracked state, the distance that is no error")
     limits: tuple[str, ...] = setting((), "soft limits on states, such as [level <= 15 rank 1]")
     speed: float = setting(1.0, "above 1 tracks faster, and below 1 more calmly", ge=0.01, le=100)
+    installed: dict[str, dict[str, Any]] = setting(
+        {}, "for a tracked state, its present PID, as in {temp: {action: steam, gain: 1.2}}"
+    )
 
     def __post_init__(self) -> None:
         if self.is_control and self.function is not None:
@@ -27,6 +33,7 @@ class RewardSettings:
         if self.bounds and not self.track and self.expression is None:
             raise ValueError("limits need something to aim for. Add reward.track or an expression.")
         self._check_priorities()
+        self._check_installed()
         if self.expression is None:
             return
         if self.function is not None:
@@ -43,6 +50,16 @@ class RewardSettings:
                     raise ValueError(f"{key} names {state!r}. Name a state of reward.track.")
                 if not least <= value <= most:
                     raise ValueError(f"{key} has {value:g} for {state}; choose {least} to {most}.")
+
+    def _check_installed(self) -> None:
+        for state in (state for state in self.installed if state not in self.track):
+            raise ValueError(f"installed names {state!r}. Name a state of reward.track.")
+        actions = [self.faceplate(state).action for state in self.installed]
+        for action in (action for action in actions if action and actions.count(action) > 1):
+            raise ValueError(f"installed has several loops on {action!r}. Keep one of them.")
+
+    def faceplate(self, state: str) -> Faceplate:
+        return Faceplate.of(state, self.installed.get(state, {}))
 
     @property
     def columns(self) -> list[ColumnReference]:

@@ -24,7 +24,7 @@ from rollcast.plant.control.profiles import (
 from rollcast.plant.control.tracking import Tracking
 from rollcast.plant.identify.model import StateSpaceModel
 from rollcast.plant.identify.process.model import ProcessModel
-from rollcast.plant.installed import InstalledLoop, installed_loop
+from rollcast.plant.installed import InstalledLoop, recovered_loops, with_typed_loops
 from rollcast.plant.log import PlantLog
 from rollcast.plant.responses import measure_responses, settling_time
 from rollcast.plant.system import StateSpace
@@ -36,7 +36,7 @@ MAX_GROWTH = 50.0  # of an unstable plant's forecast
 STIRRED = 0.01  # as a share of a step response's peak
 MIN_NOISE, MAX_BACK_OFF = 1e-3, 2.0
 DRAWN_PLANTS = 4
-MIN_PRESENT_ROWS, MAX_INSTALLED_ROWS = 600, 20_000
+MIN_PRESENT_ROWS = 600
 MAX_MARGIN = 1.0  # beyond which not even the sign of an action's effect is sure
 
 
@@ -178,30 +178,18 @@ class Design:
         return bool(is_excited and effects.any(axis=(0, 1)).all() and self.is_known[driven].all())
 
     @cached_property
-    def installed(self) -> dict[int, InstalledLoop]:
+    def recovered(self) -> dict[int, InstalledLoop]:
         """By the place among the tracked states, for each whose loop the log shows."""
-        record, found, rollouts = self.record, {}, self.log.clean.rollouts
-        newest = slice(-MAX_INSTALLED_ROWS, None)
-        values, rows = record.values[newest], record.timeline.rows[newest]
-        for loop, (state, wanted) in enumerate(
-            zip(self.tracked, self.tracking.settings.track.values(), strict=True)
-        ):
-            logged = (
-                rollouts.setpoints.get(wanted)
-                if isinstance(wanted, str)
-                else np.full(len(rollouts), wanted)
-            )
-            if logged is not None and not self.spec.is_discrete:
-                mean, deviation = (part[state] for part in record.scales)
-                readings = self.log.readings[state]
-                is_known = readings.is_read[newest] | (readings.kind == "sampled")
-                given = (logged[rows] - mean) / deviation, values[:, -record.actions :]
-                found[loop] = installed_loop(values[:, state], *given, np.flatnonzero(is_known))
+        found = recovered_loops(self.log, self.record, self.tracking.settings.track)
         # One that acts the wrong way is only the plant itself, read backwards.
-        effects = self.responses[: self.horizon][-1][:, self.tracked] * self.is_known[:, None]
-        return {
-            k: own for k, own in found.items() if own and own.gains[0] * effects[own.action, k] >= 0
-        }
+        effects = self._known_effects
+        return {k: own for k, own in found.items() if own.gains[0] * effects[own.action, k] >= 0}
+
+    @cached_property
+    def installed(self) -> dict[int, InstalledLoop]:
+        """Likewise, with those that the user has typed."""
+        goal = self.tracking.settings
+        return with_typed_loops(self.recovered, goal, self.record, self._known_effects)
 
     @property
     def has_installed_loops(self) -> bool:
@@ -285,6 +273,11 @@ class Design:
         )
         controller.law = law
         return controller.to(self.model.device)
+
+    @property
+    def _known_effects(self) -> np.ndarray:
+        """[A, tracked], at the horizon."""
+        return self.responses[: self.horizon][-1][:, self.tracked] * self.is_known[:, None]
 
     @property
     def _watched(self) -> list[int]:

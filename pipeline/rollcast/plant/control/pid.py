@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from rollcast.actors.limits import constant
+from rollcast.data.spec import Spec
 from rollcast.plant.control.law import Law, LawContext, LawInput
 from rollcast.plant.control.problem import FAR, ControlProblem
-from rollcast.plant.installed import FILTER
+from rollcast.plant.pid_forms import FILTER, PidLoop
 from rollcast.plant.system import StateSpace
 
 
@@ -76,6 +77,19 @@ class Pid(Law):
         integral = next_integral(self.gains, integral, derivative, applied + move)
         action = self.moved(more.applied, move @ self.to_actions)
         return action, torch.cat([integral, filtered, wanted], dim=1)
+
+
+def loops_in_units(
+    problem: ControlProblem, spec: Spec, pairs: np.ndarray, gains: np.ndarray
+) -> tuple[PidLoop, ...]:
+    """From `pairs` and `gains` as `Pid` takes them."""
+    deviation, found = problem.scales[1], []
+    for (loop, action), own in zip(pairs.T, gains.T, strict=True):
+        state = problem.tracked[loop]
+        own = own * [deviation[action - len(spec.actions)] / deviation[state], 1, 1]
+        names = spec.states[state], spec.action_names[action]
+        found.append(PidLoop.of(*names, own, spec.period_s or 1.0))
+    return tuple(found)
 
 
 def relative_gains(gains: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from rollcast.plant.control.mpc import MpcLaw
 from rollcast.plant.control.pid import Pid
 from rollcast.plant.control.practice import practice_cost
 from rollcast.plant.control.trials import Laws, Trials
-from rollcast.plant.installed import NO_INTEGRAL
+from rollcast.plant.pid_forms import NO_INTEGRAL
 from rollcast.plant.system import StateSpace
 from rollcast.progress import tick
 

@@ -22,12 +22,13 @@ from rollcast.evaluation.episodes import (
     play_for_success,
 )
 from rollcast.evaluation.forecasts import score_forecasts
+from rollcast.evaluation.pid_sheet import pid_sheets
 from rollcast.evaluation.results import Evaluation
 from rollcast.evaluation.visits import measure_coverage
 from rollcast.evaluation.wording import Units
 from rollcast.goals.goal import Goal
 from rollcast.models.base import WorldModel
-from rollcast.off_policy.performance import measure_performance
+from rollcast.off_policy.performance import Performance, measure_performance
 from rollcast.off_policy.verdict import judge_policy
 from rollcast.plant.angles import unwrapped
 from rollcast.plant.control.tracking import Tracking
@@ -35,6 +36,7 @@ from rollcast.plant.diagnostics.baselines import fit_best_arx
 from rollcast.plant.diagnostics.identification import identify
 from rollcast.plant.identify.process.model import ProcessModel
 from rollcast.plant.log import PlantLog
+from rollcast.plant.robustness.analysis import measure_robustness
 from rollcast.progress import QUIET, Progress, Watcher, watching
 from rollcast.seeds import derive
 from rollcast.settings.pairings import cautions
@@ -123,6 +125,7 @@ def _score(
             given = tracking, whole, model, judge, policy
             former = former_controller(settings, rollouts, model)
             found.performance = measure_performance(*given, steps, settings.seed, former)
+            _review_loops(found, found.performance, policy)
         tested = model.tested if model and rollouts.rejoins else None
         verdict = judge_policy(
             judge, policy, goal, rollouts, steps, keys, found.performance, tested
@@ -131,6 +134,14 @@ def _score(
         found.verdict = verdict
     if found.plant:
         found.retraining = compare_with_former(rollouts, found.plant, found.performance)
+
+
+def _review_loops(found: Evaluation, performance: Performance, policy: NetworkActor) -> None:
+    if design := performance.design:
+        retuned = performance.retuned
+        controllers = {"policy": None if policy is retuned else policy, "pid": retuned}
+        found.robustness = measure_robustness(design, controllers)
+        found.pid_sheets = pid_sheets(design, performance.loops)
 
 
 def _compare_with_random(

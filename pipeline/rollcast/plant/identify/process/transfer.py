@@ -66,6 +66,13 @@ def respond(parameters: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     return outputs
 
 
+def frequency_responses(parameters: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+    """[frequencies, N] of N transfer functions, in radians a row."""
+    (a, b, c, delays), z = sampled(parameters), np.exp(1j * frequencies)[:, None, None, None]
+    states = np.linalg.solve(z * np.eye(2) - a, b[..., :1] + b[..., 1:] / z)[..., 0]
+    return (c * states).sum(axis=-1) * np.exp(-1j * frequencies[:, None] * delays)
+
+
 def time_scale(parameters: np.ndarray) -> np.ndarray:
     """The sum of the lags, which is infinite for an integrator."""
     with np.errstate(divide="ignore"):

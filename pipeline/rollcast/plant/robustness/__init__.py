@@ -1,0 +1,1 @@
+"""How far each loop is from instability, in the frequency domain."""
