@@ -52,7 +52,7 @@ def test_the_report_expects_what_the_plant_then_does(tank, tmp_path):
     found.save(tmp_path)
     page = (tmp_path / "report.html").read_text()
     assert page.index("Mean distance of h1") < page.index("PID settings") < page.index("Forecasts")
-    assert "No range was given for v1" in page and "v1 is held back by its logged range" in page
+    assert "No range was given for v1" in page
     at_end = np.isin(run.action[:, 0], tank.default().logged_ranges["v1"].astype(np.float32)).mean()
     assert found.metrics["control"]["range"]["v1"]["policy"] == pytest.approx(at_end, abs=0.01)
     assert "PID is as good" not in page and found.metrics["pid"]["h2"]["action"] == "v2"
@@ -63,7 +63,10 @@ def test_the_report_expects_what_the_plant_then_does(tank, tmp_path):
 
 def test_a_policy_that_is_plainly_worse_is_called_so(tank, hasty_tuning):
     sluggish = tank.policy({"policy.max_change": [0.002, 0.002]})
-    assert tank.evaluate(sluggish).verdict.word == "worse"
+    found = tank.evaluate(sluggish)
+    assert (
+        found.verdict.word == "worse" and found.study.recommendation == "Keep the present control"
+    )
 
 
 def test_less_travel_alone_is_not_better(tank, hasty_tuning):
@@ -82,6 +85,7 @@ def test_a_setpoint_that_was_never_logged_gives_no_verdict(tank, hasty_tuning):
     found = tank.evaluate(tank.policy(goal), goal)
     assert found.verdict.word == "cannot tell" and "no setpoint wanted" in found.verdict.reasons[0]
     assert "logged" not in found.metrics["control"]["error"]["h1"]
+    assert found.study.outcomes == ([], []) and "something to compare" in found.study.recommendation
 
 
 def test_a_plant_test_settles_a_log_without_setpoint_changes(tank, story, tmp_path, hasty_tuning):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from rollcast import RollcastError
 from rollcast.data.spec import Action, Spec
 from rollcast.goals.formula import Formula
-from rollcast.settings.expression import parse
+from rollcast.settings.expression import parse, terms_of
 from support import settings
 
 SPEC = Spec(
@@ -118,3 +118,17 @@ def test_a_branch_that_is_not_taken_leaves_the_slope_alone(branch):
     window = WINDOW.clone().requires_grad_()
     Formula(f"where(temp > 30, {branch}, 2 * temp)", SPEC)(window, ACTION, AFTER).backward()
     assert window.grad.tolist() == [[0, 0, 0, 0, 0, 0, 2, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("text", "terms"),
+    [
+        ("-0.02*steam", {"steam": -0.02}),
+        ("3 - (a - 2 * b) / 4 + a * -1", {"a": -1.25, "b": 0.5}),
+        ("-price * 2 * `net power` / 8", {"price * 'net power'": -0.25}),
+        ("-abs(x - 21) - 2 / flow - x ** 2", {"abs(x - 21)": -1, "1 / flow": -2, "x ** 2": -1}),
+        ("x - x + 1", {}),
+    ],
+)
+def test_a_sum_falls_into_its_terms(text, terms):
+    assert terms_of(text) == terms

@@ -15,7 +15,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rollcast.evaluation.time_axis import TimeAxis
+from rollcast.evaluation.time_axis import GRID, TimeAxis
 from rollcast.evaluation.wording import listed, number, short, with_unit
 
 INK, BLUE, ORANGE, GREY, GREEN = "#1c2127", "#1f6fb2", "#d9822b", "#7a828a", "#2e8b57"
@@ -35,7 +35,7 @@ STYLE = {
     "axes.titlesize": 10,
     "axes.grid": True,
     "axes.axisbelow": True,
-    "grid.color": "#e8ebee",
+    "grid.color": GRID,
     "axes.edgecolor": "#9aa3ab",
     "axes.formatter.useoffset": False,
     "legend.frameon": False,

@@ -1,6 +1,7 @@
 """What happened in a log beside ordinary running: gaps, stops, faults, manual mode and changes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -32,15 +33,12 @@ class Event(NamedTuple):
 
 
 def find_events(rollouts: Rollouts, clock: LogClock, plant: Identification) -> list[Event]:
-    """In the order of time."""
-    found = [*_gaps(clock), *_stops(rollouts, clock), *_removals(rollouts, clock)]
-    found += [*_faults(rollouts, clock, plant), *_changes(clock, plant)]
-    still = [e for e in found if e.kind in (STOP, SATURATED)]
-    for event in _manual(rollouts, clock):
-        middle = (event.start + event.end) / 2
-        if not any(e.start < middle < e.end and e.column in ("", event.column) for e in still):
-            found.append(event)
-    return sorted(found, key=lambda event: np.nan_to_num(event.start))
+    found = [*_gaps(clock), *_stops(rollouts, clock), *_manual(rollouts, clock)]
+    return [*found, *bad_readings(rollouts, clock, plant), *_changes(clock, plant)]
+
+
+def bad_readings(rollouts: Rollouts, clock: LogClock, plant: Identification) -> list[Event]:
+    return [*_removals(rollouts, clock), *_faults(rollouts, clock, plant)]
 
 
 def _gaps(clock: LogClock) -> Iterator[Event]:
@@ -71,8 +69,9 @@ def _stops(rollouts: Rollouts, clock: LogClock) -> Iterator[Event]:
 def _manual(rollouts: Rollouts, clock: LogClock) -> Iterator[Event]:
     """Of an action that otherwise moves in most rows, as under a controller."""
     for action, values in zip(rollouts.spec.actions, rollouts.action.T, strict=True):
-        is_manual = manual_rows(values[:, None], [action])
-        for first, last in runs_of(is_manual):
+        # A rest at either end of the logged range is more likely a controller's own limit.
+        logged = replace(action, low=values.min(), high=values.max())
+        for first, last in runs_of(manual_rows(values[:, None], [logged])):
             yield Event(MANUAL, action.name, *_span(clock, first, last))
 
 
@@ -96,7 +95,9 @@ def _faults(rollouts: Rollouts, clock: LogClock, plant: Identification) -> Itera
         if kind == SATURATED:
             yield Event(kind, column, *span, f"at {value:.6g}")
         else:
-            yield Event(FAULT, column, *span, f"{kind} at {value:.6g}")
+            yield Event(
+                FAULT, column, *span, f"{kind} {'of' if kind == 'spike' else 'at'} {value:.6g}"
+            )
 
 
 def _changes(clock: LogClock, plant: Identification) -> Iterator[Event]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollcast.actors.limits import Limits
-from rollcast.evaluation.wording import Units, listed, percent, short, unquoted, with_unit
+from rollcast.evaluation.wording import Units, listed, percent, short, with_unit
 from rollcast.off_policy.performance import Figure, Performance
 from rollcast.off_policy.verdict import SLIGHT
 
@@ -54,9 +54,7 @@ def shifts(performance: Performance, units: Units) -> Iterator[Prospect]:
         ).mean(axis=(0, 1, 2), where=run.is_running[..., None], dtype=float)
         for run in (compared.logged, compared.policy)
     )
-    aimed = {
-        unquoted(f.name) for f in performance.figures if f.kind in ("error", "cost", "benefit")
-    }
+    aimed = {*tracking.settings.track, *(column.name for column in tracking.settings.columns)}
     for name, before, now in zip(spec.states + spec.action_names, logged, expected, strict=True):
         if name not in aimed and abs(now - before) > tracking.deviations[name]:
             moved.append(

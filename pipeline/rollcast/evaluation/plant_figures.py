@@ -118,8 +118,9 @@ def tracking_figure(performance: Performance, clock: LogClock, units: Units) -> 
     axis, decoder = TimeAxis(clock, times), Limits(spec).decoder.numpy()
     runs = [("as logged", compared.logged, GREY)]
     runs += [("retuned PID", performance.pid.policy, ORANGE)] if performance.pid else []
-    is_pid = performance.loops and not performance.pid
-    runs += [("retuned PID" if is_pid else "new controller", compared.policy, BLUE)]
+    runs += [
+        ("retuned PID" if performance.is_retuning else "new controller", compared.policy, BLUE)
+    ]
 
     def draw(name: str, axes: Axes) -> None:
         column = (spec.observed + spec.action_names).index(name)

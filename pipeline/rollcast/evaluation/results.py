@@ -11,9 +11,11 @@ import numpy as np
 
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.timeline import Timeline
+from rollcast.data.times import LogClock
 from rollcast.evaluation import figures, plant_figures
 from rollcast.evaluation.bode import CONTROLLERS, bode_figure, margin_metrics
 from rollcast.evaluation.charts import MAX_PANELS, render_page
+from rollcast.evaluation.events import bad_readings
 from rollcast.evaluation.forecasts import ForecastScores
 from rollcast.evaluation.matrix import response_matrix
 from rollcast.evaluation.pid_sheet import PidSheet, installed_metrics
@@ -168,7 +170,8 @@ class Evaluation:
     def _report(self) -> str:
         rollouts, forecasts = self.rollouts, self.forecasts
         model, test, verdict = self.model, self.test, self.verdict
-        study, units = self.study, self.units
+        study, units, clock = self.study, self.units, LogClock(rollouts)
+        faults = bad_readings(rollouts, clock, self.plant) if self.plant and not study else []
         pictures: dict[str, Any] = {
             "returns": figures.returns_figure(self.returns, self.return_pairs()),
             "rounds": figures.rounds_figure(self.round_returns()),
@@ -190,17 +193,17 @@ class Evaluation:
         if self.robustness:
             pictures["bode"] = bode_figure(self.robustness, units.period)
         if study:
-            pictures["trend"] = trend_figures(
-                rollouts, study.clock, study.events, study.goal, units
-            )
+            pictures["trend"] = trend_figures(rollouts, clock, study.events, study.goal, units)
             if (expected := study.performance) and not expected.keeps_installed:
-                pictures["tracking"] = plant_figures.tracking_figure(expected, study.clock, units)
+                pictures["tracking"] = plant_figures.tracking_figure(expected, clock, units)
         elif verdict and (compared := verdict.counterfactual):
             pictures["actions"] = plant_figures.actions_figure(compared, rollouts.spec)
         return render_page(
             "rollcast.evaluation",
             pictures=pictures,
             study=study,
+            clock=clock,
+            events=study.events if study else faults,
             units=units,
             matrix=response_matrix(self._responses(), units.period),
             outside=rollouts.spec.outside,

@@ -10,7 +10,8 @@ from rollcast.data.times import LogClock
 from rollcast.evaluation import doubts
 from rollcast.evaluation.events import Event, find_events
 from rollcast.evaluation.outcomes import Prospect, savings_and_costs, shifts
-from rollcast.evaluation.wording import Units, listed
+from rollcast.evaluation.wording import Units
+from rollcast.off_policy.interval import interval
 from rollcast.off_policy.performance import Figure, Performance
 from rollcast.off_policy.verdict import Verdict
 from rollcast.plant.control.experiment import Experiment
@@ -59,7 +60,9 @@ class Study:
 
     @property
     def known_effects(self) -> list[Response]:
-        return [r for r in self.effects if not (r.input in self.doubted or doubts.is_vague(r))]
+        """Those of which at least the sign is sure."""
+        effects = (effect for effect in self.effects if effect.input not in self.doubted)
+        return [effect for effect in effects if not effect.gain.low * effect.gain.high <= 0]
 
     @cached_property
     def recommendation(self) -> Recommendation:
@@ -71,9 +74,7 @@ class Study:
         if performance and performance.keeps_installed:
             return Recommendation.KEEP_LOOPS
         if verdict.word == "better":
-            is_pid = performance and performance.loops and not performance.pid
-            is_enough = is_pid or (performance and performance.is_pid_as_good)
-            return Recommendation.RETUNE if is_enough else Recommendation.SWITCH
+            return Recommendation.RETUNE if self._is_pid_enough else Recommendation.SWITCH
         lacks_only_aims = performance and len(verdict.doubts) == len(performance.unlogged) > 0
         if lacks_only_aims and not self._lacks_excitation:
             return Recommendation.COMPARE
@@ -109,8 +110,10 @@ class Study:
     @cached_property
     def outcomes(self) -> tuple[list[Prospect], list[Prospect]]:
         """What is saved, and what it costs."""
+        if not (self.performance and self.is_compared):
+            return [], []
         savings, costs = savings_and_costs(self.figures, self.units)
-        if self.performance and self.recommendation != Recommendation.RETUNE:
+        if self.recommendation != Recommendation.RETUNE:
             costs[:0] = shifts(self.performance, self.units)
         return savings, costs
 
@@ -129,10 +132,16 @@ class Study:
         yield from doubts.vague_gains(known, self.units)
         yield from doubts.untidy_log(self.plant, self.events, self.clock)
         if verdict and self.performance and self.is_compared:
-            if names := listed(verdict.beyond_the_log):
+            if names := self.units.names(verdict.beyond_the_log):
                 yield f"The controller takes {names} well beyond what the log has seen."
             yield from doubts.assumed_setpoints(self.performance, self.units)
             yield from doubts.narrow_ranges(self.performance, self.units)
+
+    @property
+    def _is_pid_enough(self) -> bool:
+        if not (found := self.performance) or not found.pid:
+            return bool(found and found.is_retuning)
+        return found.is_pid_as_good and interval(found.pid.gains)[0] > 0
 
     @property
     def _lacks_excitation(self) -> bool:

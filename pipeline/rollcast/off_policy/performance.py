@@ -74,6 +74,11 @@ class Performance:
         return found
 
     @property
+    def is_retuning(self) -> bool:
+        """Whether the policy is itself the retuned PID."""
+        return bool(self.loops and not self.pid)
+
+    @property
     def is_pid_as_good(self) -> bool:
         if self.pid is None:
             return False

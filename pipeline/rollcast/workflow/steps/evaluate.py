@@ -73,7 +73,7 @@ def evaluate(
         units = Units.of(rollouts, settings.evaluate.units)
         found = Evaluation(rollouts, model, test, curves or {}, units, drawing)
         _score(found, settings, policy and policy.to(device), judge)
-        found.study = study_plant(found, settings)
+        found.study = study_plant(found, settings, policy is not None)
     if found.study:
         log.info("%s.", found.study.recommendation)
     scores = {k: v for k, v in found.metrics.items() if type(v) in (int, float)}

@@ -17,11 +17,12 @@ from rollcast.settings.kinds import WINDOW
 from rollcast.settings.params import Settings
 
 
-def study_plant(found: Evaluation, settings: Settings) -> Study | None:
-    """None unless the data is a plant's log, which has no rewards or else a goal of control."""
+def study_plant(found: Evaluation, settings: Settings, has_policy: bool) -> Study | None:
+    """None unless the data is a plant's log, and no set of episodes with rewards or to imitate."""
     rollouts, plant, verdict = found.rollouts.for_delivery(), found.plant, found.verdict
     is_log = rollouts.removed is not None and not rollouts.spec.has_reward
-    if not plant or not (is_log or found.performance):
+    has_plants_goal = verdict and settings.reward.is_given and rollouts.spec.period_s
+    if not plant or not (found.performance or (is_log and (has_plants_goal or not has_policy))):
         return None
     performance, model = found.performance, plant.model
     if not performance and verdict and verdict.counterfactual:

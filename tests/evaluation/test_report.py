@@ -1,0 +1,189 @@
+import base64
+import html
+import re
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import rollcast
+from plants import LinearModel, linear_log
+from rollcast.data.times import LogClock, duration
+from rollcast.evaluation.events import find_events
+from rollcast.evaluation.matrix import sketch
+from rollcast.evaluation.outcomes import savings_and_costs
+from rollcast.evaluation.time_axis import TimeAxis
+from rollcast.evaluation.trend import envelope
+from rollcast.evaluation.wording import Units
+from rollcast.off_policy.performance import Figure
+from rollcast.plant.log import PlantLog
+from rollcast.plant.responses import Estimate, Response
+from support import settings
+
+START = datetime(2025, 3, 29, 20)
+
+
+def written(path, columns, start=START):
+    times = [start + timedelta(minutes=row) for row in range(len(next(iter(columns.values()))))]
+    pl.DataFrame({"time": times, **columns}).write_csv(path)
+    return path
+
+
+def settings_for(files, states, actions, changes=None):
+    roles = {"data.states": states, "data.actions": actions, "data.files": [*map(str, files)]}
+    return settings({"env.id": None, "policy.kind": "none", "history": 1} | roles | (changes or {}))
+
+
+def first_screen(evaluation, folder):
+    evaluation.save(folder)
+    page = (folder / "report.html").read_text()
+    return " ".join(html.unescape(re.sub("<.*?>", " ", page.split("<img")[0])).split())
+
+
+def model_of(path, control=None, changes=None):
+    log = linear_log(control, count=900)
+    columns = {
+        "<i>x [cm]": log.observation[:, 0],
+        "y": log.observation[:, 1],
+        "u": log.action[:, 0],
+    }
+    chosen = settings_for([written(path, columns)], ["<i>x [cm]", "y"], ["u"], changes)
+    rollouts = rollcast.collect(chosen)
+    return rollcast.evaluate(chosen, rollouts, LinearModel(rollouts.spec))
+
+
+def test_a_model_alone_is_told_with_the_logs_name_dates_and_units(tmp_path):
+    found = model_of(tmp_path / "week <13>.csv", changes={"evaluate.units": {"u": "<V>"}})
+    text = first_screen(found, tmp_path)
+    assert "From week <13>.csv, 29 Mar 2025, 20:00 to 30 Mar 2025, 10:59." in text
+    assert "a model that you can use" in text and "return" not in text
+    # The gain is (I - A)^-1 B.
+    assert "u raises <i>x By 2.5 cm per <V>" in text
+    page = (tmp_path / "report.html").read_text()
+    pictures = "".join(base64.b64decode(s).decode() for s in re.findall(r'base64,([^"]+)', page))
+    assert "&lt;i&gt;x (cm)" in pictures and "30 Mar" in pictures
+    assert not re.search("<i>|<V>|<13>", page + pictures)
+
+
+def test_a_log_under_control_without_setpoints_asks_for_a_test(tmp_path):
+    found = model_of(tmp_path / "log.csv", lambda x, _, rng: rng.normal(-x[1], 0.002))
+    text = first_screen(found, tmp_path)
+    assert "Run a plant test before" in text and "cannot show which moves of u" in text
+    assert re.search(r"The test takes \d+ h\. In manual, step u between", text)
+
+
+def test_a_unit_for_no_column_is_refused(tmp_path):
+    with pytest.raises(rollcast.RollcastError, match=r"evaluate\.units: there is no column 'v'"):
+        model_of(tmp_path / "log.csv", changes={"evaluate.units": {"v": "V"}})
+
+
+@pytest.mark.parametrize(
+    ("lines", "names", "units"),
+    [
+        (["t,x (degC),u [l/min]"], ["x (degC)", "u [l/min]"], ["degC", "l/min"]),
+        (["t,x (north),u[0]"], ["x (north)", "u[0]"], ["", ""]),
+        (["t,x [C](Hourly),u"], ["x [C](Hourly)", "u"], ["C", ""]),
+        (["t,x,u", "s,(bar),%"], ["x", "u"], ["bar", "%"]),
+    ],
+)
+def test_units_come_from_the_file(tmp_path, lines, names, units):
+    (path := tmp_path / "a.csv").write_text("\n".join(lines + [f"{t},{t},1" for t in range(30)]))
+    rollcast.collect(settings_for([path], names[:1], names[1:], {"data.time": "t"})).save(tmp_path)
+    assert [*map(Units.of(rollcast.open_rollouts(tmp_path), {}).unit, names)] == units
+
+
+def test_a_long_table_gives_each_tag_its_unit(tmp_path):
+    rows = [f"{t},{tag},{t % 7},{unit}" for t in range(30) for tag, unit in ("xK", "uV")]
+    (path := tmp_path / "a.csv").write_text("\n".join(["time,tag,value,unit", *rows]))
+    assert rollcast.collect(settings_for([path], ["x"], ["u"])).files[0].units == {
+        "x": "K",
+        "u": "V",
+    }
+
+
+def test_events_are_found_at_their_times(tmp_path):
+    rng = np.random.default_rng(0)
+    flow, level, valve = rng.normal(50, 1, (3, 1000))
+    flow[100:130], level[300:360], level[500], valve[600:700] = (
+        0.1 * rng.random(30),
+        50.5,
+        -9999,
+        50,
+    )
+    level[800:820] = np.nan
+    file = written(tmp_path / "a.csv", {"flow": flow, "level": level, "valve": valve})
+    rollouts = rollcast.collect(settings_for([file], ["flow", "level"], ["valve"]))
+    plant = SimpleNamespace(faults=PlantLog.whole(rollouts).faults, traits=())
+    zero = START.replace(tzinfo=UTC).timestamp()
+    events = find_events(rollouts, LogClock(rollouts), plant)
+    assert {(e.kind, e.column, (e.start - zero) / 60, e.seconds / 60) for e in events} == {
+        ("stop", "", 100, 30),
+        ("bad reading", "level", 300, 60),
+        ("bad reading", "level", 500, 1),
+        ("manual", "valve", 600, 100),
+        ("no readings", "", 800, 20),
+    }
+
+
+def test_the_axis_keeps_the_wall_clock_and_cuts_out_a_long_gap(tmp_path):
+    columns = {"x": np.sin(np.arange(300)), "u": np.cos(np.arange(300))}
+    months = datetime(2025, 1, 10, 7, 30), datetime(2025, 7, 10, 7, 30)
+    files = [written(tmp_path / f"{start:%m}.csv", columns, start) for start in months]
+    changes = {"data.time_zone": "Europe/Berlin", "data.resample_s": 120}
+    rollcast.collect(settings_for(files, ["x"], ["u"], changes)).save(tmp_path)
+    clock = LogClock(rollcast.open_rollouts(tmp_path))
+    axis, hours = TimeAxis(clock, clock.times), ["10:00", "12:00"]
+    assert clock.at(clock.times[-1]) == "10 Jul 2025, 12:26"
+    assert [*axis.ticks.values()] == ["08:00\n10 Jan", *hours, "08:00\n10 Jul", *hours]
+    assert axis.places[-1] == pytest.approx(10 * 3600, rel=0.05)
+
+
+def test_runs_with_clocks_of_their_own_are_laid_end_to_end(tmp_path):
+    rows = [f"{run},{2 * t},{t},1" for run in (1, 2) for t in range(11)]
+    (path := tmp_path / "a.csv").write_text("\n".join(["episode,time,x,u", *rows]))
+    clock = LogClock(rollcast.collect(settings_for([path], ["x"], ["u"])))
+    assert not clock.is_dated and clock.times.tolist() == list(range(0, 40, 2))
+
+
+@pytest.mark.parametrize(
+    ("rows", "period", "text"),
+    [(3, 0.01, "30 ms"), (0, 5, "0 s"), (1, 60, "1 min"), (25, 10, "4.2 min"), (1, None, "1 row")],
+)
+def test_durations_are_in_round_units(rows, period, text):
+    assert duration(rows, period) == text
+
+
+@given(st.integers(1, 20_000), st.integers(0, 99))
+def test_a_long_trend_loses_no_peak(count, seed):
+    values = np.random.default_rng(seed).standard_cauchy(count)
+    drawn = envelope(np.arange(count, dtype=float), 1.0, values)[1]
+    assert (drawn.min(), drawn.max()) == (values.min(), values.max()) and len(drawn) < 2000
+
+
+def test_a_response_is_drawn_until_it_has_settled():
+    curve = 1 - np.exp(-np.arange(2000) / 100)
+    known = {"curve": curve, "margin": 0 * curve, "settling_time": Estimate(391, 0, 0)}
+    drawn = sketch(Response("x", "u", **known), period=6)
+    assert drawn.ticks[-1] == (100, "60 min") and drawn.end == pytest.approx(curve[600])
+
+
+def test_only_a_sure_saving_is_claimed_but_any_expected_cost():
+    figures = [
+        Figure("error", "a", 1.0, Estimate(0.8, 0.5, 1.1)),
+        Figure("cost", "'fuel gas'", 200.0, Estimate(199, 198.4, 199.6)),
+        Figure("benefit", "output", 10.0, Estimate(9, 7, 11)),
+        Figure("beyond", "a <= 5", 0.0, Estimate(0.01, 0, 0.03)),
+        *(Figure("travel", name, 1.0, Estimate(1 + i / 10, 0, 9)) for i, name in enumerate("tuvw")),
+    ]
+    savings, costs = savings_and_costs(figures, Units({"a": "m", "fuel gas": "kg/h"}, 1.0))
+    detail = "From 200 to 199 kg/h on average. Likely range: 0.2% to 0.8% less."
+    assert [saving[:2] for saving in savings] == [("0.5% less fuel gas", detail)]
+    assert [cost.headline for cost in costs] == [
+        "10% less output",
+        "a above 5 m for 1% of the time",
+        "10% to 30% more travel",
+    ]
