@@ -34,6 +34,9 @@ MANUAL_ROWS, MIN_AUTOMATIC = 20, 300
 AS_GOOD = 0.05  # of the PID's cost
 MAX_ADVISED_MARGIN = 0.6  # no gains are advised from a model whose effects may be off by more
 SECONDS_PER_HOUR = 3600
+# A controller moves to its own operating point anew in each stretch, and on the plant only once.
+# So these figures leave out this share of a stretch, at its start.
+LASTING, TAKEOVER = ("cost", "benefit", "travel"), 0.25
 
 
 class Figure(NamedTuple):
@@ -65,12 +68,13 @@ class Performance:
     @cached_property
     def figures(self) -> list[Figure]:
         found, track, logged = [], self.tracking.settings.track, self.policy.logged
-        runs = [self._sums(each.policy) for each in (self.policy, self.pid) if each]
-        steps = logged.is_running.sum(axis=0).mean()
-        for (kind, name), sums in self._sums(logged).items():
-            estimates = [_estimate(run[kind, name] / steps, sums / steps) for run in runs]
+        runs = [each.policy for each in (self.policy, self.pid) if each]
+        whole, settled = ([self._means(run, at) for run in (logged, *runs)] for at in (0, TAKEOVER))
+        for (kind, name), means in whole[0].items():
+            before, *after = (own[kind, name] for own in (settled if kind in LASTING else whole))
+            estimates = [_estimate(values, before, means.mean()) for values in after]
             is_known = kind != "error" or track[name] not in self.unlogged
-            found.append(Figure(kind, name, sums.mean() / steps if is_known else None, *estimates))
+            found.append(Figure(kind, name, means.mean() if is_known else None, *estimates))
         return found
 
     @property
@@ -124,6 +128,13 @@ class Performance:
         logged, policy = self._sums(self.policy.logged), self._sums(self.policy.policy)
         saved = (cost * (logged[kind, name] - policy[kind, name]) for name, cost in costs.items())
         return sum(saved, np.zeros_like(self.policy.gains))
+
+    def _means(self, run: Run, skipped: float) -> dict[tuple[str, str], np.ndarray]:
+        """Like `_sums`, but for a step, and without that share of each stretch at its start."""
+        first = int(skipped * len(run.action))
+        steps = self.policy.logged.is_running[first:].sum(axis=0).mean()
+        sums = self._sums(Run(*(part[first:] for part in run)))
+        return {figure: values / steps for figure, values in sums.items()}
 
     def _sums(self, run: Run) -> dict[tuple[str, str], np.ndarray]:
         """By each figure's kind and name, its sums [E, N] over the steps."""
@@ -209,12 +220,15 @@ def loops_of(controller: Controller) -> tuple[PidLoop, ...]:
     return loops_in_units(controller.problem, controller.spec, config["pairs"], config["gains"])
 
 
-def _estimate(values: np.ndarray, logged: np.ndarray) -> Estimate:
-    """As a share of the log's, so that it is no wider for one stretch being harder than another."""
+def _estimate(values: np.ndarray, logged: np.ndarray, usual: float) -> Estimate:
+    """From parts of the log whose figures are `logged`, for the whole with its `usual` one.
+
+    It is taken as a share of the log's, so that it is no wider for one stretch being harder.
+    """
     share = np.clip(values.mean() / logged.mean(), 0, 1) if logged.mean() else 1.0
-    low, high = np.add(interval(values - share * logged), share * logged.mean())
-    lowest = -np.inf if (values < 0).any() else 0.0
-    return Estimate(float(values.mean()), max(float(low), lowest), float(high))
+    adjusted = values + share * (usual - logged)
+    (low, high), lowest = interval(adjusted), -np.inf if (values < 0).any() else 0.0
+    return Estimate(float(adjusted.mean()), max(low, lowest), high)
 
 
 def _values_of(formula: Formula, run: Run) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Parses a reward expression against a whitelist. It is never run as Python."""
 
 import ast
+import math
 import re
 import unicodedata
 import warnings
@@ -71,35 +72,30 @@ def terms_of(text: str) -> dict[str, float]:
 
 
 def _terms(node: ast.expr, factor: float) -> Iterator[tuple[str, float]]:
-    match node:
-        case ast.UnaryOp(op=ast.UAdd() | ast.USub() as sign):
-            yield from _terms(node.operand, -factor if isinstance(sign, ast.USub) else factor)
+    number, rest = _without_numbers(node)
+    factor *= number
+    match rest:
         case ast.BinOp(op=ast.Add() | ast.Sub() as sign):
-            yield from _terms(node.left, factor)
-            yield from _terms(node.right, -factor if isinstance(sign, ast.Sub) else factor)
-        case _:
-            number, rest = _without_numbers(node)
-            if rest is node:
-                yield ast.unparse(node), factor
-            elif rest:
-                yield from _terms(rest, factor * number)
+            yield from _terms(rest.left, factor)
+            yield from _terms(rest.right, -factor if isinstance(sign, ast.Sub) else factor)
+        case ast.expr():
+            yield ast.unparse(rest), factor
 
 
 def _without_numbers(node: ast.expr) -> tuple[float, ast.expr | None]:
-    """A product's sign and numbers, and what is left of it. That is `node` if it has none."""
+    """A product's signs and numbers, and what is left of it."""
     match node:
         case ast.Constant(value=int(number) | float(number)):
             return number, None
-        case ast.UnaryOp(op=ast.USub()):
+        case ast.UnaryOp(op=ast.UAdd() | ast.USub() as sign):
             factor, rest = _without_numbers(node.operand)
-            return -factor, rest
-        case ast.BinOp(op=ast.Mult() | ast.Div()):
+            return -factor if isinstance(sign, ast.USub) else factor, rest
+        case ast.BinOp(op=ast.Mult() | ast.Div() as operator):
             (first, left), (second, right) = map(_without_numbers, (node.left, node.right))
-            divides = isinstance(node.op, ast.Div)
-            if (left, right) != (node.left, node.right) and second:
-                left = left or (ast.Constant(1) if divides and right else None)
-                rest = ast.BinOp(left, node.op, right) if left and right else left or right
-                return first / second if divides else first * second, rest
+            if isinstance(operator, ast.Div):
+                second, left = 1 / (second or math.inf), left or (right and ast.Constant(1))
+            rest = ast.BinOp(left, operator, right) if left and right else left or right
+            return first * second, rest
     return 1.0, node
 
 
