@@ -10,7 +10,7 @@ from rollcast.data.faults import MIN_VALUES
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.stretches import runs_of
 from rollcast.data.times import LogClock
-from rollcast.off_policy.performance import manual_rows
+from rollcast.off_policy.manual import manual_rows
 from rollcast.plant.diagnostics.identification import Identification
 
 GAP, STOP, FAULT, MANUAL, CHANGE = "no readings", "stop", "bad reading", "manual", "plant changed"

@@ -17,6 +17,7 @@ from rollcast.data.timeline import Timeline
 from rollcast.maths.moments import mean_and_deviation
 from rollcast.models.base import WorldModel
 from rollcast.off_policy.information import MIN_ORDER, outliers, relative_errors
+from rollcast.off_policy.manual import moved_by_hand
 from rollcast.plant.identify.arx import MIN_FEEDBACK, ArxFamily
 from rollcast.plant.identify.model import StateSpaceModel
 from rollcast.plant.log import PlantLog, Record
@@ -112,10 +113,14 @@ def _moved_from_outside(judge: WorldModel, trained: Timeline, targets: Sequence[
         # Refits of one model, like networks, also agree on actions that always moved together.
         is_trusted = judge.is_linear and not is_refitted
         return set(spec.action_names) if is_trusted else _pinned_down(_arx(judge, trained))
+    found = set()
+    if judge.review(rollouts).is_validated:  # its covariance says how much the moves have shown
+        by_hand = moved_by_hand(rollouts.action[trained.rows], spec.actions)
+        found = set(np.array(spec.action_names)[by_hand].tolist())
     # A network of windows can mistake a nonlinear controller for manual moves.
     if (judge.is_linear or is_refitted) and (arx := _arx(judge, trained)):
-        return _pinned_down(arx) & _actions_where(outliers(arx) >= MIN_MOVES, spec)
-    return set()
+        found |= _pinned_down(arx) & _actions_where(outliers(arx) >= MIN_MOVES, spec)
+    return found
 
 
 def _arx(judge: WorldModel, trained: Timeline) -> ArxFamily | None:

@@ -1,6 +1,5 @@
 """Error, time beyond limits, running costs and travel: as logged, and as the judge expects them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -11,12 +10,12 @@ import torch
 from rollcast.actors.limits import Limits
 from rollcast.actors.network import NetworkActor
 from rollcast.data.rollouts import Rollouts
-from rollcast.data.spec import Action
 from rollcast.data.timeline import Timeline
 from rollcast.goals.formula import Formula
 from rollcast.models.base import WorldModel
 from rollcast.models.setpoints import with_setpoints
 from rollcast.off_policy.interval import interval
+from rollcast.off_policy.manual import automatic_rows
 from rollcast.off_policy.rollout import Counterfactual, Replay, Run
 from rollcast.plant.control.actuators import SAME
 from rollcast.plant.control.controller import Controller
@@ -30,8 +29,7 @@ from rollcast.plant.responses import Estimate
 from rollcast.seeds import derive
 from rollcast.settings.expression import terms_of
 
-MANUAL_ROWS, MIN_AUTOMATIC = 20, 300
-AS_GOOD = 0.05  # of the PID's cost
+PID_SHORTFALL = 0.05  # of its cost, up to which a PID is advised in place of the policy
 MAX_ADVISED_MARGIN = 0.6  # no gains are advised from a model whose effects may be off by more
 SECONDS_PER_HOUR = 3600
 # A controller moves to its own operating point anew in each stretch, and on the plant only once.
@@ -83,11 +81,19 @@ class Performance:
         return bool(self.loops and not self.pid)
 
     @property
+    def is_model_vague(self) -> bool:
+        """Too much so to advise gains, or to vouch for the installed ones."""
+        if not (design := self.design):
+            return False
+        is_unexcited = self.keeps_installed and not design.knows_every_loop
+        return is_unexcited or bool(design.margins[design.pairs[1]].max() > MAX_ADVISED_MARGIN)
+
+    @property
     def is_pid_as_good(self) -> bool:
         if self.pid is None:
             return False
         policy, pid = self.policy.policy.returns.mean(), self.pid.policy.returns.mean()
-        return bool(policy - pid <= AS_GOOD * abs(pid))
+        return bool(policy - pid <= PID_SHORTFALL * abs(pid))
 
     @property
     def error_gains(self) -> np.ndarray:
@@ -186,7 +192,7 @@ def measure_performance(
     found = replace(found, design=design)
     if own and own.law.config["is_installed"]:
         return replace(found, keeps_installed=True)
-    if design.margins[design.pairs[1]].max() > MAX_ADVISED_MARGIN:
+    if found.is_model_vague:
         return found
     if own:
         return replace(found, loops=loops_of(own), retuned=own)
@@ -195,24 +201,14 @@ def measure_performance(
 
 
 def compared_rows(seen: Rollouts, first_row: int = 0) -> Timeline:
-    """All from `first_row` on, but for manual mode, in which the logged controller had no say.
+    """All from `first_row` on, but where a loop was in manual, and its controller had no say.
 
     Training rows count too. They give only setpoints and disturbances, and a test part holds too
     few changes of setpoint to compare on.
     """
     everything = Timeline(seen, np.arange(len(seen)) >= first_row)
-    rows = everything.rows[~manual_rows(seen.action[everything.rows], seen.spec.actions)]
+    rows = everything.rows[automatic_rows(seen.action[everything.rows], seen.spec.actions)]
     return Timeline(seen, np.isin(np.arange(len(seen)), rows))
-
-
-def manual_rows(values: np.ndarray, actions: Sequence[Action]) -> np.ndarray:
-    """[N]: where `values` [N, A] all rest inside their ranges, if a controller moves them else."""
-    moves = np.append(True, np.diff(values, axis=0).any(axis=1))
-    still = np.cumsum(moves) - 1
-    low, high = np.transpose([(action.low, action.high) for action in actions])
-    is_free = ((values > low) & (values < high)).any(axis=1)
-    is_manual = (np.bincount(still)[still] >= MANUAL_ROWS) & is_free
-    return is_manual & ((~is_manual).sum() >= MIN_AUTOMATIC and moves[~is_manual].mean() > 0.5)
 
 
 def loops_of(controller: Controller) -> tuple[PidLoop, ...]:

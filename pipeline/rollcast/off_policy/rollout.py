@@ -16,6 +16,7 @@ from rollcast.learners.experience import Steps, recorded_steps, stack
 from rollcast.learners.imagination import Imagination, running
 from rollcast.models.base import Draw, Prediction, WorldModel
 from rollcast.nets.device import generator
+from rollcast.plant.identify.process.model import ProcessModel
 
 MIN_STEPS = 20  # fewer show what an action costs, but not yet what it does
 WANTED_STRETCHES = 8
@@ -49,6 +50,7 @@ class Run(NamedTuple):
 class Disturbances(NamedTuple):
     residuals: Tensor  # [T, E, N, O + 1], on the readings and then the reward
     is_held: Tensor  # [T, N, O]: no sample was taken, so the last one stands
+    is_skipped: Tensor  # likewise: the judge took the logged value for no new reading
 
 
 @torch.no_grad()
@@ -91,8 +93,12 @@ class Replay:
         residuals, ending = _residuals(judge, data, rows)
         is_slow = torch.zeros_like(data.observation[0], dtype=torch.bool)
         is_slow[list(judge.held_states)] = True
-        is_held = is_slow & (data.next_observation[rows] == data.observation[rows])
-        self.disturbances = Disturbances(residuals.where(is_recorded[:, None, :, None], 0), is_held)
+        is_repeated = data.next_observation[rows] == data.observation[rows]
+        self.disturbances = Disturbances(
+            residuals.where(is_recorded[:, None, :, None], 0),
+            is_repeated & is_slow,
+            is_repeated & _is_sparse(judge, is_slow),
+        )
         # A policy may outlast the log only where the judge sees why that ended.
         ending = goal.termination(data.next_observation[rows], ending)
         is_foreseen = (logged.terminated.bool() & (ending >= 0.5)).any(dim=0)
@@ -122,6 +128,13 @@ class Counterfactual:
         return self.policy.returns - self.logged.returns
 
 
+class _Carry(NamedTuple):
+    judge: Any
+    shown: Tensor  # the last observation, as the policy got it
+    told: Tensor  # and as the judge did
+    time: int
+
+
 class _Instrumented(WorldModel):
     """The judge, disturbed by any residuals. It notes the members' disagreement at each step."""
 
@@ -130,26 +143,38 @@ class _Instrumented(WorldModel):
         self.judge, self.members, self.disturbances = judge, judge.members, disturbances
         self.disagreements: list[Tensor] = []
 
-    def start(self, window: Tensor) -> tuple[Any, Tensor, int]:
-        return self.judge.start(window), newest(window, len(self.spec.observed)), 0
+    def start(self, window: Tensor) -> _Carry:
+        last = newest(window, len(self.spec.observed))
+        return _Carry(self.judge.start(window), last, last, 0)
 
     def step(
-        self, carry: tuple[Any, Tensor, int], action: Tensor, outside: Tensor, draw: Draw
-    ) -> tuple[tuple[Any, Tensor, int], Prediction]:
-        (before, last, time), draw = carry, replace(draw, uncertainty="disagreement")
+        self, carry: _Carry, action: Tensor, outside: Tensor, draw: Draw
+    ) -> tuple[_Carry, Prediction]:
+        (before, last, told, time), draw = carry, replace(draw, uncertainty="disagreement")
         after, (observation, reward, ending, spread) = self.judge.step(
             before, action, outside, draw
         )
         self.disagreements.append(action.new_zeros(action.shape[:-1]) if spread is None else spread)
         if self.disturbances:
-            residuals, is_held = (part[time] for part in self.disturbances)
+            residuals, is_held, is_skipped = (part[time] for part in self.disturbances)
             observation = last.where(is_held, observation + residuals[..., :-1])
             reward = None if reward is None else reward + residuals[..., -1]
-            after = self.judge.observe(before, action, observation)
-        return (after, observation, time + 1), Prediction(observation, reward, ending)
+            # It must skip the rows that it skipped in the log, or their residuals would add up.
+            told = told.where(is_skipped, observation)
+            after = self.judge.observe(before, action, told)
+        return _Carry(after, observation, told, time + 1), Prediction(observation, reward, ending)
 
     def termination_of(self, observation: Tensor) -> Tensor | None:
         return self.judge.termination_of(observation)
+
+
+def _is_sparse(judge: WorldModel, is_slow: Tensor) -> Tensor:
+    """[O]: the slow sensors, and the states of which only the log skips readings."""
+    is_sparse = is_slow.clone()
+    for part in judge.modules():
+        if isinstance(part, ProcessModel):
+            is_sparse[: len(part.is_held)] |= part.is_held.bool()
+    return is_sparse
 
 
 def _without_history(step: Steps, observed: int) -> Steps:

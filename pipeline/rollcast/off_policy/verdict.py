@@ -26,13 +26,18 @@ from rollcast.off_policy.rollout import MIN_STEPS, Counterfactual, Replay
 from rollcast.off_policy.support import Support, worst_reward
 from rollcast.off_policy.validity import missing_dynamics, poor_forecasts
 
-Word = Literal["better", "worse", "cannot tell"]
+Word = Literal["better", "as good", "worse", "cannot tell"]
 
 KEEPS_INSTALLED = (
     "The log supports nothing better than the PID loops that made it, so the policy is those loops."
 )
+INSTALLED_AS_GOOD = (
+    "The PID loops that made the log are about as good as any controller that was found, so the "
+    "policy is those loops."
+)
+VAGUE_MODEL = "The log shows the plant too vaguely to say whether any controller would do better."
 MIN_STRETCHES = 5
-MAX_EVENING = 3.0  # on the gain of a quiet stretch
+MAX_EVENING = 3.0  # on the gain of a quiet stretch, beside that of a typical one
 # As shares of the logged cost. Setpoints to come differ from the logged ones, and that alone can
 # undo a slight gain.
 SLIGHT, AS_GOOD = 0.02, 0.1
@@ -104,8 +109,12 @@ def judge_policy(
     tested = tested if tested and knows_plant else judge
     refutations = [*review.invalid, *case.refutations(review, tested, test)]
     gaps = [*review.unsupported, *case.gaps_in_data(max_steps, cautions)]
+    passed = "The log does not refute the model, and it shows what each action does."
     if performance and performance.keeps_installed:
-        doubts = [*refutations, *gaps]
+        doubts = [*refutations, *gaps] or [VAGUE_MODEL] * performance.is_model_vague
+        # The replay shows whether the recovered loops really do what the installed ones did.
+        if not doubts and case.is_as_good:
+            return Verdict("as good", [INSTALLED_AS_GOOD, passed])
         return Verdict("cannot tell", [KEEPS_INSTALLED, *doubts], doubts=doubts)
     if not np.isfinite(compared.gains).all():
         return _undecided(*refutations, *gaps, "Under the policy, the reward stops being finite.")
@@ -113,9 +122,9 @@ def judge_policy(
     if doubts := [*refutations, *gaps]:
         reasons = [*doubts, *case.figures()]
         return Verdict("cannot tell", reasons, *evidence, doubts, case.beyond_the_log)
-    passed = "The log does not refute the model, and it shows what each action does."
     reasons = [*case.conclusion(), *case.figures(), passed]
-    return Verdict(case.word, reasons, *evidence, (), case.beyond_the_log)
+    word: Word = "as good" if case.word == "cannot tell" and case.is_as_good else case.word
+    return Verdict(word, reasons, *evidence, (), case.beyond_the_log)
 
 
 class _Case:
@@ -149,6 +158,15 @@ class _Case:
         if self.low > slight and min(low, gains.mean(), self.compared.gains.mean()) > 0:
             return "better"
         return "worse" if self.high < -slight and max(high, gains.mean()) < 0 else "cannot tell"
+
+    @property
+    def is_as_good(self) -> bool:
+        """Only a controller's cost has a true zero, beside which a difference can be small."""
+        return self._is_plain_control and max(-self.low, self.high) <= AS_GOOD * self.size
+
+    @property
+    def _is_plain_control(self) -> bool:
+        return bool(self.performance and not self.performance.tracking.settings.expression)
 
     def refutations(self, review: Review, tested: WorldModel, test: Timeline) -> Iterator[str]:
         """The first gate: is the model valid?"""
@@ -224,11 +242,12 @@ class _Case:
 
     def _evened(self, gains: np.ndarray) -> np.ndarray:
         """A controller's stretches count alike. One upset would otherwise decide the interval."""
-        if not self.performance or self.performance.tracking.settings.expression:
+        if not self._is_plain_control:
             return gains
-        costs = np.abs(self.compared.logged.returns + self.compared.policy.returns) / 2
-        costs = np.median(costs, axis=0)
-        return gains * np.minimum(costs.mean() / np.maximum(costs, 1e-30), MAX_EVENING)
+        logged = np.abs(self.compared.logged.returns)
+        costs = np.median(logged + np.abs(self.compared.policy.returns), axis=0)
+        weights = 1 / np.maximum(costs, np.median(costs) / MAX_EVENING + 1e-30)
+        return gains * weights * self.size / max((weights * logged).mean(), 1e-30)
 
     def _gains_at_worst(self) -> bool:
         """Whether a gain is left if every step outside the data earns the worst."""
