@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from itertools import product
 
 import numpy as np
 import torch
@@ -23,6 +24,9 @@ log = logging.getLogger(__name__)
 
 OBSERVER_SPEEDS = np.geomspace(0.03, 100, 8)
 BIAS_SHARES = (0.03, 1.0)  # for disturbances that act like loads, and for those that do not
+# The best weights of plants lie many orders of magnitude apart, so the search starts from a grid.
+LOG_WEIGHTS, FIRST_SPEEDS = np.linspace(-10, 7.5, 8), (2, 3, 5)
+SPREAD = np.array([[2.0], [1.2], [1.0]])
 HELD = 1e7  # beside the usual weight, on the moves of an action whose effect is unknown
 MIN_GAIN = 0.05  # of a nonlinear MPC over the linear one, which is quicker and exports
 CANDIDATES, ELITES, GENERATIONS = 24, 5, 5
@@ -62,8 +66,11 @@ def tuned_mpc(design: Design, seen: Timeline, bridge: int, rng: np.random.Genera
         feedback = np.stack([gains(weights(point)) for point in points])
         return MpcBatch(design, feedback, np.stack([observer(point) for point in points]))
 
-    start, spread = np.array([[0, 3.5, -0.3], [3, 2, 1]])[..., None].repeat(count + 1, axis=-1)
-    best, cost = _search(trials, batch, start, spread, rng)
+    grid = np.array([*product(LOG_WEIGHTS, FIRST_SPEEDS, [-0.3])])[..., None].repeat(count + 1, -1)
+    grid[:, 0, -1] = 0
+    start = _elites(grid, trials.by_loop(trials.costs(batch(grid), len(grid)), design.pairs))[0]
+    start[0, -1] = 0
+    best, cost = _search(trials, batch, start, SPREAD, rng)
     if design.has_installed_loops and cost > MAX_LOSS * _installed_cost(design, trials):
         return _installed(design, bridge)
     economics = (
@@ -156,18 +163,23 @@ def _search(
 
     A general optimiser sees only the whole cost, and would need more trials for every loop.
     """
-    best, lowest, own_best, columns = mean, np.inf, mean, np.arange(mean.shape[1])
+    best, lowest, own_best = mean, np.inf, mean
     for generation in range(GENERATIONS):
         drawn = mean + deviation * rng.standard_normal((CANDIDATES, *mean.shape))
         drawn[:2] = mean, own_best
         costs = trials.by_loop(trials.costs(batch(drawn), len(drawn)), trials.design.pairs)
         if costs[:, -1].min() < lowest:
             best, lowest = drawn[costs[:, -1].argmin()], costs[:, -1].min()
-        # A loop answers for its neighbours too.
-        ranks = (costs + costs[:, -1:] / len(columns)).argsort(axis=0)[:ELITES]
-        elites = drawn[ranks, :, columns].swapaxes(1, 2)
+        elites = _elites(drawn, costs)
         # Around the old mean, so that the search does not shrink while it still travels.
         deviation = np.sqrt(np.square(elites - mean).mean(axis=0))
         own_best, mean = elites[0], elites.mean(axis=0)
         tick("rounds of tuning", generation + 1, GENERATIONS)
     return best, float(lowest)
+
+
+def _elites(points: np.ndarray, costs: np.ndarray) -> np.ndarray:
+    """Each loop's best settings, the very best first. A loop answers for its neighbours too."""
+    columns = np.arange(costs.shape[1])
+    ranks = (costs + costs[:, -1:] / len(columns)).argsort(axis=0)[:ELITES]
+    return points[ranks, :, columns].swapaxes(1, 2)
