@@ -72,6 +72,11 @@ def test_a_bad_verdict_needs_force_and_stays_on_the_file(export, verdict):
     assert not Path("a.c").exists() and export(force=True)["verdict"] == verdict
 
 
+def test_a_policy_as_good_as_the_logged_controller_needs_no_force(export):
+    judge("as good")
+    assert export()["verdict"] == "as good"
+
+
 @pytest.mark.parametrize("is_retrained", [False, True])
 def test_no_verdict_and_another_policys_verdict_are_refused(export, is_retrained):
     if is_retrained:

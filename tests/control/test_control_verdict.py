@@ -9,6 +9,7 @@ import rollcast
 from rollcast.cli.experiment import write_experiment
 from rollcast.data.timeline import Timeline
 from rollcast.off_policy.excitation import unknown_effects
+from rollcast.off_policy.manual import moved_by_hand
 from rollcast.off_policy.performance import compared_rows
 from rollcast.settings.writer import render
 
@@ -78,6 +79,23 @@ def test_less_travel_alone_is_not_better(tank, hasty_tuning):
         found.verdict.word == "cannot tell"
         and "moves the actuators less" in found.verdict.reasons[0]
     )
+
+
+def test_installed_loops_that_no_design_beats_are_as_good(tank, hasty_tuning, monkeypatch):
+    monkeypatch.setattr("rollcast.plant.control.tuning.MAX_LOSS", 0)
+    kept = tank.policy()
+    assert tank.evaluate(kept).verdict.word == "as good"
+    monkeypatch.setattr("rollcast.off_policy.performance.MAX_ADVISED_MARGIN", 0)
+    vague = tank.evaluate(kept).verdict
+    assert vague.word == "cannot tell" and "too vaguely" in vague.reasons[1]
+
+
+def test_one_loop_in_manual_counts_against_no_controller_and_excites_only_itself(tank):
+    action = tank.rollouts.action.copy()
+    action[500:600, 1], action[600:700, 1] = 3.0, 3.2
+    rows = compared_rows(replace(tank.rollouts, action=action)).rows
+    assert rows.tolist() == [*range(500), *range(700, len(action))]
+    assert moved_by_hand(action, tank.rollouts.spec.actions).tolist() == [False, True]
 
 
 def test_a_setpoint_that_was_never_logged_gives_no_verdict(tank, hasty_tuning):

@@ -1,0 +1,25 @@
+"""The verdict beside the truth, on drawn plants."""
+
+import pytest
+from untidy_plants import draw_plant
+
+import rollcast
+
+
+def scores_and_truth(plant, folder):
+    plant.write_log(folder / "log.csv")
+    found = rollcast.learn(folder / "log.csv", plant.settings | {"model.statespace.units": 0})
+    return found.scores, plant.trial(found.policy).error / plant.trial().error
+
+
+def test_held_values_of_a_compressed_log_do_not_turn_a_gain_into_a_loss(tmp_path, hasty_tuning):
+    scores, truth = scores_and_truth(draw_plant(1052), tmp_path)
+    error = scores["control"]["error"]["pv1"]
+    assert error["policy"] / error["logged"] == pytest.approx(truth, abs=0.2)
+    assert scores["verdict"] != "worse"
+
+
+def test_one_upset_does_not_hide_a_gain_in_every_stretch(tmp_path, hasty_tuning):
+    # In manual, this integrator strays far further than it ever does in automatic.
+    scores, truth = scores_and_truth(draw_plant(1061), tmp_path)
+    assert scores["verdict"] == "better" and truth < 0.75
