@@ -22,7 +22,7 @@ from rollcast.evaluation.wording import Units
 from rollcast.off_policy.performance import Figure
 from rollcast.plant.log import PlantLog
 from rollcast.plant.responses import Estimate, Response
-from support import settings
+from support import settings, tiny
 
 START = datetime(2025, 3, 29, 20)
 
@@ -187,3 +187,24 @@ def test_only_a_sure_saving_is_claimed_but_any_expected_cost():
         "a above 5 m for 1% of the time",
         "10% to 30% more travel",
     ]
+
+
+def test_a_learned_policy_is_judged_by_the_terms_of_its_reward(tmp_path):
+    """The process model's window is longer than the policy's."""
+    rng, temp = np.random.default_rng(0), np.full(700, 15.0)
+    heat = rng.uniform(0, 10, 35).repeat(20)
+    for row in range(6, 699):
+        temp[row + 1] = 0.8 * temp[row] + 0.2 * (10 + heat[row - 6])
+    file = written(tmp_path / "a.csv", {"temp": rng.normal(temp, 0.05), "heat": heat})
+    roles = {"data.files": [str(file)], "data.states": ["temp"], "data.actions": ["heat"]}
+    model = {"model.kind": "statespace", "model.statespace.units": 0, "history": 2}
+    goal = {"reward.expression": "-abs(temp - 15) - (heat - prev(heat)) ** 2 / 2"}
+    chosen = tiny({"env.id": None} | roles | model | goal)
+    fit = rollcast.fit_model(chosen, rollouts := rollcast.collect(chosen))
+    policy = rollcast.fit_policy(chosen, rollouts, model := fit.model()).actor
+    found = rollcast.evaluate(chosen, rollouts, model, policy, judge=fit.judge())
+    assert model.history > 2 and "Control of temp" in first_screen(found, tmp_path)
+    logged = {figure.name: figure.logged for figure in found.study.figures}
+    run = found.verdict.counterfactual.logged
+    expected = -logged["abs(temp - 15)"] - logged["(heat - prev(heat)) ** 2"] / 2
+    assert run.reward[run.is_running].mean() == pytest.approx(expected, rel=0.1)

@@ -71,9 +71,10 @@ class Window:
         return back.where(is_outside, action)
 
     def fill(self, carry: Tensor, window: Tensor) -> None:
-        """As if `window` [B, F] had just been seen."""
+        """As if `window` [B, F] had just been seen. A model's may be longer than the policy's."""
         if self.history > 1:
-            carry[:, : self.recalled - 1] = window[:, : -len(self.spec.observed)]
+            past = window[:, : -len(self.spec.observed)]
+            carry[:, : self.recalled - 1] = past[:, 1 - self.recalled :]
             carry[:, self.recalled - 1] = self.history - 1
 
     def in_units(self, standardised: np.ndarray) -> np.ndarray:

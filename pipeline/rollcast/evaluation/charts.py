@@ -125,7 +125,7 @@ def render_page(package: str, **content: Any) -> str:
     """The `report.html.jinja` of `package`, self-contained. A user's text stays text in it."""
     loaders = [jinja2.PackageLoader(name, "") for name in (package, "rollcast.evaluation")]
     pages = jinja2.Environment(
-        loader=jinja2.ChoiceLoader(loaders), autoescape=True, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.ChoiceLoader(loaders), autoescape=True, lstrip_blocks=True
     )
     pages.filters |= {"number": number, "short": short, "with_unit": with_unit, "listed": listed}
     return pages.get_template("report.html.jinja").render(content)

@@ -12,11 +12,14 @@ from rollcast.data.times import LogClock
 from rollcast.evaluation.events import CHANGE, FAULT, Event
 from rollcast.evaluation.wording import Units, listed, percent, short, with_unit
 from rollcast.off_policy.excitation import REMEDY
-from rollcast.off_policy.performance import Performance
+from rollcast.off_policy.performance import Figure, Performance
+from rollcast.off_policy.rollout import Counterfactual
 from rollcast.plant.diagnostics.identification import Identification
 from rollcast.plant.responses import Response
+from rollcast.plant.robustness.analysis import Robustness
 
 MAX_ERROR = 0.3  # half the interval of a gain, as a share of it
+MAX_SENSITIVITY = 2.0
 MIN_HELD_BACK, MIN_FAULTY = 0.05, 0.005  # as shares of the time
 
 
@@ -38,19 +41,19 @@ def is_vague(response: Response) -> bool:
     return bool(high - low > 2 * MAX_ERROR * abs(value))
 
 
-def without_remedy(sentence: str) -> str:
-    """The report describes the test itself."""
-    return sentence.removesuffix(REMEDY).strip()
-
-
-def unknown_inputs(plant: Identification, told: Mapping[str, str]) -> Iterator[str]:
-    """`told` has a sentence for some of them already."""
-    yield from map(without_remedy, told.values())
-    reasons = {name: why for name, why in plant.unknown_inputs.items() if name not in told}
+def about_the_model(
+    plant: Identification, doubted: Mapping[str, str], sentences: Sequence[str]
+) -> Iterator[str]:
+    """Without the remedy of a plant test, which the report describes itself."""
+    reasons = plant.unknown_inputs
     for why in dict.fromkeys(reasons.values()):
         names = [name for name in reasons if reasons[name] == why]
         each = "each of " * (len(names) > 1)
         yield f"No gain can be given for {each}{listed(names)}, since {why}."
+    told = [doubted[name] for name in reasons if name in doubted]
+    for sentence in (*doubted.values(), *sentences):
+        if sentence not in told:
+            yield sentence.removesuffix(REMEDY).strip()
 
 
 def vague_gains(effects: Sequence[Response], units: Units) -> Iterator[str]:
@@ -84,10 +87,31 @@ def assumed_setpoints(performance: Performance, units: Units) -> Iterator[str]:
                 )
 
 
-def narrow_ranges(performance: Performance, units: Units) -> Iterator[str]:
-    for kind, name, _, expected, _ in performance.figures:
+def thin_margins(robustness: Robustness, controller: str, units: Units) -> Iterator[str]:
+    stable = robustness.stability.get(controller, [])
+    if not all(stable):
+        count = stable.count(False)
+        yield f"The controller is unstable on {count} of {len(stable)} plausible plants."
+    loops = (loop for loop in robustness.loops if loop.controller == controller)
+    if names := [loop.action for loop in loops if loop.worst.peak_sensitivity > MAX_SENSITIVITY]:
+        yield f"The controller has thin margins at {units.names(names)}, so it may oscillate."
+
+
+def disagreement(compared: Counterfactual) -> Iterator[str]:
+    loses = compared.gains.mean(axis=1) <= 0
+    if loses.any() and not loses.all():
+        yield (
+            f"The controller does no better than the present one on {loses.sum()} of the "
+            f"{len(loses)} plants that the log leaves plausible."
+        )
+
+
+def narrow_ranges(
+    figures: Sequence[Figure], ranges: Mapping[str, np.ndarray], units: Units
+) -> Iterator[str]:
+    for kind, name, _, expected, _ in figures:
         if kind == "range" and expected.value > MIN_HELD_BACK:
-            low, high = performance.logged_ranges[name]
+            low, high = ranges[name]
             yield (
                 f"The true range of {units.name(name)} is not known, so it keeps to the logged "
                 f"{short(low)} to {units.amount(high, name)}. That holds it back "

@@ -50,7 +50,7 @@ def sketch(response: Response, period: float | None) -> Sketch:
     known = int(np.isfinite(response.curve).sum())
     settling = response.settling_time.value
     rows = max(AFTER_SETTLING * settling, 4) if np.isfinite(settling) else max(known - 1, 1)
-    name, size = time_unit(rows * period) if period else ("rows", 1)
+    name, size = time_unit(rows * period) if period else ("steps", 1)
     ticks = MaxNLocator(4, steps=[1, 2, 5], integer=not period).tick_values(
         0, rows * (period or 1) / size
     )

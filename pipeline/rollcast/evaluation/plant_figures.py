@@ -1,5 +1,6 @@
 """The report's figures for whoever knows the plant: data, forecasts, actions and tracking."""
 
+from dataclasses import replace
 from functools import partial
 from statistics import NormalDist
 from typing import Any
@@ -56,8 +57,10 @@ def forecasts_figure(model: WorldModel, test: Timeline, horizon: int, units: Uni
     truth = test.rollouts.next_observation[test.rows[positions]]
     offsets = np.arange(min(model.history, len(positions)) - 1, len(positions), horizon)
     mean, std = model.open_loop(*test.plan(first + offsets, model.history, horizon), particles=16)
-    clock = LogClock(test.rollouts)
-    times = clock.times[test.rows[first]] + clock.step * np.arange(1, 1 + len(positions))
+    rollouts = test.rollouts
+    clock = LogClock(replace(rollouts, spec=replace(rollouts.spec, period_s=units.period)))
+    start = clock.times[test.rows[first]] if units.period else rollouts.step[test.rows[first]]
+    times = start + clock.step * np.arange(1, 1 + len(positions))
     axis = TimeAxis(clock, times)
     places = axis.place(times)
 

@@ -149,29 +149,19 @@ class Evaluation:
 
     def _responses(self) -> list[Response]:
         """The very curves that the table of gains is read from, if there is one."""
-        responses, model, forecasts = (
-            self.plant.responses if self.plant else [],
-            self.model,
-            self.forecasts,
-        )
-        if (
-            not responses
-            and model
-            and forecasts
-            and len(record := Record(self.test, model.history))
-        ):
-            responses = measure_responses(model, record, [forecasts.horizons[-1]])
-        if self.study and self.study.plant.responses:
+        model, spec = self.model, self.rollouts.spec
+        responses = self.plant.responses if self.plant else []
+        if responses and self.study:
             return responses
-        spec = self.rollouts.spec
+        if not responses and model and self.forecasts:
+            record, horizon = Record(self.test, model.history), self.forecasts.horizons[-1]
+            responses = measure_responses(model, record, [horizon]) if len(record) else []
         shown = {*spec.states[:MAX_SIGNALS], *list(spec.input_columns)[:MAX_SIGNALS]}
         return [response for response in responses if {response.state, response.input} <= shown]
 
-    def _report(self) -> str:
-        rollouts, forecasts = self.rollouts, self.forecasts
-        model, test, verdict = self.model, self.test, self.verdict
-        study, units, clock = self.study, self.units, LogClock(rollouts)
-        faults = bad_readings(rollouts, clock, self.plant) if self.plant and not study else []
+    def _pictures(self, clock: LogClock) -> dict[str, Any]:
+        rollouts, forecasts, units = self.rollouts, self.forecasts, self.units
+        model, test, verdict, study = self.model, self.test, self.verdict, self.study
         pictures: dict[str, Any] = {
             "returns": figures.returns_figure(self.returns, self.return_pairs()),
             "rounds": figures.rounds_figure(self.round_returns()),
@@ -198,16 +188,22 @@ class Evaluation:
                 pictures["tracking"] = plant_figures.tracking_figure(expected, clock, units)
         elif verdict and (compared := verdict.counterfactual):
             pictures["actions"] = plant_figures.actions_figure(compared, rollouts.spec)
+        return pictures
+
+    def _report(self) -> str:
+        rollouts, forecasts, study, units = self.rollouts, self.forecasts, self.study, self.units
+        clock = study.clock if study else LogClock(rollouts)
+        faults = bad_readings(rollouts, clock, self.plant) if self.plant and not study else []
         return render_page(
             "rollcast.evaluation",
-            pictures=pictures,
+            pictures=self._pictures(clock),
             study=study,
             clock=clock,
             events=study.events if study else faults,
             units=units,
             matrix=response_matrix(self._responses(), units.period),
             outside=rollouts.spec.outside,
-            verdict=verdict,
+            verdict=self.verdict,
             ranking=self.ranking,
             performance=self.performance,
             pid_sheets=self.pid_sheets,

@@ -17,6 +17,7 @@ from rollcast.off_policy.verdict import Verdict
 from rollcast.plant.control.experiment import Experiment
 from rollcast.plant.diagnostics.identification import Identification
 from rollcast.plant.responses import Response
+from rollcast.plant.robustness.analysis import Robustness
 from rollcast.settings.reward import RewardSettings
 
 
@@ -41,6 +42,7 @@ class Study:
     plant: Identification
     verdict: Verdict | None  # if there is a policy
     performance: Performance | None
+    robustness: Robustness | None
     is_blind_loop: bool = False  # a controller ran, and no setpoint of it was logged
     refutations: Sequence[str] = ()  # of a model without a verdict
     doubted: Mapping[str, str] = field(default_factory=dict)  # actions of unknown effect, and why
@@ -124,18 +126,27 @@ class Study:
 
     def _doubts(self) -> Iterator[str]:
         verdict = self.verdict
-        yield from doubts.unknown_inputs(self.plant, self.doubted)
-        yield from map(doubts.without_remedy, verdict.doubts if verdict else self.refutations)
+        sentences = verdict.doubts if verdict else self.refutations
+        yield from doubts.about_the_model(self.plant, self.doubted, sentences)
         if self.is_blind_loop and not self.is_compared:
             yield doubts.blind_loop(self.rollouts.spec)
+        if verdict and self.performance and self.is_compared:
+            yield from self._doubts_on_controller(verdict, self.performance)
         known = [effect for effect in self.effects if effect.input not in self.doubted]
         yield from doubts.vague_gains(known, self.units)
         yield from doubts.untidy_log(self.plant, self.events, self.clock)
-        if verdict and self.performance and self.is_compared:
-            if names := self.units.names(verdict.beyond_the_log):
-                yield f"The controller takes {names} well beyond what the log has seen."
-            yield from doubts.assumed_setpoints(self.performance, self.units)
-            yield from doubts.narrow_ranges(self.performance, self.units)
+
+    def _doubts_on_controller(self, verdict: Verdict, performance: Performance) -> Iterator[str]:
+        is_pid = self.recommendation == Recommendation.RETUNE or performance.is_retuning
+        if self.robustness:
+            yield from doubts.thin_margins(
+                self.robustness, "pid" if is_pid else "policy", self.units
+            )
+        yield from doubts.disagreement((is_pid and performance.pid) or performance.policy)
+        if names := self.units.names(verdict.beyond_the_log):
+            yield f"The controller takes {names} well beyond what the log has seen."
+        yield from doubts.assumed_setpoints(performance, self.units)
+        yield from doubts.narrow_ranges(self.figures, performance.logged_ranges, self.units)
 
     @property
     def _is_pid_enough(self) -> bool:

@@ -45,6 +45,7 @@ class TimeAxis:
         axes.set_xlim(0, self.places[-1])
         if has_labels:
             axes.set_xticks(places, self.ticks.values())
+            axes.set_xlabel("" if self.clock.period else "steps")
         else:  # ticks are slow to draw
             axes.set_xticks([])
             across = axes.get_xaxis_transform()
@@ -76,7 +77,7 @@ class TimeAxis:
         times = zero + np.hstack([_multiples(step, *edges) for edges in self.edges - zero])
         for time in self._with_room(times):
             value = f"{round((time - zero) / step) * step / size:,.10g}"
-            yield time, f"{value} {name}" if name else f"row {value}"
+            yield time, f"{value} {name}".strip()
 
     def _with_room(self, times: np.ndarray) -> Iterator[float]:
         """Those that are on the axis, but not too near the last one across a cut."""

@@ -17,7 +17,7 @@ LABELS = {
     "beyond": "Time with {}",
     "cost": "Mean of {}",
     "benefit": "Mean of {}",
-    "range": "Time with {} at the end of its logged range",
+    "range": "Time with {} at a logged extreme",
     "travel": "Travel of {}",
 }
 

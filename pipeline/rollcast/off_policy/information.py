@@ -34,7 +34,7 @@ def relative_errors(arx: ArxFamily) -> np.ndarray:
             np.linalg.norm(_step_responses(w, record, steps) - centre, axis=(0, 2)) for w in draws
         ]
         errors = np.nan_to_num(misses / np.linalg.norm(centre, axis=(0, 2)), nan=np.inf)
-    return np.median(errors, axis=0)
+        return np.median(errors, axis=0)
 
 
 def outliers(arx: ArxFamily) -> np.ndarray:

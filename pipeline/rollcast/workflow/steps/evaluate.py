@@ -76,6 +76,8 @@ def evaluate(
         found.study = study_plant(found, settings, policy is not None)
     if found.study:
         log.info("%s.", found.study.recommendation)
+    else:  # episodes are counted in steps, whatever their period
+        found.units = replace(units, period=None)
     scores = {k: v for k, v in found.metrics.items() if type(v) in (int, float)}
     watcher.report(Progress("scores", 1, 1, scores))
     return found

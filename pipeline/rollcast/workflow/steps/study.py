@@ -28,7 +28,9 @@ def study_plant(found: Evaluation, settings: Settings, has_policy: bool) -> Stud
     if not performance and verdict and verdict.counterfactual:
         tracking = Tracking.of(settings.reward, rollouts)
         performance = Performance(tracking, [], verdict.counterfactual, {})
-    study = Study(rollouts, settings.reward, found.units, plant, verdict, performance)
+    study = Study(
+        rollouts, settings.reward, found.units, plant, verdict, performance, found.robustness
+    )
     trained = Timeline(rollouts, rollouts.learnable)
     if not rollouts.setpoints:
         study = replace(study, is_blind_loop=shows_feedback(model, trained))
