@@ -13,7 +13,7 @@ from rollcast.plant.identify.process.noise import Arma
 from rollcast.plant.identify.process.runs import Runs
 from rollcast.plant.identify.process.search import MAX_NOISE_ORDER, misfit
 from rollcast.plant.identify.process.stiction import find_stiction
-from rollcast.plant.identify.process.transfer import LEAK, SIZE, SLOW_LEAK
+from rollcast.plant.identify.process.transfer import HIGHEST, LEAK, SIZE, SLOW_LEAK
 from rollcast.plant.identify.process.uncertainty import uncertainty
 from rollcast.plant.log import PlantLog, Record
 from rollcast.plant.valve import Stiction
@@ -59,11 +59,13 @@ class ProcessFit:
         noises, levels = zip(*self.disturbances, strict=True)
         step = (record.target - record.values[:, : record.states]).std(axis=0)
         rows = np.append(record.timeline.rows, -1)
+        # The log says nothing beyond a bound, and that must not pass for doubt on the near side.
+        is_free = (values[:, :SIZE] < HIGHEST).ravel()
         return Findings(
             scales=np.stack(record.scales),
             pairs=np.array(pairs),
             parameters=values[:, :SIZE],
-            covariance=scipy.linalg.block_diag(*covariances),
+            covariance=scipy.linalg.block_diag(*covariances) * np.outer(is_free, is_free),
             balances=values[:, BALANCE],
             is_loaded=np.array([_is_loaded(fit) for fit in self.fits]),
             former=former(values),
