@@ -1,9 +1,12 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from rollcast.envs.processes import Process
+from rollcast.models.setpoints import with_setpoints
 
 pytestmark = pytest.mark.xdist_group("control")
 
@@ -34,9 +37,13 @@ GOAL = {
 }
 
 
-def test_the_saving_heads_the_report_and_the_plant_bears_it_out(story, tmp_path, hasty_tuning):
-    HEATER.write_log(tmp_path / "log.csv", rows=1200)
-    heater = story(HEATER, tmp_path / "log.csv", GOAL)
+@pytest.fixture(scope="module")
+def heater(story, tmp_path_factory):
+    HEATER.write_log(path := tmp_path_factory.mktemp("heater") / "log.csv", rows=1200)
+    return story(HEATER, path, GOAL)
+
+
+def test_the_saving_heads_the_report_and_the_plant_bears_it_out(heater, tmp_path, hasty_tuning):
     found = heater.evaluate(policy := heater.policy())
     run = heater.run(policy, np.column_stack(list(heater.rollouts.setpoints.values())))
     steam, travel = (found.metrics["control"][key] for key in ("cost", "travel"))
@@ -50,3 +57,19 @@ def test_the_saving_heads_the_report_and_the_plant_bears_it_out(story, tmp_path,
     assert 0 < int(least) < saved < int(most)
     assert "Try the new controller" in top and "waste goes from" in top
     assert not re.search(r"\b(return|gain|policy)\b", top)
+
+
+def test_better_loops_are_recommended_as_a_retuning(heater, tmp_path, hasty_tuning):
+    goal = {"policy.kind": "pid", "reward.limits": [], "reward.expression": None}
+    goal |= {"reward.track": {"temp": "temp_sp", "press": "press_sp"}}
+    heater.evaluate(heater.policy(goal), goal).save(tmp_path)
+    top = (tmp_path / "report.html").read_text().split("<img")[0]
+    assert "Retune the PID loops" in top and "less error in temp" in top
+
+
+def test_a_planner_with_setpoints_starts_a_process_model_from_a_shorter_window(heater):
+    plant, spec = heater.model, replace(heater.model.spec, outside=("temp_sp",))
+    rows = torch.tensor([[120.0, 5, 121, 60, 30], [120.5, 5.1, 121, 61, 31]])
+    start = with_setpoints(plant, spec).start(rows.reshape(1, -1)[:, :-2])
+    assert plant.history > 2
+    torch.testing.assert_close(start, plant.start(rows[:, [0, 1, 3, 4]].reshape(1, -1)[:, :-2]))

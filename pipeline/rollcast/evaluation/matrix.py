@@ -51,9 +51,8 @@ def sketch(response: Response, period: float | None) -> Sketch:
     settling = response.settling_time.value
     rows = max(AFTER_SETTLING * settling, 4) if np.isfinite(settling) else max(known - 1, 1)
     name, size = time_unit(rows * period) if period else ("steps", 1)
-    ticks = MaxNLocator(4, steps=[1, 2, 5], integer=not period).tick_values(
-        0, rows * (period or 1) / size
-    )
+    locator = MaxNLocator(4, steps=[1, 2, 5], integer=not period)
+    ticks = np.array(locator.tick_values(0, rows * (period or 1) / size))
     last = ticks[-1] * size / (period or 1)
     steps = np.unique(np.linspace(0, last if np.isfinite(settling) else rows, POINTS).round())
     steps = steps[steps <= last]

@@ -157,7 +157,12 @@ class Study:
     @property
     def _lacks_excitation(self) -> bool:
         actions = self.rollouts.spec.action_names
-        is_vague = any(doubts.is_vague(r) for r in self.effects if r.input in actions)
-        is_unknown = self.doubted or self.plant.unknown_inputs.keys() & actions
-        is_unknown = is_unknown or self.is_blind_loop
-        return bool(actions and (is_unknown or is_vague or self.plant.thinness))
+        signs = [
+            self.doubted,
+            self.is_blind_loop,
+            self.plant.thinness,
+            self.plant.unknown_inputs.keys() & actions,
+            any(doubts.is_vague(effect) for effect in self.effects if effect.input in actions),
+            self.performance and self.performance.is_model_vague,
+        ]
+        return bool(actions) and any(signs)

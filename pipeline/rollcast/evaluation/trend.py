@@ -35,7 +35,7 @@ def trend_figures(
         axes.plot(*line(signals[name]), color=BLUE, linewidth=0.7)
         if isinstance(setpoint := goal.track.get(name), float | int):
             axes.axhline(setpoint, **SETPOINT)
-        elif setpoint in rollouts.setpoints:
+        elif setpoint and setpoint in rollouts.setpoints:
             axes.plot(*line(rollouts.setpoints[setpoint]), **SETPOINT)
         draw_limits(axes, name, goal)
         _mark(axes, axis, [e for e in events if e.column in ("", name, setpoint)])

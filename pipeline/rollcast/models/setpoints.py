@@ -21,7 +21,9 @@ class WithSetpoints(WorldModel):
         self.read = torch.nn.Buffer(is_read.nonzero()[:, 0], persistent=False)
 
     def start(self, window: Tensor) -> Any:
-        return self.plant.start(window[..., self.read])
+        """A planner's window may be shorter than a process model's own."""
+        rows = 1 + window.shape[-1] // (len(self.spec.observed) + self.spec.action_size)
+        return self.plant.start(window[..., self.read[: self.plant.spec.window_size(rows)]])
 
     def observe(self, carry: Any, action: Tensor, observation: Tensor) -> Any:
         return self.plant.observe(carry, action, observation[..., : self.seen])
