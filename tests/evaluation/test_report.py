@@ -20,6 +20,7 @@ from rollcast.evaluation.time_axis import TimeAxis
 from rollcast.evaluation.trend import envelope
 from rollcast.evaluation.wording import Units
 from rollcast.off_policy.performance import Figure
+from rollcast.plant.diagnostics.traits import Trait
 from rollcast.plant.log import PlantLog
 from rollcast.plant.responses import Estimate, Response
 from support import settings, tiny
@@ -117,10 +118,16 @@ def test_events_are_found_at_their_times(tmp_path):
     level[800:820] = np.nan
     file = written(tmp_path / "a.csv", {"flow": flow, "level": level, "valve": valve})
     rollouts = rollcast.collect(settings_for([file], ["flow", "level"], ["valve"]))
-    plant = SimpleNamespace(faults=PlantLog.whole(rollouts).faults, traits=())
+    change = {"first_row": 50, "last_row": 50, "former_dead_time": 60}
+    traits = [
+        Trait("plant_changes", "a from b", change | {"gain_factor": f}, "") for f in (1.02, 2)
+    ]
+    plant = SimpleNamespace(faults=PlantLog.whole(rollouts).faults, traits=traits, responses=())
     zero = START.replace(tzinfo=UTC).timestamp()
     events = find_events(rollouts, LogClock(rollouts), plant)
+    assert len(events) == 6
     assert {(e.kind, e.column, (e.start - zero) / 60, e.seconds / 60) for e in events} == {
+        ("plant changed", "", 50, 1),
         ("stop", "", 100, 30),
         ("bad reading", "level", 300, 60),
         ("bad reading", "level", 500, 1),

@@ -16,6 +16,7 @@ from rollcast.plant.diagnostics.identification import Identification
 GAP, STOP, FAULT, MANUAL, CHANGE = "no readings", "stop", "bad reading", "manual", "plant changed"
 SATURATED = "saturated"
 MIN_STOP_ROWS = 5
+MIN_CHANGE = 0.1  # as a share of a gain or a dead time
 STOPPED, RUNNING = 0.05, 0.5  # as shares of the median reading
 MAX_STOPPED, MAX_BETWEEN = 0.4, 0.05  # as shares of the rows
 
@@ -101,12 +102,19 @@ def _faults(rollouts: Rollouts, clock: LogClock, plant: Identification) -> Itera
 
 
 def _changes(clock: LogClock, plant: Identification) -> Iterator[Event]:
-    for trait in plant.traits:
-        if trait.kind == "plant_changes":
-            first, last = trait.figures["first_row"], trait.figures["last_row"]
-            factor = trait.figures["gain_factor"]
-            detail = f"the gain to {trait.column} became {factor:.2g} times what it was"
-            yield Event(CHANGE, "", *_span(clock, first, last), detail)
+    """Those that an engineer would notice. A long log shows far smaller ones."""
+    dead_times = {f"{r.state} from {r.input}": r.dead_time.value for r in plant.responses}
+    for _, pair, figures, _ in (trait for trait in plant.traits if trait.kind == "plant_changes"):
+        factor, now = figures["gain_factor"], clock.step * dead_times.get(pair, np.nan)
+        before, details = figures["former_dead_time"], []
+        if abs(factor - 1) > MIN_CHANGE:
+            details.append(f"the gain to {pair} became {factor:.2g} times what it was")
+        if abs(now - before) > max(MIN_CHANGE * before, clock.step):
+            what = "its dead time" if details else f"the dead time of {pair}"
+            details.append(f"{what} went from {clock.lasting(before)} to {clock.lasting(now)}")
+        if details:
+            span = _span(clock, figures["first_row"], figures["last_row"])
+            yield Event(CHANGE, "", *span, ", and ".join(details))
 
 
 def _span(clock: LogClock, first: int, last: int) -> tuple[float, float]:
