@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from rollcast import RollcastError
 from rollcast.sweeps.cache import Cache
 from rollcast.sweeps.cluster import ray_cluster
-from rollcast.sweeps.comparison import CellRun, Comparison
+from rollcast.sweeps.comparison import ALL_TASKS, CellRun, Comparison
 from rollcast.sweeps.grid import read_sweep
 from rollcast.sweeps.report import render_report, write_runs
 from rollcast.sweeps.runner import check_cells
 from rollcast.sweeps.worker import pack, unpack
 from rollcast.workflow import pin
-from support import Project
+from support import CHECKOUT, Project
 
 
 @pytest.fixture
@@ -53,6 +53,10 @@ def test_cells_start_from_the_project_or_from_their_recipe(cells_of):
         ("grid: {}\nseed: [0]", "Did you mean 'seeds'"),
         ("grid: {}\nseeds: [1, 1]", "different whole numbers"),
         ("grid: {}\nseeds: 5", "seeds is 5"),
+        ("grid: {}\nseeds: [0]\npublished: {SAC: {Pendulum: 1}}", "Did you mean 'Pendulum-v1'"),
+        ("grid: {}\nseeds: [0]\npublished: {SAC: 1}", "must give each task a number"),
+        ("grid: {}\nseeds: [0]\nscale: -200", "a number above 0"),
+        ("grid: {}\nseeds: [0]\nscale: 1,000", "with no commas"),
         ("grid: {seed: [1]}\nseeds: [0]", "under `seeds`"),
         ("grid: {history: 2}\nseeds: [0]", "a list of values"),
         ("grid: {history: [2, 2]}\nseeds: [0]", "twice"),
@@ -160,6 +164,25 @@ def test_tasks_are_scaled_alike_and_few_seeds_decide_nothing(cells_of):
     assert "too few seeds" in page and "&lt;b&gt;" in page and "<i>" not in page
     write_runs(Path("runs.csv"), few.runs)
     assert "A,'=x,0,20," in Path("runs.csv").read_text()
+
+
+def test_a_suite_stands_beside_the_published_figures(cells_of):
+    cells = cells_of((CHECKOUT / "benchmarks/dmc.yaml").read_text())
+    runs = [CellRun(cell, Path(), {"return_mean": float(i**2)}) for i, cell in enumerate(cells)]
+    found = Comparison(runs, None, read_sweep(Path("s.yaml")).references)
+    whole, squares = found.standings[-1], [i**2 for i in range(20)]
+    assert (whole.score.value, whole.mean) == (sum(squares[5:15]) / 10, sum(squares) / 20)
+    assert [*found.summary()][-2].endswith("against DHMBPO 623.8, TD-MPC2 485.1, SimbaV2 675")
+    assert "<td>623.8</td>" in render_report("dmc", found)
+
+
+def test_over_all_tasks_a_published_method_needs_a_figure_for_each(cells_of):
+    cells = cells_of((CHECKOUT / "benchmarks/gym.yaml").read_text())
+    references = read_sweep(Path("s.yaml")).references
+    runs = [CellRun(c, Path(), {"return_mean": references.scale[c.task] / 2}) for c in cells]
+    found = Comparison(runs, None, references)
+    assert found.standings[-1].score.value == 0.5
+    assert list(found.published(ALL_TASKS)) == ["SimbaV2", "CrossQ"]
 
 
 def test_without_ray_it_says_how_to_install_it(monkeypatch):

@@ -9,12 +9,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 import pytest
 from mlflow import MlflowClient
 
+from rollcast.storage.project import STAGES
+from rollcast.sweeps import runner
 from rollcast.sweeps.cluster import LOOPBACK_ONLY, QUIET
+from rollcast.sweeps.scheduler import Resources
 from support import Project, files_in, free_port
 
 pytestmark = pytest.mark.xdist_group("sweeps")
@@ -81,6 +86,26 @@ def test_in_mlflow_the_sweep_is_the_parent_of_its_cells(swept):
     assert sorted(run.info.status for run in cells) == ["FAILED", "FINISHED", "FINISHED"]
     scores = {run.data.metrics.get("return_mean") for run in cells} - {None}
     assert scores == {float(row["return_mean"]) for row in rows_of(swept)[:2]}
+    cell = next(run for run in cells if run.info.status == "FINISHED")
+    stages = [client.get_run(cell.data.tags[f"rollcast.run.{stage}"]) for stage in STAGES[:-1]]
+    seconds = sum(run.data.metrics["seconds/stage"] for run in stages)
+    assert cell.data.metrics["seconds/training"] == pytest.approx(seconds)
+    assert cell.info.end_time - cell.info.start_time == pytest.approx(1000 * seconds, abs=1)
+    assert "policy.sac.batch" in cell.data.params and "policy.ppo.epochs" not in cell.data.params
+
+
+@pytest.mark.parametrize("has_time_to_tidy", [True, False], ids=["interrupted", "killed"])
+def test_a_stopped_sweep_leaves_its_finished_rows(swept, has_time_to_tidy, tmp_path, monkeypatch):
+    project, rows = swept.copy(tmp_path / "copy"), rows_of(swept)
+    monkeypatch.chdir(project.path)
+    monkeypatch.setenv("ROLLCAST_TRACKING", "off")
+    stop = KeyboardInterrupt if has_time_to_tidy else MemoryError
+    monkeypatch.setattr(runner, "ray_cluster", Mock(side_effect=stop))
+    with pytest.raises(stop):
+        runner.run_sweep(Path("s.yaml"), None, Resources())
+    assert rows_of(project) == rows[:2]
+    assert runner.REPORT.exists() == has_time_to_tidy
+    assert not has_time_to_tidy or "stopped with 1 cell(s) unfinished" in runner.REPORT.read_text()
 
 
 def test_a_rerun_does_only_what_is_missing_and_outlives_a_killed_node(swept, tmp_path):

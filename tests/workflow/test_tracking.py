@@ -1,5 +1,6 @@
 """What reaches MLflow and the log, and what must not."""
 
+from dataclasses import asdict
 from urllib.parse import quote
 
 import numpy as np
@@ -10,6 +11,8 @@ from hypothesis import strategies as st
 from mlflow.models.utils import validate_schema
 
 from plants import linear_log
+from rollcast.settings.params import Settings
+from rollcast.settings.trees import merge, nest
 from rollcast.workflow.redaction import redacted
 from rollcast.workflow.tracking import policy, store
 
@@ -48,11 +51,39 @@ def test_mlflow_gets_the_settings_without_their_secrets():
     login = {"user": "me", "pass": 271828, "apiKey": "hunter2", "url": "opc.tcp://me:hunter2@plc"}
     plain = {"g": 9.81, "task": "walk", "bypass": 3, "use_auth": True}
     wrapper = {"name": "a:B", "kwargs": {"headers": {"Authorization": "Bearer hunter2"}}}
-    env = {"kwargs": {"DB_PASSWORD": "hunter2", "plc": login, **plain}, "wrappers": [wrapper]}
+    env = {
+        "id": "a:b",
+        "kwargs": {"DB_PASSWORD": "hunter2", "plc": login, **plain},
+        "wrappers": [wrapper],
+    }
     params = store._params({"env": env})
     assert "hunter2" not in str(params) and "271828" not in str(params)
     assert [params[f"env.kwargs.{key}"] for key in plain] == ["9.81", "walk", "3", "true"]
     assert params["env.kwargs.plc.url"] == "opc.tcp://***@plc"
+
+
+@pytest.mark.parametrize(
+    ("changes", "kept", "dropped"),
+    [
+        ({}, "model.ddppo neighbors policy.svg env", "model.rssm policy.sac data bonus.mode"),
+        ({"model.kind": "none", "policy.kind": "sac"}, "model.kind", "model.updates neighbors"),
+        ({"online.env_steps": 5000}, "online.steps_per_round", "reward.speed policy.custom"),
+        ({"policy.kind": "mine:Learner"}, "policy.svg policy.custom", "online.steps_per_round"),
+        ({"model.kind": "delta"}, "model.delta", "model.ensemble"),
+        (
+            {"model.kind": "delta", "env.id": None, "data.files": ["a"]},
+            "model.ensemble",
+            "env.copies",
+        ),
+        ({"policy.kind": "mpc", "policy.mpc.value": True}, "policy.dhmbpo", "policy.svg"),
+        ({"policy.kind": "imitation"}, "policy.imitation", "policy.mpc"),
+        ({"policy.kind": "imitation", "policy.imitation.teacher": "planner"}, "policy.mpc", ""),
+    ],
+)
+def test_mlflow_gets_only_the_settings_that_apply(changes, kept, dropped):
+    keys = store._params(merge(asdict(Settings()), nest(changes)))
+    named = [*kept.split(), *dropped.split()]
+    assert [n for n in named if any(f"{k}.".startswith(f"{n}.") for k in keys)] == kept.split()
 
 
 def test_different_names_stay_different_metrics():

@@ -20,7 +20,7 @@ from rollcast.workflow.watch import ProjectFiles
 
 SWEEP = OUT / "sweep"
 CELLS = SWEEP / "cells"
-LEDGER = "stages.json"  # in a cell's folder: each output's key and hash
+LEDGER = "stages.json"  # in a cell's folder: each output's key, hash and seconds
 
 
 class Cache:
@@ -40,13 +40,15 @@ class Cache:
         self.project_files = ProjectFiles()
         self.keys = {cell: self._keys(cell) for cell in cells}
         self.outputs: dict[str, tuple[Path, str]] = {}  # by key: where one is, and its hash
+        self.seconds: dict[str, float | None] = {}  # by key
         wanted = {key for keys in self.keys.values() for key in keys.values()}
         for ledger in sorted(CELLS.glob(f"*/{LEDGER}")):
             with suppress(OSError, ValueError):  # what is lost or damaged is made again
-                for stage, (key, made) in json.loads(ledger.read_bytes()).items():
+                for stage, (key, made, *seconds) in json.loads(ledger.read_bytes()).items():
                     path = ledger.parent / OUT / stage
-                    if key in wanted and key not in self.outputs and path.exists():
-                        self.outputs |= {key: (path, made)} if digest(path) == made else {}
+                    is_needed = key in wanted and key not in self.outputs
+                    if is_needed and path.exists() and digest(path) == made:
+                        self.outputs[key], self.seconds[key] = (path, made), (seconds or [None])[0]
 
     def folder(self, cell: Cell) -> Path:
         words = "-".join([*cell.varied.values(), f"seed{cell.settings.seed}"])
@@ -55,6 +57,10 @@ class Cache:
 
     def missing(self, cell: Cell) -> list[str]:
         return [stage for stage, key in self.keys[cell].items() if key not in self.outputs]
+
+    def seconds_of(self, cell: Cell) -> dict[str, float]:
+        """That its stages took, whichever cell or sweep they were run for."""
+        return {stage: s for stage, key in self.keys[cell].items() if (s := self.seconds.get(key))}
 
     def project(self) -> bytes:
         """What a worker needs of the project, apart from `params.yaml`."""
@@ -68,11 +74,11 @@ class Cache:
         stages = [stage for stage in STAGES if stage not in self.missing(cell)]
         return pack(self.folder(cell), [OUT / stage for stage in stages])
 
-    def add(self, cell: Cell, stage: str, packed: bytes) -> None:
-        path = self.folder(cell) / OUT / stage
+    def add(self, cell: Cell, stage: str, packed: bytes, seconds: float | None) -> None:
+        path, key = self.folder(cell) / OUT / stage, self.keys[cell][stage]
         shutil.rmtree(path, ignore_errors=True)
         unpack(packed, self.folder(cell))
-        self.outputs[self.keys[cell][stage]] = path, digest(path)
+        self.outputs[key], self.seconds[key] = (path, digest(path)), seconds
         self.fill(cell)
 
     def fill(self, cell: Cell) -> None:
@@ -86,7 +92,7 @@ class Cache:
                 if source != path and not (path.exists() and digest(path) == made):
                     with publishing(path) as draft:
                         shutil.copytree(source, draft, copy_function=_link, dirs_exist_ok=True)
-                ledger[stage] = key, made
+                ledger[stage] = key, made, self.seconds[key]
         write_json(folder / LEDGER, ledger)
 
     def _keys(self, cell: Cell) -> dict[str, str]:

@@ -15,6 +15,7 @@ from rollcast.settings.trees import flatten
 from rollcast.storage.project import OUT
 from rollcast.storage.tables import Curves
 from rollcast.sweeps.grid import Cell
+from rollcast.sweeps.references import References
 from rollcast.sweeps.statistics import (
     MIN_SEEDS,
     BootstrapInterval,
@@ -51,6 +52,7 @@ class MethodScore(NamedTuple):
     method: str
     seeds: int
     score: BootstrapInterval
+    mean: float  # of the tasks' means, which is what papers give
 
 
 class Duel(NamedTuple):
@@ -70,8 +72,14 @@ class Duel(NamedTuple):
 
 
 class Comparison:
-    def __init__(self, runs: Sequence[CellRun], metric: str | None) -> None:
-        self.runs = runs
+    def __init__(
+        self,
+        runs: Sequence[CellRun],
+        metric: str | None,
+        references: References | None = None,
+        unfinished: int = 0,
+    ) -> None:
+        self.runs, self.references, self.unfinished = runs, references or References(), unfinished
         usual = (name for name in USUAL_METRICS if any(name in run.metrics for run in runs))
         self.metric = metric or next(usual, USUAL_METRICS[0])
         self.scored: dict[str, dict[str, list[CellRun]]] = {}  # by task, then by method
@@ -80,7 +88,13 @@ class Comparison:
                 methods = self.scored.setdefault(run.cell.task, {})
                 methods.setdefault(run.cell.method, []).append(run)
         self.standings = [
-            MethodScore(task, method, min(map(len, scores)), bootstrap(interquartile_mean, scores))
+            MethodScore(
+                task,
+                method,
+                min(map(len, scores)),
+                bootstrap(interquartile_mean, scores),
+                float(np.mean([own.mean() for own in scores])),
+            )
             for task, methods in self._tables()
             for method, scores in methods.items()
         ]
@@ -90,9 +104,18 @@ class Comparison:
             for (first, a), (second, b) in itertools.combinations(methods.items(), 2)
         ]
 
+    def published(self, task: str) -> dict[str, float]:
+        references = self.references
+        return references.over(self.scored) if task == ALL_TASKS else references.on(task)
+
     @property
     def caveats(self) -> list[str]:
         found = []
+        if self.unfinished:
+            found.append(
+                f"The sweep was stopped with {self.unfinished} cell(s) unfinished, which are left "
+                "out. The same command goes on with them."
+            )
         if not self.standings:
             found.append(f"No cell has a number for {self.metric}. Name another as `metric`.")
         elif (fewest := min(standing.seeds for standing in self.standings)) < MIN_SEEDS:
@@ -110,19 +133,23 @@ class Comparison:
     def summary(self) -> Iterator[str]:
         if self.standings:
             yield f"The interquartile mean of {self.metric}, and its 95% interval:"
-        for task, method, _, score in self.standings:
-            yield "  {}, {}: {} ({} to {})".format(task, method, *map(number, score))
+        for task, method, _, score, mean in self.standings:
+            line = "  {}, {}: {} ({} to {})".format(task, method, *map(number, score))
+            others = [f"{name} {number(value)}" for name, value in self.published(task).items()]
+            yield line + f"; mean {number(mean)}, against {', '.join(others)}" * bool(others)
         yield from self.caveats
 
     def _tables(self) -> Iterator[tuple[str, dict[str, list[np.ndarray]]]]:
-        """Each task's scores by method. Then all, each scaled from its worst run to its best."""
+        """Each task's scores by method. Then all: by their scales, or from worst run to best."""
         scaled: dict[str, list[np.ndarray]] = defaultdict(list)
         for task, methods in self.scored.items():
             scores = {method: self._scores(runs) for method, runs in methods.items()}
             yield task, {method: [values] for method, values in scores.items()}
             pooled = np.concatenate(list(scores.values()))
+            scale = self.references.scale.get(task)
+            zero, unit = (0, scale) if scale else (pooled.min(), np.ptp(pooled) or 1)
             for method, values in scores.items():
-                scaled[method].append((values - pooled.min()) / (np.ptp(pooled) or 1))
+                scaled[method].append((values - zero) / unit)
         if (count := len(self.scored)) > 1:
             yield ALL_TASKS, {method: each for method, each in scaled.items() if len(each) == count}
 

@@ -16,9 +16,10 @@ from rollcast.recipes.overrides import override
 from rollcast.settings.params import Settings
 from rollcast.settings.reader import check_settings, parse_yaml, read_yaml
 from rollcast.settings.trees import Tree, flatten, nest
+from rollcast.sweeps.references import References
 from rollcast.workflow.redaction import redacted
 
-KEYS = ("grid", "seeds", "metric")
+KEYS = ("grid", "seeds", "metric", "published", "scale")
 MAX_CELLS = 10_000
 EXAMPLE = "such as `grid: {policy.kind: [svg, mbpo]}` and `seeds: [0, 1, 2, 3, 4]`"
 # These say what is to be solved. Every other key says how.
@@ -45,6 +46,7 @@ class Sweep:
     name: str
     cells: list[Cell]
     metric: str | None  # the key of metrics.json that is compared
+    references: References
 
 
 def read_sweep(path: Path) -> Sweep:
@@ -55,7 +57,10 @@ def read_sweep(path: Path) -> Sweep:
         raise RollcastError(f"{path}: {error.strerror}. Name a sweep file.") from None
     try:
         axes, seeds, metric = _parts(content)
-        return Sweep(path.stem, _cells(axes, seeds), metric)
+        cells = _cells(axes, seeds)
+        tasks = dict.fromkeys(cell.task for cell in cells)
+        references = References.of(content.get("published"), content.get("scale"), tasks)
+        return Sweep(path.stem, cells, metric, references)
     except RollcastError as error:
         raise RollcastError(f"{path}: {error}") from None
     except RecursionError:
@@ -68,7 +73,7 @@ def _parts(content: Any) -> tuple[dict[str, Axis], list[int], str | None]:
     for key in content:
         if key not in KEYS:
             raise RollcastError(f"there is no key {key!r}. {suggest(key, KEYS)}")
-    grid, seeds, metric = (content.get(key) for key in KEYS)
+    grid, seeds, metric = (content.get(key) for key in KEYS[:3])
     if not isinstance(grid, dict):
         raise RollcastError(f"grid must give each setting a list of values, {EXAMPLE}.")
     is_list = isinstance(seeds, list) and seeds and all(type(s) is int and s >= 0 for s in seeds)

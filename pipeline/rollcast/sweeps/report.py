@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 
-from rollcast.evaluation.charts import figure, render_page
+from rollcast.evaluation.charts import GREY, figure, render_page
+from rollcast.storage.files import publishing_file
 from rollcast.storage.tables import write_csv
 from rollcast.sweeps.comparison import CellRun, Comparison, MethodScore
 from rollcast.sweeps.statistics import bootstrap, interquartile_mean
@@ -28,14 +29,18 @@ def write_runs(path: Path, runs: Sequence[CellRun]) -> None:
         ]
         for run in runs
     ]
-    write_csv(path, [*runs[0].cell.choices, "seed", *metrics, "error", "folder"], rows)
+    with publishing_file(path) as draft:
+        write_csv(draft, [*runs[0].cell.choices, "seed", *metrics, "error", "folder"], rows)
 
 
 def render_report(name: str, comparison: Comparison) -> str:
     methods = list(dict.fromkeys(standing.method for standing in comparison.standings))
     colours = {method: f"C{index % 10}" for index, method in enumerate(methods)}
     tasks = groupby(comparison.standings, lambda standing: standing.task)
-    scores = {task: partial(_intervals, list(rows), colours) for task, rows in tasks}
+    scores = {
+        task: partial(_intervals, list(rows), comparison.published(task), colours)
+        for task, rows in tasks
+    }
     curves = {
         task: partial(_curves, runs, colours)
         for task, runs in comparison.scored.items()
@@ -58,12 +63,18 @@ def _as_number(text: str) -> str | float:
         return text
 
 
-def _intervals(standings: list[MethodScore], colours: dict[str, str], axes: Axes) -> None:
-    for row, (_, method, _, score) in enumerate(standings):
+def _intervals(
+    standings: list[MethodScore], published: dict[str, float], colours: dict[str, str], axes: Axes
+) -> None:
+    for row, (_, method, _, score, _) in enumerate(standings):
         axes.hlines(row, score.low, score.high, colours[method], linewidth=7, alpha=0.4)
         axes.plot(score.value, row, "o", color=colours[method])
-    axes.set_yticks(range(len(standings)), [standing.method[-30:] for standing in standings])
-    axes.set_ylim(len(standings) - 0.5, -0.5)
+    names = [*(standing.method for standing in standings), *published]
+    if published:
+        rows = range(len(standings), len(names))
+        axes.plot([*published.values()], rows, "D", color=GREY, label="published mean")
+    axes.set_yticks(range(len(names)), [name[-30:] for name in names])
+    axes.set_ylim(len(names) - 0.5, -0.5)
 
 
 def _curves(methods: dict[str, list[CellRun]], colours: dict[str, str], axes: Axes) -> None:

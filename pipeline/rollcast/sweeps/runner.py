@@ -2,8 +2,8 @@
 
 import logging
 import tempfile
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Generator, Iterable
+from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -30,6 +30,8 @@ from rollcast.workflow.tracking.link import send_sweep
 
 log = logging.getLogger(__name__)
 
+RUNS, REPORT = SWEEP / "runs.csv", SWEEP / "report.html"
+
 
 def run_sweep(path: Path, address: str | None, resources: Resources) -> Comparison:
     """In the project in the current folder."""
@@ -42,12 +44,30 @@ def run_sweep(path: Path, address: str | None, resources: Resources) -> Comparis
     except Timeout:
         raise RollcastError("another sweep is running in this project. Wait for it.") from None
     with lock:
-        comparison = Comparison(runs := _run_cells(sweep, address, resources), sweep.metric)
-        write_runs(SWEEP / "runs.csv", runs)
-        (SWEEP / "report.html").write_text(render_report(sweep.name, comparison), encoding="utf-8")
-        key = fingerprint([sweep.name, *(run.folder.name for run in runs)])
-        cells = [(run.cell.label, str(run.folder), run.error) for run in runs]
-        send_sweep(sweep.name, key, cells, [SWEEP / "runs.csv", SWEEP / "report.html"])
+        cache = Cache(sweep.cells)
+        runs: dict[Cell, CellRun] = {}
+        for name in (RUNS, REPORT):  # or a sweep that is killed would seem to have made them
+            name.unlink(missing_ok=True)
+        try:
+            with closing(_run_cells(sweep.cells, cache, address, resources)) as endings:
+                for ended in endings:
+                    runs |= ended
+                    write_runs(RUNS, [runs[cell] for cell in sweep.cells if cell in runs])
+        except (KeyboardInterrupt, SystemExit):
+            if runs:
+                log.info("Stopped. %d finished cell(s) are in %s.", len(runs), RUNS)
+                _conclude(sweep, cache, runs)
+            raise
+        return _conclude(sweep, cache, runs)
+
+
+def _conclude(sweep: Sweep, cache: Cache, ended: dict[Cell, CellRun]) -> Comparison:
+    runs = [ended[cell] for cell in sweep.cells if cell in ended]
+    comparison = Comparison(runs, sweep.metric, sweep.references, len(sweep.cells) - len(runs))
+    REPORT.write_text(render_report(sweep.name, comparison), encoding="utf-8")
+    key = fingerprint([sweep.name, *(cache.folder(cell).name for cell in sweep.cells)])
+    cells = [(r.cell.label, str(r.folder), r.error, cache.seconds_of(r.cell)) for r in runs]
+    send_sweep(sweep.name, key, cells, [RUNS, REPORT], is_whole=not comparison.unfinished)
     return comparison
 
 
@@ -99,15 +119,22 @@ def _spec_of(settings: Settings) -> Spec:
         return collect(idle).spec
 
 
-def _run_cells(sweep: Sweep, address: str | None, resources: Resources) -> list[CellRun]:
-    cache, failures = Cache(sweep.cells), {}
-    waiting = [cell for cell in sweep.cells if cache.missing(cell)]
-    log.info("%d of %d cells have stages to run.", len(waiting), len(sweep.cells))
+def _run_cells(
+    cells: list[Cell], cache: Cache, address: str | None, resources: Resources
+) -> Generator[dict[Cell, CellRun], None, None]:
+    """Yields those that have ended, as soon as there are any."""
+
+    def read(errors: dict[Cell, str]) -> dict[Cell, CellRun]:
+        for cell in errors:
+            cache.fill(cell)
+        return {cell: CellRun.read(cell, cache.folder(cell), errors[cell]) for cell in errors}
+
+    waiting = [cell for cell in cells if cache.missing(cell)]
+    log.info("%d of %d cells have stages to run.", len(waiting), len(cells))
+    if len(waiting) < len(cells):
+        yield read({cell: "" for cell in cells if not cache.missing(cell)})
     if waiting:
         with ExitStack() as afterwards, ray_cluster(address) as ray:
             scheduler = Scheduler(ray, cache, waiting, resources)
             afterwards.callback(scheduler.tidy_up)
-            failures = scheduler.run()
-    for cell in sweep.cells:
-        cache.fill(cell)
-    return [CellRun.read(cell, cache.folder(cell), failures.get(cell, "")) for cell in sweep.cells]
+            yield from map(read, scheduler.run())

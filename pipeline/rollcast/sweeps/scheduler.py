@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import uuid
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -54,8 +54,8 @@ class Scheduler:
         self.tries: Counter[str] = Counter()
         self.prefix = f"rollcast-{uuid.uuid4().hex[:12]}-"  # of the workers' scratch folders
 
-    def run(self) -> dict[Cell, str]:
-        """Returns why each failed cell did."""
+    def run(self) -> Iterator[dict[Cell, str]]:
+        """Yields the cells that have just ended, each with why it failed or else no text."""
         self._require_room()
         project, task = self.ray.put(self.cache.project()), self.ray.remote(run_stages)
         while True:
@@ -65,9 +65,12 @@ class Scheduler:
                 given = render(job.cell.settings), self.cache.finished(job.cell), job.stages
                 self.running[sized.remote(project, *given, bool(wanted["GPU"]), self.prefix)] = job
             if not self.running:
-                return {cell: why for cell in self.cells if (why := self._failure_of(cell))}
+                return
             for finished in self.ray.wait(list(self.running), timeout=5)[0]:
                 self._receive(self.running.pop(finished), finished)
+                if ended := self._ended():
+                    self.cells = [cell for cell in self.cells if cell not in ended]
+                    yield ended
 
     def tidy_up(self) -> None:
         """Remove the copies of the project that killed workers have left on this machine."""
@@ -100,7 +103,7 @@ class Scheduler:
             result = Result({}, describe(getattr(error, "cause", None) or error))
         folder = self.cache.folder(job.cell)
         for stage, packed in result.outputs.items():
-            self.cache.add(job.cell, stage, packed)
+            self.cache.add(job.cell, stage, packed, result.seconds.get(stage))
         with (folder / "log.txt").open("a", encoding="utf-8") as file:
             file.write(result.log)
         if result.outputs:
@@ -112,6 +115,10 @@ class Scheduler:
             if result.complaint or self.tries[key] == MAX_TRIES:
                 cause = result.complaint or f"see {folder / 'log.txt'}"
                 self.failures[key] = f"{failed[0]} failed: {cause}"
+
+    def _ended(self) -> dict[Cell, str]:
+        failures = {cell: self._failure_of(cell) or "" for cell in self.cells}
+        return {cell: why for cell, why in failures.items() if why or not self.cache.missing(cell)}
 
     def _failure_of(self, cell: Cell) -> str | None:
         return next(filter(None, map(self.failures.get, self.cache.keys[cell].values())), None)

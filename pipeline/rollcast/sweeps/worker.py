@@ -1,12 +1,13 @@
 """What a worker does. All that it needs arrives with the call, so no disk is shared."""
 
 import io
+import json
 import os
 import re
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from rollcast.recipes import write_sample_logs
 from rollcast.settings.reader import load_settings, read_yaml
 from rollcast.storage.project import OUT
 from rollcast.workflow.tools import DVC, environment
+from rollcast.workflow.tracking.target import TIMINGS
 
 DVC_CONFIG = "[core]\n    no_scm = true\n    analytics = false\n    check_update = false\n"
 
@@ -21,6 +23,7 @@ DVC_CONFIG = "[core]\n    no_scm = true\n    analytics = false\n    check_update
 class Result(NamedTuple):
     outputs: dict[str, bytes]  # of the stages that finished, packed
     log: str
+    seconds: Mapping[str, float] = {}  # that each of them took
 
     @property
     def complaint(self) -> str | None:
@@ -69,12 +72,15 @@ def run_stages(
         )
         finished = [stage for stage in stages if (folder / OUT / stage / "record.json").exists()]
         outputs = {stage: pack(folder, [OUT / stage]) for stage in finished}
-        return Result(outputs, done.stdout.decode(errors="replace"))
+        timings = (json.loads(path.read_bytes()) for path in Path(scratch).glob("*.json"))
+        seconds = {stage: time for timing in timings for stage, time in timing.items()}
+        return Result(outputs, done.stdout.decode(errors="replace"), seconds)
 
 
 def _variables(folder: Path, gpu: bool) -> dict[str, str]:
     # The sweep tracks its cells itself, so workers need no way to MLflow.
     own = {"ROLLCAST_TRACKING": "off", "DVC_ROOT": str(folder)}
+    own[TIMINGS] = str(folder.parent)
     own["DVC_SITE_CACHE_DIR"] = str(folder.parent / "site")
     if not gpu:
         own["CUDA_VISIBLE_DEVICES"] = ""

@@ -14,11 +14,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar
 
+from rollcast.storage.files import publishing_file, write_json
 from rollcast.storage.project import OUT
 from rollcast.workflow.records import StageRecord
 from rollcast.workflow.redaction import find_secrets, redact, redacted
 from rollcast.workflow.tracking.target import (
     SENDING,
+    TIMINGS,
+    SweptCell,
     is_tracking,
     mlflow_environment,
     tracking_uri,
@@ -101,7 +104,7 @@ class StageTracker(AbstractContextManager["StageTracker"]):
         self.mirror = Mirror.shared or (Mirror() if is_tracking() and not is_idle else None)
         self._send("start", record=asdict(record), resume_key=resume_key, at=time.time())
         self.secrets = find_secrets(record.settings)
-        self.is_last_stage = record.stage == "evaluate"
+        self.stage, self.is_last_stage = record.stage, record.stage == "evaluate"
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._flush()
@@ -120,7 +123,10 @@ class StageTracker(AbstractContextManager["StageTracker"]):
             self._flush()
 
     def finish(self, output_hash: str) -> None:
-        self.log([("seconds/stage", 0, time.monotonic() - self.started)])
+        self.log([("seconds/stage", 0, seconds := time.monotonic() - self.started)])
+        if folder := os.environ.get(TIMINGS):
+            with publishing_file(Path(folder, f"{self.stage}.json")) as draft:
+                write_json(draft, {self.stage: seconds})
         self._flush()
         self._send("finish", output_hash=output_hash)
         if self.is_last_stage and not Mirror.shared:
@@ -158,10 +164,11 @@ def send_missing() -> None:
 
 
 def send_sweep(
-    name: str, key: str, cells: Sequence[tuple[str, str, str]], files: Sequence[Path]
+    name: str, key: str, cells: Sequence[SweptCell], files: Sequence[Path], is_whole: bool
 ) -> None:
-    """`cells` holds the label, the folder and any error of each. `key` tells sweeps apart."""
+    """`key` tells sweeps apart."""
     if is_tracking():
         mirror = Mirror()
-        mirror.send("sweep", name=name, key=key, cells=cells, files=list(map(str, files)))
+        paths = list(map(str, files))
+        mirror.send("sweep", name=name, key=key, cells=cells, files=paths, is_whole=is_whole)
         mirror.close(SECONDS_TO_FINISH + 10 * len(cells), "the same sweep command")

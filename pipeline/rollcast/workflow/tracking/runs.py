@@ -11,7 +11,7 @@ from rollcast.storage.tables import Curves
 from rollcast.workflow.records import StageRecord
 from rollcast.workflow.tracking.results import result_run
 from rollcast.workflow.tracking.store import OUTPUT_TAG, Store, TrackedRun
-from rollcast.workflow.tracking.target import SENDING
+from rollcast.workflow.tracking.target import SENDING, SweptCell
 
 SWEEP_TAG = "rollcast.sweep"
 PARENT_TAG = "mlflow.parentRunId"
@@ -40,24 +40,32 @@ def follow(events: Iterable[dict[str, Any]]) -> None:
                     fcntl.flock(lock, fcntl.LOCK_EX)
                 catch_up(store)
             case "sweep":
-                send_sweep(store, event["name"], event["key"], event["cells"], event["files"])
+                send_sweep(store, **{key: event[key] for key in event if key != "event"})
     if run:
         run.end("KILLED")
 
 
-def catch_up(store: Store, cell: Cell | None = None) -> None:
-    """A sweep's `cell` has a name and tags, and always gets a row of its own."""
+def catch_up(store: Store, cell: Cell | None = None, seconds: Mapping[str, float] = {}) -> None:
+    """A sweep's `cell` has a name, tags and its stages' `seconds`, and always gets its own row."""
     records = {s: StageRecord.load(OUT / s) for s in STAGES if (OUT / s / "record.json").exists()}
     hashes = {stage: digest(OUT / stage) for stage in records}
-    runs = {stage: _run_of(store, records[stage], hashes[stage]) for stage in records}
+    runs = {s: _run_of(store, records[s], hashes[s], seconds.get(s)) for s in records}
     is_stale = (any(record.changed_inputs()) for record in records.values())
     is_one_result = len(records) == len(STAGES) and not any(is_stale)
     if is_one_result and (cell or not store.find(store.results, OUTPUT_TAG, hashes["evaluate"])):
-        result_run(store, records, runs, *cell or ()).finish(hashes["evaluate"])
+        run = result_run(store, records, runs, *cell or ())
+        training = sum(seconds[s] for s in STAGES[:-1]) if seconds.keys() >= {*STAGES} else None
+        run.add([("seconds/training", 0, training)] if training else [])
+        run.finish(hashes["evaluate"], training)
 
 
 def send_sweep(
-    store: Store, name: str, key: str, cells: Sequence[Sequence[str]], files: Sequence[str]
+    store: Store,
+    name: str,
+    key: str,
+    cells: Sequence[SweptCell],
+    files: Sequence[str],
+    is_whole: bool,
 ) -> None:
     """A parent run, with a row for each cell below it. Sending it again adds only what is new."""
     if found := store.find(store.results, SWEEP_TAG, key):
@@ -67,7 +75,7 @@ def send_sweep(
     tags = {PARENT_TAG: parent.id}
     children = store.find(store.results, PARENT_TAG, parent.id)
     sent = {child.info.run_name: child for child in children}
-    for label, folder, error in cells:
+    for label, folder, error, seconds in cells:
         if child := sent.get(label := label[:250]):
             if OUTPUT_TAG in child.data.tags or error:
                 continue
@@ -77,16 +85,18 @@ def send_sweep(
             failed.end("FAILED", {"rollcast.error": error[:5000]})
         else:
             with contextlib.chdir(folder):
-                catch_up(store, (label, tags))
+                catch_up(store, (label, tags), seconds)
     for file in files:
         store.client.log_artifact(parent.id, file)
-    parent.end("FAILED" if any(error for *_, error in cells) else "FINISHED")
+    has_failed = any(error for _, _, error, _ in cells)
+    parent.end("KILLED" if not is_whole else "FAILED" if has_failed else "FINISHED")
 
 
-def _run_of(store: Store, record: StageRecord, output_hash: str) -> str:
+def _run_of(store: Store, record: StageRecord, output_hash: str, seconds: float | None) -> str:
     if found := store.find(store.stages, OUTPUT_TAG, output_hash):
         return str(found[0].info.run_id)
     run = store.begin_stage(record, None)
     run.add(Curves.load(OUT / record.stage).points())
-    run.finish(output_hash)
+    run.add([("seconds/stage", 0, seconds)] if seconds else [])
+    run.finish(output_hash, seconds)
     return run.id

@@ -17,7 +17,7 @@ from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 from sqlalchemy.engine import make_url
 
-from rollcast.settings.trees import flatten
+from rollcast.settings.relevance import applying
 from rollcast.storage.files import fingerprint
 from rollcast.storage.project import PRIVATE, real_root
 from rollcast.version import __version__
@@ -35,6 +35,7 @@ class TrackedRun:
     def __init__(self, client: MlflowClient, run: Any) -> None:
         self.client = client
         self.id: str = run.info.run_id
+        self.started: int = run.info.start_time
         # A resumed stage sends its whole curves again, and only the new points count.
         self.last_steps = {
             name: max(point.step for point in client.get_metric_history(self.id, name))
@@ -47,12 +48,16 @@ class TrackedRun:
         unsent = [metric for metric in metrics if metric.step > self.last_steps.get(metric.key, -1)]
         self.client.log_batch(self.id, unsent)
 
-    def finish(self, output_hash: str) -> None:
+    def finish(self, output_hash: str, seconds: float | None = None) -> None:
+        """`seconds` become its duration, if the work was done before it was sent."""
         # The hash goes last: a run that has it is whole, and any other is sent again.
-        self.end("FINISHED", {OUTPUT_TAG: output_hash})
+        self.end("FINISHED", {OUTPUT_TAG: output_hash}, seconds)
 
-    def end(self, status: str, tags: Mapping[str, str] | None = None) -> None:
-        self.client.set_terminated(self.id, status)
+    def end(
+        self, status: str, tags: Mapping[str, str] | None = None, seconds: float | None = None
+    ) -> None:
+        ended = self.started + round(1000 * seconds) if seconds else None
+        self.client.set_terminated(self.id, status, ended)
         if tags:
             self.client.log_batch(self.id, tags=[RunTag(*pair) for pair in tags.items()])
 
@@ -130,7 +135,7 @@ class Store:
 def _params(settings: Mapping[str, Any]) -> dict[str, str]:
     return {
         _key(key): (value if isinstance(value, str) else json.dumps(value))[:6000]
-        for key, value in flatten(redacted(settings)).items()
+        for key, value in applying(redacted(settings)).items()
     }
 
 

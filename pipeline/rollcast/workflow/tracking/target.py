@@ -7,6 +7,7 @@ from rollcast.storage.project import PRIVATE
 DATABASE = "mlflow.db"
 ARTIFACTS = "mlartifacts"
 SENDING = PRIVATE / "sending"  # locked by the mirrors that outlive their stages
+TIMINGS = "ROLLCAST_TIMINGS"  # names a folder in which a sweep's stages leave their seconds
 # Each holds unless the user has set it. MLflow's own retries would take minutes to give up.
 QUIET_AND_QUICK = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -17,6 +18,9 @@ QUIET_AND_QUICK = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
 }
+
+# Its label, its folder, any error, and the seconds that its stages took.
+SweptCell = tuple[str, str, str, dict[str, float]]
 
 
 def is_tracking() -> bool:
