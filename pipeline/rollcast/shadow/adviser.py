@@ -33,6 +33,8 @@ class Adviser:
         known = [*signals.names, *fixed]
         self.observed = [known.index(name) for name in self.spec.observed]
         self.actions = [known.index(name) for name in self.spec.action_names]
+        # Any other policy may take gradients as it plans.
+        self.is_designed = isinstance(policy, Controller) and policy.law.is_adjustable
         # So that no row waits for what a policy computes only once.
         self.policy.act(np.zeros(len(self.observed)))
         self.restart()
@@ -41,7 +43,6 @@ class Adviser:
         self.carry: np.ndarray | None = None
         self.standing = np.full(len(self.actions), np.nan, np.float32)
 
-    @torch.inference_mode()
     def advise(self, values: np.ndarray) -> Advice:
         observation, actions = np.append(values, self.fixed)[self.observed], values[self.actions]
         # Told nothing of an action, the policy would assume that its advice had been followed.
@@ -53,7 +54,8 @@ class Adviser:
         if np.isnan(needed).any():
             self.carry = None
             return Advice(np.full_like(actions, np.nan), HOLDING, lost)
-        action, self.carry = self.policy.act(observation, self.carry, applied=applied)
+        with torch.inference_mode(self.is_designed):
+            action, self.carry = self.policy.act(observation, self.carry, applied=applied)
         status, remarks = OK, {}
         if isinstance(self.policy, Controller):
             status, remarks = self.policy.status(self.carry), self.policy.signal_status(self.carry)
