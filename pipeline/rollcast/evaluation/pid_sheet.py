@@ -69,7 +69,9 @@ def pid_sheets(design: Design, advice: Sequence[PidLoop]) -> list[PidSheet]:
             state,
             action,
             goal.faceplate(state),
-            *(own.get((state, action)) for own in (installed, recovered, advised)),
+            installed.get((state, action)),
+            recovered.get((state, action)),
+            advised.get((state, action)),
             is_close=state in close,
         )
         for state, action in sorted(installed | advised, key=lambda pair: states.index(pair[0]))

@@ -58,7 +58,7 @@ def _signal_sizes(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> tuple[np.ndarr
 def _gramian_root(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """By doubling the root itself, since the Gramian would have only half of its digits."""
     for _ in range(int(np.log2(40 / (1 - MAX_RADIUS))) + 1):
-        b, a = np.linalg.qr(np.hstack([b, a @ b]).T, mode="r").T, a @ a
+        b, a = np.linalg.qr(np.hstack([b, a @ b]).T).R.T, a @ a
         if np.abs(a).max() < 1e-14:
             break
     return b

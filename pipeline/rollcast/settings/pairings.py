@@ -220,10 +220,10 @@ def check_tracked_columns(reward: RewardSettings, spaces: Any) -> None:
             advice = advice if is_action else suggest(name, spaces.states)
             raise RollcastError(f"reward.{key}: {name!r} is no state. {advice}")
     for state in reward.installed:
-        if (name := reward.faceplate(state).action) and name not in spaces.action_names:
-            advice = suggest(name, spaces.action_names)
-            raise RollcastError(f"reward.installed.{state}: {name!r} is no action. {advice}")
-        if name and spaces.is_discrete:
+        if (action := reward.faceplate(state).action) and action not in spaces.action_names:
+            advice = suggest(action, spaces.action_names)
+            raise RollcastError(f"reward.installed.{state}: {action!r} is no action. {advice}")
+        if action and spaces.is_discrete:
             raise RollcastError("reward.installed: a PID needs continuous actions. Remove it.")
     for name in reward.setpoint_names:
         if name in (*spaces.observed, *spaces.action_names):

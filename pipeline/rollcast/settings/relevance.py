@@ -35,7 +35,8 @@ def _idle(flat: Mapping[str, Any]) -> Iterator[str]:
         if name == "none":
             yield section
         elif name in kinds:  # a user's own class may read any block
-            used = set(kinds[name].variant(lambda key, s=section: flat.get(f"{s}.{key}")).blocks)
+            own = {key.removeprefix(f"{section}."): value for key, value in flat.items()}
+            used = set(kinds[name].variant(own.get).blocks)
             judges = has_files if flat.get("model.judge") is None else flat["model.judge"]
             used |= {"ensemble"} if judges else set()
             used |= {"dhmbpo"} if "mpc" in used and flat.get("policy.mpc.value") else set()

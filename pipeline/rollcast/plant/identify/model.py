@@ -1,6 +1,7 @@
 """An ensemble of state-space models, as a world model."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -96,7 +97,7 @@ class StateSpaceModel(WorldModel):
     def predictor(self) -> "StateSpaceModel":
         if not self.has_nominal:
             return self
-        sizes = self.config | {"members": 1, "has_nominal": False}
+        sizes: dict[str, Any] = self.config | {"members": 1, "has_nominal": False}
         alone = StateSpaceModel(self.spec, self.history, **sizes)
         first = {name: getattr(self, name)[:1] for name in Parameters._fields}
         alone.load_state_dict(self.state_dict() | first)

@@ -38,7 +38,8 @@ def _of_process(model: ProcessModel, frequencies: np.ndarray) -> Iterator[Member
     states, inputs = model.findings.pairs.T
     for parameters in model.plants:
         response = np.zeros((len(frequencies), model.inputs, len(model.spec.states)), complex)
-        np.add.at(response, np.s_[:, inputs, states], frequency_responses(parameters, frequencies))
+        for term, own in enumerate(frequency_responses(parameters, frequencies).T):
+            response[:, inputs[term], states[term]] += own
         yield Member(model.realised(parameters), response)
 
 
