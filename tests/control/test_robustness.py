@@ -1,5 +1,6 @@
 """The margins of designed controllers, against what those controllers do in service."""
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +9,11 @@ from untidy_plants import draw_plant
 
 import control
 import rollcast
+from rollcast.evaluation.bode import instabilities
 from rollcast.evaluation.pid_sheet import installed_metrics, pid_sheets
 from rollcast.plant.control.design import Design
 from rollcast.plant.control.mpc import MpcLaw
+from rollcast.plant.control.pid import Pid
 from rollcast.plant.control.tracking import Tracking
 from rollcast.plant.robustness.analysis import measure_robustness
 from rollcast.plant.robustness.feedback import mpc_feedback
@@ -142,6 +145,31 @@ def test_a_loop_on_a_laboratory_value_gets_no_margins(story, tmp_path):
     found, is_slow = measure_robustness(design, {"policy": policy}), plant.hold > 1
     assert found.slow_states == [*np.array(plant.names("pv"))[is_slow]]
     assert [own.action for own in found.loops] == 2 * [*np.array(plant.names("op"))[~is_slow]]
+
+
+def test_a_controller_that_is_unstable_on_the_model_is_a_doubt(unit):
+    _, design, _ = unit
+    pairs, gains = design.installed_loops
+    law = Pid(design.problem, design.linear, pairs=pairs, gains=gains * [[50], [1], [1]])
+    found = measure_robustness(design, {"pid": design.controller(law, design.linear, 10)})
+    assert instabilities(found) == [
+        "The retuned PID is unstable on 9 of the 9 plants that the log leaves plausible."
+    ]
+    assert {own.controller for own in found.loops} == {"installed"}
+
+
+def test_with_only_slow_sensors_every_loop_is_open(unit):
+    _, design, policy = unit
+    slow = copy(design)
+    slow.spacing = np.array([5, 5])
+    found = measure_robustness(slow, {"policy": policy})
+    assert not found.loops and found.slow_states == ["pv1", "pv2"] and not instabilities(found)
+
+
+def test_a_nonlinear_mpc_has_margins_at_both_ends_of_its_range(reactor):
+    found = measure_robustness(design_of(reactor), {"policy": reactor.default()})
+    assert found.stability == {"installed": [True] * 3, "policy": [True] * 3}
+    assert all(1 < own.worst.gain < own.nominal.gain for own in found.loops) and found.loops
 
 
 def test_the_predictor_alone_forecasts_as_the_whole_model_does(tank, unit):

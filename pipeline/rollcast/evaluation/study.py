@@ -47,6 +47,7 @@ class Study:
     refutations: Sequence[str] = ()  # of a model without a verdict
     doubted: Mapping[str, str] = field(default_factory=dict)  # actions of unknown effect, and why
     test: Experiment | str | None = None  # or why there can be none
+    instabilities: Sequence[str] = ()
 
     @cached_property
     def clock(self) -> LogClock:
@@ -128,6 +129,7 @@ class Study:
         verdict = self.verdict
         sentences = verdict.doubts if verdict else self.refutations
         yield from doubts.about_the_model(self.plant, self.doubted, sentences)
+        yield from self.instabilities
         if self.is_blind_loop and not self.is_compared:
             yield doubts.blind_loop(self.rollouts.spec)
         if verdict and self.performance and self.is_compared:
