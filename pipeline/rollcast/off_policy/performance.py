@@ -33,8 +33,8 @@ PID_SHORTFALL = 0.05  # of its cost, up to which a PID is advised in place of th
 MAX_ADVISED_MARGIN = 0.6  # no gains are advised from a model whose effects may be off by more
 SECONDS_PER_HOUR = 3600
 # A controller moves to its own operating point anew in each stretch, and on the plant only once.
-# So these figures leave out this share of a stretch, at its start.
-LASTING, TAKEOVER = ("cost", "benefit", "travel"), 0.25
+# It is given this share of a stretch for that, which the running costs leave out.
+LASTING, TAKEOVER = ("cost", "benefit"), 0.25
 
 
 class Figure(NamedTuple):
@@ -136,11 +136,22 @@ class Performance:
         return sum(saved, np.zeros_like(self.policy.gains))
 
     def _means(self, run: Run, skipped: float) -> dict[tuple[str, str], np.ndarray]:
-        """Like `_sums`, but for a step, and without that share of each stretch at its start."""
+        """Like `_sums`, but for a step, and without the takeover's travel or that first share."""
         first = int(skipped * len(run.action))
         steps = self.policy.logged.is_running[first:].sum(axis=0).mean()
         sums = self._sums(Run(*(part[first:] for part in run)))
+        for name, takeover in self._takeovers(run).items() if not first else ():
+            sums["travel", name] = np.maximum(sums["travel", name] - takeover, 0)
         return {figure: values / steps for figure, values in sums.items()}
+
+    def _takeovers(self, run: Run) -> dict[str, np.ndarray]:
+        """By action, the travel [E, N] that only took it from the logged level to its own."""
+        spec, end = self.tracking.spec, max(int(TAKEOVER * len(run.action)), 1)
+        decoder = Limits(spec).decoder.numpy()
+        own, logged = (each.action[:end] @ decoder for each in (run, self.policy.logged))
+        shift = np.abs(np.nan_to_num(own - logged)[end // 2 :].mean(axis=0))
+        moved = np.minimum(shift, np.nansum(np.abs(np.diff(own, axis=0)), axis=0))
+        return {name: self._per_step * moved[..., i] for i, name in enumerate(spec.action_names)}
 
     def _sums(self, run: Run) -> dict[tuple[str, str], np.ndarray]:
         """By each figure's kind and name, its sums [E, N] over the steps."""
