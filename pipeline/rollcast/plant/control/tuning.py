@@ -179,7 +179,8 @@ def _search(
 
 
 def _elites(points: np.ndarray, costs: np.ndarray) -> np.ndarray:
-    """Each loop's best settings, the very best first. A loop answers for its neighbours too."""
-    columns = np.arange(costs.shape[1])
-    ranks = (costs + costs[:, -1:] / len(columns)).argsort(axis=0)[:ELITES]
-    return points[ranks, :, columns].swapaxes(1, 2)
+    """Each loop's best settings by its own cost, the very best first.
+
+    In the whole cost, the luck of all the other loops would drown them.
+    """
+    return points[costs.argsort(axis=0)[:ELITES], :, np.arange(costs.shape[1])].swapaxes(1, 2)
