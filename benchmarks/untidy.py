@@ -15,6 +15,7 @@ import resource
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from untidy_plants import PERIOD, Run, UntidyPlant, draw_plant
 
 import rollcast
 from rollcast.cli.init import plan_project
+from rollcast.errors import NothingToDo
 from rollcast.settings.trees import nest
 
 PASSES = "rollcast", "oracle", "sippy"
@@ -58,15 +60,17 @@ def try_rollcast(plant: UntidyPlant, path: Path) -> dict:
     rollouts = rollcast.collect(settings)
     fit = rollcast.fit_model(settings, rollouts)
     clock.append(time.process_time())
-    policy = rollcast.fit_policy(settings, rollouts, fit.model()).actor
+    policy = None  # and then the installed PI stays
+    with suppress(NothingToDo):
+        policy = rollcast.fit_policy(settings, rollouts, fit.model()).actor
     clock.append(time.process_time())
     metrics = rollcast.evaluate(settings, rollouts, fit.model(), policy, judge=fit.judge()).metrics
     clock.append(time.process_time())
     return {
         "model": metrics["chosen_model"],
-        "law": type(policy.law).__name__,
-        "verdict": metrics["verdict"],
-        "reasons": metrics["verdict_reasons"],
+        "law": policy and type(policy.law).__name__,
+        "verdict": metrics.get("verdict", "no controller"),
+        "reasons": metrics.get("verdict_reasons"),
         **over_the_pi(plant, plant.trial(policy)),
         "gains": [gain_over_truth(plant, coupling, metrics) for coupling in plant.couplings],
         "seconds": np.diff(clock).round(1).tolist(),

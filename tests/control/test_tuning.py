@@ -65,6 +65,16 @@ def test_a_pid_is_recovered_through_rounding_and_a_stretch_in_manual(gain, time,
     assert found.action == 1 and found.gains == pytest.approx([gain, time, derivative], rel=0.05)
 
 
+def test_a_pi_is_recovered_from_a_dozen_stored_readings():
+    rng = np.random.default_rng(0)
+    error = rng.normal(size=3000)
+    action = 2.5 * (error + (error.cumsum() - error) / 40)
+    actions, rows = np.column_stack([rng.normal(size=3000), action]), np.arange(200, 3000, 240)
+    found = installed_loop(-error, 0 * error, actions, rows)
+    assert found.action == 1 and found.gains == pytest.approx([2.5, 40, 0], rel=0.05)
+    assert not found.is_excited
+
+
 def test_moves_by_hand_are_no_loop():
     rng = np.random.default_rng(0)
     action = rng.normal(size=200).repeat(5)

@@ -1,5 +1,6 @@
 """The verdict beside the truth, on drawn plants."""
 
+import polars as pl
 import pytest
 from untidy_plants import draw_plant
 
@@ -23,3 +24,14 @@ def test_one_upset_does_not_hide_a_gain_in_every_stretch(tmp_path, hasty_tuning)
     # In manual, this integrator strays far further than it ever does in automatic.
     scores, truth = scores_and_truth(draw_plant(1061), tmp_path)
     assert scores["verdict"] == "better" and truth < 0.75
+
+
+def test_a_log_that_shows_neither_the_plant_nor_its_loop_gives_no_controller(tmp_path):
+    plant = draw_plant(1061, traits=["still setpoints"])
+    plant.write_log(path := tmp_path / "log.csv")
+    ends = pl.int_range(plant.rows).is_in([0, 900, plant.rows - 1])
+    pl.read_csv(path).with_columns(pl.when(ends).then("pv1").interpolate()).write_csv(path)
+    found = rollcast.learn(path, plant.settings | {"model.statespace.units": 0})
+    assert "verdict" not in found.scores
+    with pytest.raises(rollcast.RollcastError, match="keep those loops"):
+        found.policy  # noqa: B018

@@ -9,7 +9,7 @@ import numpy as np
 from rollcast.actors.network import actor_from
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
-from rollcast.errors import RollcastError
+from rollcast.errors import NothingToDo, RollcastError
 from rollcast.goals.goal import Goal
 from rollcast.learners.base import Learner
 from rollcast.learners.designs import DesignTask
@@ -24,6 +24,12 @@ from rollcast.progress import Progress
 from rollcast.seeds import derive
 from rollcast.settings.reward import RewardSettings
 from rollcast.storage.state import State
+
+NO_SAFE_DESIGN = (
+    "The log does not show what each loop's action does, and the loops that made it cannot stand "
+    "in for a design. There is no controller, so keep those loops. `rollcast experiment` writes a "
+    "plant test."
+)
 
 
 @dataclass(eq=False, repr=False)
@@ -68,6 +74,8 @@ class Tracker(Learner):
         design = Design(tracking, rollouts, model, limited, settings.max_change)
         rng = np.random.default_rng(derive(self.seed, "setpoints", round))
         if not self.learner:
+            if design.would_open_a_loop:
+                raise NothingToDo(NO_SAFE_DESIGN)
             task = DesignTask(design, tracking, rollouts, settings, updates, self.seed, rng)
             self.actor = resolve(settings.facts.law, "policy.kind")(task)
             _require_steering(self.actor, self.reward)

@@ -15,6 +15,8 @@ MIN_MOVES, MAX_ROWS = 30, 20_000
 EXACT, MAX_MISS = 0.03, 0.35  # the law's typical miss, as a share of the typical move
 DERIVATIVE_TIMES = (0.3, 100.0)  # in rows
 MIN_MANUAL = 0.01  # of the rows
+# For a state of which the log keeps only a few readings.
+MIN_READINGS, MAX_READING_MISS, INTEGRAL_TIMES = 6, 0.1, np.geomspace(1.5, 5000, 100)
 
 
 class InstalledLoop(NamedTuple):
@@ -32,12 +34,16 @@ def recovered_loops(
     """By the place in `track`, for each state whose loop the newest rows of `record` show."""
     found, rollouts, newest = {}, log.clean.rollouts, slice(-MAX_ROWS, None)
     values, rows = record.values[newest], record.timeline.rows[newest]
+    is_inside = np.minimum(record.timeline.before, record.timeline.after)[newest] > 0
     for place, (name, wanted) in enumerate(track.items()):
         is_named, state = isinstance(wanted, str), rollouts.spec.states.index(name)
         logged = rollouts.setpoints.get(str(wanted)) if is_named else np.full(len(rollouts), wanted)
         if logged is not None and not rollouts.spec.is_discrete:
             mean, deviation = (part[state] for part in record.scales)
-            is_known = log.readings[state].is_read[newest] | (log.readings[state].kind == "sampled")
+            readings = log.readings[state]
+            is_known = readings.is_read[newest] | (readings.kind == "sampled")
+            if readings.kind == "compressed":  # a gap in the rows looks like a stored reading
+                is_known = is_known & is_inside
             given = (logged[rows] - mean) / deviation, values[:, -record.actions :]
             found[place] = installed_loop(values[:, state], *given, np.flatnonzero(is_known))
     return {place: loop for place, loop in found.items() if loop}
@@ -79,6 +85,10 @@ def installed_loop(
         if np.count_nonzero(np.diff(action[rows])) >= MIN_MOVES
     ]
     best = min(found, key=lambda loop: loop.miss, default=None)
+    if MIN_READINGS <= len(rows) < len(state) / 2 and (best is None or best.miss > EXACT):
+        inverses = (_inverted(error, setpoint, own, i, rows) for i, own in enumerate(actions.T))
+        if (inverse := min(inverses, key=lambda loop: loop.miss)).miss < MAX_READING_MISS:
+            return inverse
     if best is None:
         return None
     if best.miss > EXACT:
@@ -110,6 +120,23 @@ def _fitted(table: np.ndarray, action: np.ndarray, index: int, rows: np.ndarray)
     miss = float(np.median(misses[is_moved]) / usual)
     is_excited = bool(steps[:, 2].any() or np.mean(misses > usual) > MIN_MANUAL)
     return InstalledLoop(index, np.array([gain, *np.maximum(times, 0)]), miss, is_excited)
+
+
+def _inverted(
+    error: np.ndarray, setpoint: np.ndarray, action: np.ndarray, index: int, rows: np.ndarray
+) -> InstalledLoop:
+    """The PI whose inverse gives the known errors from the action. It needs none between them."""
+    moves, known = np.diff(action, prepend=action[0]), error[rows]
+    inverses = [
+        scipy.signal.lfilter([1], [1, 1 / time - 1], moves)[rows] for time in INTEGRAL_TIMES
+    ]
+    shares = np.array([robust_weights(own[:, None], known) for own in inverses])
+    misses = np.abs(shares * inverses - known) / (np.abs(known).mean() + 1e-12)
+    sizes = np.where(shares[:, 0], np.quantile(misses, 0.75, axis=1), np.inf)
+    best = sizes.argmin()
+    is_excited = bool(np.ptp(setpoint) or np.mean(misses[best] > 1) > 5 * MIN_MANUAL)
+    gains = np.array([1 / (shares[best, 0] or np.inf), INTEGRAL_TIMES[best], 0])
+    return InstalledLoop(index, gains, float(sizes[best]), is_excited)
 
 
 def _filtered_rate(reading: np.ndarray, derivative_time: float) -> np.ndarray:

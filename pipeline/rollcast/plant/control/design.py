@@ -38,6 +38,12 @@ MIN_NOISE, MAX_BACK_OFF = 1e-3, 2.0
 DRAWN_PLANTS = 4
 MIN_PRESENT_ROWS = 600
 MAX_MARGIN = 1.0  # beyond which not even the sign of an action's effect is sure
+AUTOMATIC = 0.25  # the least share of rows in which a controller moves its actions
+
+
+def is_automatic(moves: np.ndarray) -> np.ndarray:
+    """[N, A] -> [A]: whether a controller made them, and no operator."""
+    return np.mean(moves != 0, axis=0) > AUTOMATIC
 
 
 class Design:
@@ -198,6 +204,21 @@ class Design:
         is_limited_otherwise = {*self.problem.limited} - {*self.tracked}
         is_plain = not (is_limited_otherwise or self.tracking.settings.expression)
         return is_plain and len(actions) == len(self.tracked) > 0
+
+    @property
+    def would_open_a_loop(self) -> bool:
+        """Whether the log shows that loops ran, but neither them nor enough of the plant.
+
+        Any design would then put a guess, or an action at rest, in the place of a working loop.
+        """
+        logged, names = self.log.rollouts.setpoints, self.tracking.settings.setpoint_names
+        is_driven = is_automatic(np.diff(self.record.values[:, -self.record.actions :], axis=0))
+        if not (names and {*names} <= {*logged} and is_driven.any()) or self.has_installed_loops:
+            return False
+        is_dropped = not self.is_known[is_driven].all()
+        if any(np.ptp(logged[name]) for name in names):
+            return is_dropped and bool(self.is_known.sum() < len(self.tracked))
+        return is_dropped or not self.knows_every_loop
 
     @property
     def installed_loops(self) -> tuple[np.ndarray, np.ndarray]:

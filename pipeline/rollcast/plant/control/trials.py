@@ -14,7 +14,7 @@ import scipy
 
 from rollcast.data.timeline import Timeline
 from rollcast.plant.angles import nearest_turn
-from rollcast.plant.control.design import Design
+from rollcast.plant.control.design import Design, is_automatic
 from rollcast.plant.control.tracking import MOVE_COST
 from rollcast.plant.system import StateSpace
 
@@ -25,7 +25,6 @@ LOAD = 0.5  # the size of a step of load, in an action's deviations
 STRONGER, LATER = 0.5, 0.25
 STRESS_WEIGHT, LOAD_WEIGHT = 0.15, 0.2  # beside 1 for all the plausible plants
 MAX_TRAVEL, EXCESS_POWER = 1.35, 3  # times the logged controller's, and the penalty beyond it
-AUTOMATIC = 0.25  # the least share of rows in which a controller moves its actions
 RUNAWAY = 1e3
 
 
@@ -85,9 +84,7 @@ class Trials:
         self.loads = LOAD * rng.standard_normal((len(places), record.actions))[held]
         moves = np.abs(np.diff(self.rows[:, -record.actions :], axis=0))
         # Only a controller that followed these very setpoints is a measure.
-        is_measure = (np.mean(moves > 0, axis=0) > AUTOMATIC) & (
-            not design.tracking.unlogged(seen.rollouts)
-        )
+        is_measure = is_automatic(moves) & (not design.tracking.unlogged(seen.rollouts))
         usual = moves.mean(axis=0)
         # An action that was moved by hand may not work harder than the loops did.
         others = usual[is_measure].min() if is_measure.any() else np.inf
