@@ -15,7 +15,7 @@ from rollcast.plant.control.linear_laws import MpcBatch, MpcGains, PidBatch
 from rollcast.plant.control.mpc import MpcLaw
 from rollcast.plant.control.pid import Pid
 from rollcast.plant.control.practice import practice_cost
-from rollcast.plant.control.trials import Laws, Trials
+from rollcast.plant.control.trials import Trials
 from rollcast.plant.pid_forms import NO_INTEGRAL
 from rollcast.plant.system import StateSpace
 from rollcast.progress import tick
@@ -27,6 +27,8 @@ BIAS_SHARES = (0.03, 1.0)  # for disturbances that act like loads, and for those
 # The best weights of plants lie many orders of magnitude apart, so the search starts from a grid.
 LOG_WEIGHTS, FIRST_SPEEDS = np.linspace(-10, 7.5, 8), (2, 3, 5)
 SPREAD = np.array([[2.0], [1.2], [1.0]])
+# What a step in each of these must gain. Of tunings that tie, the calmest leans least on the model.
+BOLDNESS = np.array([-0.003, 0.01, 0])
 HELD = 1e7  # beside the usual weight, on the moves of an action whose effect is unknown
 MIN_GAIN = 0.05  # of a nonlinear MPC over the linear one, which is quicker and exports
 CANDIDATES, ELITES, GENERATIONS = 24, 5, 5
@@ -62,16 +64,24 @@ def tuned_mpc(design: Design, seen: Timeline, bridge: int, rng: np.random.Genera
         shares = np.where(point[2] > 0, *BIAS_SHARES[::-1])
         return design.observer_gain(faster * speeds[of_state], shares[of_state])
 
-    def batch(points: np.ndarray) -> Laws:
+    def costs(points: np.ndarray) -> np.ndarray:
         feedback = np.stack([gains(weights(point)) for point in points])
-        return MpcBatch(design, feedback, np.stack([observer(point) for point in points]))
+        laws = MpcBatch(design, feedback, np.stack([observer(point) for point in points]))
+        return trials.by_loop(trials.costs(laws, len(points)), design.pairs)
+
+    def with_caution(points: np.ndarray) -> np.ndarray:
+        boldness = BOLDNESS @ points[..., :-1]
+        whole = boldness.mean(axis=1) if count else np.zeros(len(points))
+        return costs(points) * np.exp(np.column_stack([boldness, whole]))
 
     grid = np.array([*product(LOG_WEIGHTS, FIRST_SPEEDS, [-0.3])])[..., None].repeat(count + 1, -1)
     grid[:, 0, -1] = 0
-    start = _elites(grid, trials.by_loop(trials.costs(batch(grid), len(grid)), design.pairs))[0]
+    start = _elites(grid, with_caution(grid))[0]
     start[0, -1] = 0
-    best, cost = _search(trials, batch, start, SPREAD, rng)
-    if design.has_installed_loops and cost > MAX_LOSS * _installed_cost(design, trials):
+    best = _search(with_caution, start, SPREAD, rng)[0]
+    if design.has_installed_loops and (
+        costs(best[None])[0, -1] > MAX_LOSS * _installed_cost(design, trials)
+    ):
         return _installed(design, bridge)
     economics = (
         fit_economics(design.tracking, seen, design.record.scales) if goal.expression else None
@@ -141,20 +151,17 @@ def _search_pid(
         found[..., 1, :] = found[..., 1, :].clip(1, min(4 * design.horizon, NO_INTEGRAL))
         return found
 
+    def costs(points: np.ndarray) -> np.ndarray:
+        laws = PidBatch(design, design.pairs, gains(points))
+        return trials.by_loop(trials.costs(laws, len(points)), design.pairs)
+
     centre = np.zeros((3, start.shape[1] + 1))
-    best, cost = _search(
-        trials,
-        lambda points: PidBatch(design, design.pairs, gains(points)),
-        centre,
-        spread + centre,
-        rng,
-    )
+    best, cost = _search(costs, centre, spread + centre, rng)
     return gains(best), cost
 
 
 def _search(
-    trials: Trials,
-    batch: Callable[[np.ndarray], Laws],
+    costs_of: Callable[[np.ndarray], np.ndarray],
     mean: np.ndarray,
     deviation: np.ndarray,
     rng: np.random.Generator,
@@ -167,7 +174,7 @@ def _search(
     for generation in range(GENERATIONS):
         drawn = mean + deviation * rng.standard_normal((CANDIDATES, *mean.shape))
         drawn[:2] = mean, own_best
-        costs = trials.by_loop(trials.costs(batch(drawn), len(drawn)), trials.design.pairs)
+        costs = costs_of(drawn)
         if costs[:, -1].min() < lowest:
             best, lowest = drawn[costs[:, -1].argmin()], costs[:, -1].min()
         elites = _elites(drawn, costs)
