@@ -12,7 +12,13 @@ from rollcast.plant.identify.process.likelihood import (
 )
 from rollcast.plant.identify.process.noise import Arma
 from rollcast.plant.identify.process.runs import MAX_ROWS, Runs
-from rollcast.plant.identify.process.search import balanced, revised, with_inputs, with_noise
+from rollcast.plant.identify.process.search import (
+    balanced,
+    revised,
+    with_daily_cycle,
+    with_inputs,
+    with_noise,
+)
 from rollcast.plant.identify.process.transfer import DELAY, time_scale
 
 FIRST_ROWS, MIN_READINGS = 12_000, 2000
@@ -28,6 +34,7 @@ def first_fit(
     state: np.ndarray,
     is_read: np.ndarray,
     columns: Sequence[int],
+    days: np.ndarray,
 ) -> Fit:
     """At a period that suits the dynamics, since a finer one spends the fit on sensor noise.
 
@@ -43,7 +50,7 @@ def first_fit(
         period = max(int(min(*longest, runs.is_own.sum() / MIN_READINGS)), 1)
     if period > 1 or len(state) > FIRST_ROWS:
         fit = started(runs.likelihood(inputs, state, is_read, period), fit.terms)
-    return with_inputs(fit.reweighted(), columns, MAX_TERMS)
+    return with_inputs(with_daily_cycle(fit.reweighted(), days), columns, MAX_TERMS)
 
 
 def last_fit(fit: Fit, inputs: np.ndarray, columns: Sequence[int]) -> Fit:

@@ -19,6 +19,7 @@ from rollcast.plant.log import PlantLog, Record
 from rollcast.plant.valve import Stiction
 from rollcast.progress import tick
 
+DAY = 86_400  # seconds
 MAX_SPACING = 1.25  # up to which a state counts as read in every row
 
 
@@ -38,10 +39,11 @@ class ProcessFit:
         continuous = (spec.input_columns[a.name].start for a in spec.actions if not a.levels)
         self.valves = {column - record.states: Stiction() for column in continuous}
         self.fits: list[Fit] = []
+        days = record.timeline.rows * (spec.period_s or 0) / DAY
         for state, readings in zip(record.target.T, self.readings, strict=True):
             is_read = np.append(readings.is_read[1:], False) | (not readings.kind)
             self.fits.append(
-                self._with_valve(first_fit(before, self.inputs, state, is_read, columns))
+                self._with_valve(first_fit(before, self.inputs, state, is_read, columns, days))
             )
             tick("process models", len(self.fits), 2 * record.states)
         for number, fit in enumerate(self.fits):
@@ -127,7 +129,7 @@ class ProcessFit:
         if (spacing := self.readings[number].spacing) > MAX_SPACING:
             steps = np.diff(residuals)[is_read[:, 1:]] / np.sqrt(spacing)
             return Arma(-np.ones(1), np.zeros(1)), [mean, 0, steps.std() + 1e-6]
-        if own.period > 1:
+        if own.period > 1 or len(own.hints) > 1:  # the model steps by rows, and has no clock
             rows = self._every_row(number, own.places.min())
             fit = started(replace(rows, state=Fit(rows, fit.terms, fit.noise).residuals), [])
             own, residuals = fit.likelihood, fit.residuals

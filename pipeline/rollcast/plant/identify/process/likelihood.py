@@ -173,6 +173,7 @@ class Fit:
         for term in self.terms:
             sizes = np.maximum(np.abs(term.values), 1.0)
             sizes[[LEAK, FORMER_LEAK]] = term.values[LEAK] + 1e-4
+            sizes[term.values + 1e-4 * sizes > own.bounds[1]] *= -1
             nudges = np.diag(1e-4 * sizes)[term.is_free]
             effects = own.effects(term, term.values + np.vstack([0 * sizes, nudges]))
             slopes.append(self.noise.whiten(own.read(effects[1:] - effects[0])))

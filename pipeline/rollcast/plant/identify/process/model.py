@@ -18,7 +18,8 @@ from rollcast.plant.angles import nearest_turn
 from rollcast.plant.identify.process.findings import Findings
 from rollcast.plant.identify.process.noise import Arma
 from rollcast.plant.identify.process.responses import responses_of
-from rollcast.plant.identify.process.transfer import INERTIA, LEAK, realised, sampled
+from rollcast.plant.identify.process.start import MIN_LEAK, start_gains
+from rollcast.plant.identify.process.transfer import LEAK, realised, sampled
 from rollcast.plant.log import Scales
 from rollcast.plant.responses import Response
 from rollcast.plant.system import StateSpace
@@ -27,8 +28,6 @@ from rollcast.storage.state import State
 
 DRAWS = 8
 MIN_WINDOWS = 6  # that a verdict needs of the plant as it is now
-SETTLING = 5  # time constants of the lesser lag
-MIN_LEAK = 1e-4  # below which a term has no steady state to start from
 
 
 class Hidden(NamedTuple):
@@ -36,7 +35,7 @@ class Hidden(NamedTuple):
 
     terms: Tensor  # [..., P, 2]
     disturbance: Tensor  # [..., S, order], whose first entry is its next value
-    excess: Tensor  # [..., S]: how far the first reading was from rest. It fades with the plant.
+    offset: Tensor  # [..., S]: a level that the model leaves open, or an angle's whole turns
 
 
 class ProcessModel(WorldModel):
@@ -64,20 +63,13 @@ class ProcessModel(WorldModel):
         a, b, c, delay = sampled(self.plants)
         self.depth, self.inputs = int(delay.max(initial=0)) + 2, len(found.valves)
         leak, to_states = self.plants[..., LEAK], np.eye(len(spec.states))[states]
-        is_anchor = found.strongest[:, None] == np.arange(len(states))
-        fading = np.abs(np.linalg.eigvals(a)).max(axis=-1) @ is_anchor.T
         ar, ma = found.disturbances.swapaxes(0, 1)
         arrays = {
             "a": a[:, None],
             "b": b[:, None],
             "c": c[:, None],
             "rest": ((leak >= MIN_LEAK) / leak.clip(MIN_LEAK))[:, None],
-            "fading": np.where(found.is_loaded, 1, fading)[:, None],
             "to_states": to_states,
-            "unsettled": (
-                (delay + SETTLING * self.plants[..., INERTIA])[0, :, None] * to_states
-            ).max(axis=0),
-            "whiteness": ((1 + ar.sum(axis=1)) / (1 + ma.sum(axis=1))).clip(0, 1),
             "periods": found.periods / found.scales[1, : len(spec.states)],
             "balances": found.balances[:, None],
             "ar": ar,
@@ -92,16 +84,14 @@ class ProcessModel(WorldModel):
         # Into the inputs [depth * inputs] on their way, of which the newest come first.
         taps = (delay[..., None] + [0, 1]) * self.inputs + columns[:, None]
         self.taps = nn.Buffer(torch.tensor(taps).flatten(1)[:, None], persistent=False)
+        self.gains: list[Tensor] = []  # of the start, for the longest window so far
         self.reward = RewardNet(spec) if spec.has_reward else None
 
     a: Tensor
     b: Tensor
     c: Tensor
     rest: Tensor
-    fading: Tensor
     to_states: Tensor
-    unsettled: Tensor
-    whiteness: Tensor
     periods: Tensor
     balances: Tensor
     ar: Tensor
@@ -127,7 +117,7 @@ class ProcessModel(WorldModel):
         return realised(parameters, self.findings.pairs, len(self.spec.states), self.inputs)
 
     def start(self, window: Tensor) -> Tensor:
-        """A window may have any number of rows. The plant begins at rest, under its mean inputs."""
+        """A window may have any number of rows. The first guess is rest, under its mean inputs."""
         observed = len(self.spec.observed)
         whole = nn.functional.pad(window, (0, self.spec.action_size))
         whole = whole.unflatten(-1, (-1, observed + self.spec.action_size))
@@ -138,19 +128,18 @@ class ProcessModel(WorldModel):
         line = self._standard(known[..., 0, :])[..., states:].tile(self.depth)
         terms = self._tapped(usual.tile(self.depth))[..., :1] * self.rest[..., None]
         terms = nn.functional.pad(terms, (0, 1))
-        excess = first[..., :states] - self.levels[0] - self._sum(terms)
-        hidden = Hidden(terms, excess.new_zeros(*excess.shape, self.ar.shape[1]), excess)
-        # At first, only the readings tell of what came before the window. Later, their mean does,
-        # as far as the disturbance is white.
-        numbers = torch.arange(count - 1, device=window.device)[:, None]
-        since = numbers - self.unsettled.clamp(max=count * 3 // 4)
-        shares = torch.where(since < 0, 1.0, self.whiteness / (since.abs() + 2))
-        line, *parts = fold(self._take_in, (line, *hidden), rows[:-1], rows[1:], shares)
+        offset = terms.new_zeros(*terms.shape[:2], states)
+        hidden = Hidden(terms, offset.new_zeros(*offset.shape, self.ar.shape[1]), offset)
+        gains = self._gains(count)
+        surprise = nearest_turn(first[..., :states], level := self._level(hidden), self.periods)
+        hidden = self._shared_out(hidden, surprise - level, *(own[0] for own in gains))
+        later = (own[1:] for own in gains)
+        line, *parts = fold(self._take_in, (line, *hidden), rows[:-1], rows[1:], *later)
         hidden = Hidden(*parts)
         # An angle goes on from the turn of the last reading.
-        level = self.levels[0] + hidden.excess + self._sum(hidden.terms)
+        level = self._level(hidden)
         turns = nearest_turn(level, self._standard(rows[-1])[..., :states], self.periods) - level
-        hidden = hidden._replace(excess=hidden.excess + turns)
+        hidden = hidden._replace(offset=hidden.offset + turns)
         return self._carry(rows[-1][..., :observed], line, hidden)
 
     def observe(self, carry: Tensor, action: Tensor, observation: Tensor) -> Tensor:
@@ -228,27 +217,40 @@ class ProcessModel(WorldModel):
         tapped = line.gather(2, self.taps.expand(-1, line.shape[1], -1))
         return tapped.unflatten(2, (-1, 2)) - self.balances
 
-    def _sum(self, terms: Tensor) -> Tensor:
-        return (self.c * terms).sum(dim=-1) @ self.to_states
+    def _level(self, hidden: Hidden) -> Tensor:
+        effects = (self.c * hidden.terms).sum(dim=-1) @ self.to_states
+        return self.levels[0] + hidden.offset + hidden.disturbance[..., 0] + effects
+
+    def _gains(self, rows: int) -> list[Tensor]:
+        """`StartGains`, with an axis for the windows."""
+        if not self.gains or len(self.gains[0]) < rows:
+            found = start_gains(self.plants, self.findings, max(rows, self.history))
+            self.gains = [torch.tensor(own[:, :, None], dtype=torch.float32) for own in found]
+        return [own[:rows].to(self.a.device) for own in self.gains]
 
     def _take_in(
-        self, carry: Sequence[Tensor], row: Tensor, following: Tensor, share: Tensor
+        self, carry: Sequence[Tensor], row: Tensor, following: Tensor, *gains: Tensor
     ) -> Sequence[Tensor]:
-        """One row of a window. That `share` of its surprise is put down to what came before."""
+        """One row of a window."""
         line, hidden, predicted = self._predict(carry[0], Hidden(*carry[1:]), row)
-        innovation = self._innovation(predicted, row, following)
-        unseen = share * innovation
-        hidden = hidden._replace(excess=hidden.excess + unseen)
-        return line, *self._correct(hidden, innovation - unseen)
+        return line, *self._shared_out(hidden, self._innovation(predicted, row, following), *gains)
+
+    def _shared_out(self, hidden: Hidden, surprise: Tensor, *gains: Tensor) -> Hidden:
+        terms, disturbance, offset, innovation = gains
+        hidden = Hidden(
+            hidden.terms + terms * (surprise @ self.to_states.T)[..., None],
+            hidden.disturbance + disturbance * surprise[..., None],
+            hidden.offset + offset * surprise,
+        )
+        return self._correct(hidden, innovation * surprise)
 
     def _predict(self, line: Tensor, hidden: Hidden, row: Tensor) -> tuple[Tensor, Hidden, Tensor]:
         given = self._standard(row)[..., len(self.spec.states) :]
         stems = Stiction(*self.valves.unbind()).moved(line[..., : self.inputs], given)
         line = torch.cat([stems, line[..., : -self.inputs]], dim=-1)
         pushed = self.a * hidden.terms[..., None, :] + self.b * self._tapped(line)[..., None, :]
-        hidden = hidden._replace(terms=pushed.sum(dim=-1), excess=self.fading * hidden.excess)
-        level = self.levels[0] + hidden.excess + hidden.disturbance[..., 0]
-        return line, hidden, level + self._sum(hidden.terms)
+        hidden = hidden._replace(terms=pushed.sum(dim=-1))
+        return line, hidden, self._level(hidden)
 
     def _innovation(self, predicted: Tensor, last: Tensor, observation: Tensor) -> Tensor:
         """A held value is no new reading."""
@@ -274,11 +276,11 @@ class ProcessModel(WorldModel):
         sizes: Sequence[int] = len(self.spec.observed), self.depth * self.inputs
         observation, line, own = carry.split([*sizes, carry.shape[-1] - sum(sizes)], dim=-1)
         own = own if carry.ndim > 2 else own.unflatten(1, (self.members, -1)).transpose(0, 1)
-        terms, disturbance, excess = own.split(
+        terms, disturbance, offset = own.split(
             [self.taps.shape[-1], self.ar.numel(), len(self.ar)], -1
         )
         parts = (
             terms.unflatten(2, (len(self.to_states), 2)),
             disturbance.unflatten(2, self.ar.shape),
         )
-        return observation, line, Hidden(*parts, excess)
+        return observation, line, Hidden(*parts, offset)

@@ -23,6 +23,7 @@ MAX_DELAY, MAX_DELAY_SHARE = 1000, 0.3  # in rows, and of a run
 LAGS = 1.5 * 3.0 ** np.arange(6)  # in rows; time constants that the scan tries
 STARTS, BRIEF_TRIALS = 3, 12
 MAX_NOISE_ORDER = 4
+MIN_DAYS, HARMONICS = 4, 4  # of a daily cycle
 # In the deviance. A new input was the best of many, at the best of many dead times. A lead can
 # add a slow tail, which drift imitates, so it costs the more, the slower it is.
 INPUT_COST, PARAMETER_COST, LEAD_COST = 22.0, 5.0, 7.0
@@ -52,6 +53,7 @@ class Match(NamedTuple):
 def penalised(fit: Fit) -> float:
     """The deviance, with a cost for each parameter, among them those of each run's start."""
     cost = PARAMETER_COST * len(fit.noise.ma) * (2 + (len(fit.likelihood.weights) - 1) / 2)
+    cost += PARAMETER_COST * (len(fit.likelihood.hints) - 1)
     for term in fit.terms:
         rate, _, delay, inertia, lead = np.abs(term.values[: LEAD + 1])
         tail = max(lead / (rate + 1e-12) / (4 * (delay + inertia + 1)), 1)
@@ -146,6 +148,20 @@ def with_noise(fit: Fit) -> Fit:
             break
         last = tried[-1].noise
     return min(tried, key=penalised).minimised()
+
+
+def with_daily_cycle(fit: Fit, days: np.ndarray) -> Fit:
+    """With a disturbance that repeats each day, if the log shows one. `days` is each row's time.
+
+    Otherwise any input with a daily rhythm would be credited with it, at some dead time.
+    """
+    own = fit.likelihood
+    turns = own.read(days[own.places][None])
+    if not MIN_DAYS <= np.ptp(days[own.places]) <= own.count / (4 * HARMONICS):
+        return fit
+    waves = np.exp(2j * np.pi * np.arange(1, HARMONICS + 1)[:, None, None] * turns)
+    cycling = fit.on(hints=np.vstack([own.hints, waves.real, waves.imag])).minimised()
+    return min(fit, cycling, key=penalised)
 
 
 def revised(fit: Fit) -> Fit:
