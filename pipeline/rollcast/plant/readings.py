@@ -4,9 +4,9 @@ A historian holds or interpolates between the values that it stored, and a labor
 until the next sample. Neither is a new reading.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -14,9 +14,11 @@ import scipy
 MIN_ROWS = 50
 MIN_HELD, MIN_STRAIGHT = 0.25, 0.5  # as shares of the rows
 CLEAR_STEP = 2.5  # times what rounding alone would give
-MEMORIES = 2.0 ** np.arange(-1, 12)  # in rows, of a controller's inverse
+MEMORIES = 2.0 ** np.arange(11)  # in rows, of a controller's inverse
+DERIVATIVE_MEMORIES = (0.3, 1, 3, 9)
 MIN_READINGS, MAX_ROWS = 35, 5000
 MAX_MISS = 0.1  # of a recovered value, as a share of the usual step between two readings
+USUAL_MISSES = 8  # a larger one is no rounding, but a stretch in which the law did not hold
 
 
 class StateReadings(NamedTuple):
@@ -49,8 +51,8 @@ def find_readings(values: np.ndarray, actions: np.ndarray, setpoints: np.ndarray
     else:
         return StateReadings(values, np.ones(len(values), bool))
     found = StateReadings(values, is_read, "sampled" if is_sampled else "compressed")
-    own = setpoints[:, np.abs(setpoints - values[:, None]).mean(axis=0).argsort()[:1]]
-    return _recovered(found, (np.column_stack([action, own]) for action in actions.T))
+    own = min(setpoints.T, key=lambda each: np.abs(each - values).mean(), default=0 * values)
+    return _recovered(found, actions, own)
 
 
 def _resolution(values: np.ndarray) -> float:
@@ -71,52 +73,65 @@ def _are_corners(is_bent: np.ndarray) -> bool:
     return bool(np.mean(~(is_bent[:-2] & is_bent[2:])[is_bent[1:-1]]) > 0.5)
 
 
-def _recovered(found: StateReadings, loops: Iterable[np.ndarray]) -> StateReadings:
+def _recovered(found: StateReadings, actions: np.ndarray, setpoint: np.ndarray) -> StateReadings:
     """A controller that saw every reading has recorded them in its action.
 
     Left out, they would also bias the fit, since the action then answers disturbances unseen.
     """
     values, rows = found.values, np.flatnonzero(found.is_read)
+    if not actions.size or len(rows) < MIN_READINGS:
+        return found
+    guess, misses = recalled(values, rows, actions, setpoint)
     allowed = MAX_MISS * np.median(np.abs(np.diff(values[rows])))
-
-    def misses(guess: np.ndarray) -> np.ndarray:
-        return np.abs(np.diff((values - guess)[rows]))
-
-    tables = [_memories(loop) for loop in loops]
-    if not tables or len(rows) < MIN_READINGS:
+    if np.median(misses) > allowed:
         return found
-    # A few neighbouring memories span a PI's inverse, and the shortest its derivative.
-    choices = product(tables, range(2, len(MEMORIES) - 1))
-    narrow = (
-        (table, table[:, [0, 1, *range(k, k + 3)]].reshape(len(table), -1)) for table, k in choices
-    )
-    guesses = ((table, _fitted(own, values, rows)) for table, own in narrow)
-    table, guess = min(guesses, key=lambda pair: np.median(misses(pair[1])))
-    is_true, newest = misses(guess) < allowed, np.arange(len(values))[-MAX_ROWS:]
-    steps = np.diff(values - _fitted(table.reshape(len(table), -1), values, newest))
-    if np.median(np.abs(steps[rows[1:] - 1])) < allowed / np.sqrt(found.spacing):
+    is_true = misses <= min(allowed, USUAL_MISSES * np.median(misses))
+    strays = np.maximum.reduceat(np.abs(guess - values), rows)[:-1]
+    width = np.quantile(strays[is_true], 0.75)
+    if width < allowed:
         return found._replace(kind="sampled")  # the controller saw just what the log holds
-    if is_true.mean() < 0.5:
-        return found
-    guess = guess + np.interp(np.arange(len(values)), rows, (values - guess)[rows])
+    # A historian keeps every value that strays beyond its one width.
     is_known = np.zeros(len(values), bool)
-    is_known[rows[0] : rows[-1]] = is_true.repeat(np.diff(rows))
-    # No historian leaves out a value that strays further than those that it keeps.
-    is_known &= np.abs(guess - values) < np.abs(np.diff(values[rows])).max()
+    is_known[rows[0] : rows[-1]] = (is_true & (strays < 1.5 * width)).repeat(np.diff(rows))
     return StateReadings(np.where(is_known, guess, values), is_known | found.is_read, "compressed")
 
 
-def _memories(loop: np.ndarray) -> np.ndarray:
-    """From an action and a setpoint [T, .], signals [T, ., .] that span a controller's inverse."""
-    moves, poles = np.diff(loop, axis=0, prepend=loop[:1]), np.exp(-1 / MEMORIES)
-    return np.stack([loop, *(scipy.signal.lfilter([1], [1, -p], moves, axis=0) for p in poles)], 1)
+def recalled(
+    values: np.ndarray, rows: np.ndarray, actions: np.ndarray, setpoint: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The readings by a PID's inverse, from each of the known `rows` on, and its miss at the next.
 
+    A PI's error is a first-order filter of its moves. A derivative adds quicker modes to that.
+    """
+    errors, everywhere = values - setpoint, np.arange(len(values))
+    latest = rows[(np.searchsorted(rows, everywhere) - 1).clip(0)]
 
-def _fitted(table: np.ndarray, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    # By the steps between readings, so that a stretch in manual spoils only its own.
-    return table @ robust_weights(
-        np.diff(table[rows[-MAX_ROWS:]], axis=0), np.diff(values[rows[-MAX_ROWS:]])
-    )
+    def inverse(action: np.ndarray, memory: float, quick: Sequence[float], at: np.ndarray) -> Any:
+        moves = np.diff([action, setpoint], prepend=[action[:1], setpoint[:1]])
+        modes = [scipy.signal.lfilter([1], [1, -np.exp(-1 / m)], moves) for m in (memory, *quick)]
+        signals = np.vstack([errors, *modes, np.ones(len(errors))]).T
+        fading = np.exp(-np.abs(at - latest[at]) / memory)[:, None]
+        return signals[at] - fading * signals[latest[at]]
+
+    def fitted(*form: Any) -> tuple[float, np.ndarray]:
+        table = inverse(*form, rows[1:][-MAX_ROWS:])
+        weights = np.append(1, -robust_weights(table[:, 1:], table[:, 0]))
+        return float(np.median(np.abs(table @ weights))), weights
+
+    def closest(action: np.ndarray, start: float, quick: Sequence[float]) -> tuple[float, Any]:
+        best = scipy.optimize.minimize_scalar(
+            lambda x: fitted(action, start * 2**x, quick)[0],
+            bounds=(-1.5, 1.5),
+            options={"xatol": 1e-4},
+        )
+        return best.fun * (1 + len(quick) / 4), (action, start * 2**best.x, quick)
+
+    action, start = min(product(actions.T, MEMORIES), key=lambda form: fitted(*form, ())[0])
+    again = min(MEMORIES, key=lambda memory: fitted(action, memory, DERIVATIVE_MEMORIES)[0])
+    tried = closest(action, start, ()), closest(action, again, DERIVATIVE_MEMORIES)
+    form = min(tried, key=lambda pair: pair[0])[1]
+    misses = inverse(*form, everywhere) @ fitted(*form)[1]
+    return values - misses * ~np.isin(everywhere, rows), np.abs(misses[rows[1:]])
 
 
 def robust_weights(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from rollcast.plant.identify.process.transfer import DELAY, HIGHEST, LEAK, LOWES
 MAX_MISFIT = 0.1
 MARKED = 0.25  # a change, as a share of a gain or a dead time
 CLEAR = 3.0  # standard errors
+MAX_LOG_FACTOR = 3.0
 SLIGHT_GAIN = 0.15  # in standard units
 
 
@@ -43,6 +44,25 @@ class Findings:
         return np.sqrt(self.covariance.diagonal().clip(0)).reshape(-1, SIZE)
 
     @cached_property
+    def corners(self) -> np.ndarray:
+        """[P]: the leak plus the frequency at which a term is known best.
+
+        The rate over this is nearly the gain of a quick plant, and the ramp rate of a slow one.
+        """
+        places = SIZE * np.arange(len(self.parameters))
+        rate, leak = self.parameters[:, RATE] + 1e-30, self.parameters[:, LEAK]
+        shared, variance = (self.covariance[places + p, places + LEAK] for p in (RATE, LEAK))
+        return 1 / (shared / rate / (variance + 1e-30)).clip(1e-6, 1 / (leak + 1e-9))
+
+    @cached_property
+    def is_clear(self) -> np.ndarray:
+        """[P]: whether a term's effect stands out from its error."""
+        rate, slopes = self.parameters[:, RATE], np.zeros(self.parameters.shape)
+        slopes[:, RATE], slopes[:, LEAK] = 1, -rate / self.corners
+        each = scipy.linalg.block_diag(*slopes)
+        return rate**2 > CLEAR**2 * ((each @ self.covariance) * each).sum(axis=1)
+
+    @cached_property
     def strongest(self) -> np.ndarray:
         """[S]: each state's term of the largest gain, or -1."""
         gains = np.abs(self.parameters[:, RATE]) / self.parameters[:, LEAK].clip(1e-3)
@@ -69,7 +89,13 @@ class Findings:
         scores = np.tile(widening * scores / scores.std(), (len(sizes), 1))
         scores = np.random.default_rng(seed).permuted(scores, axis=1)
         moves = ((axes * np.sqrt(variances.clip(0))) @ scores).T * sizes * (sizes > 1e-30)
-        plants = (self.parameters + moves.reshape(count, -1, SIZE)).clip(LOWEST, HIGHEST)
+        moves = moves.reshape(count, -1, SIZE)
+        # The corner is drawn in its logarithm, so that a doubtful lag leaves a sure gain alone.
+        rate, share = self.parameters[:, RATE], moves[..., LEAK] / self.corners
+        factor = np.exp(share.clip(-MAX_LOG_FACTOR, MAX_LOG_FACTOR))
+        moves[..., RATE] = (rate + moves[..., RATE] - rate * share) * factor - rate
+        moves[..., LEAK] = self.corners * (factor - 1)
+        plants = (self.parameters + moves).clip(LOWEST, HIGHEST)
         plants[..., DELAY] = np.minimum(plants[..., DELAY], 2 * self.parameters[:, DELAY] + 10)
         return plants
 
@@ -77,10 +103,9 @@ class Findings:
     def is_known(self) -> np.ndarray:
         """[m]: whether the log shows an input's effect on some state, or that it has none."""
         inputs = np.arange(len(self.valves))
-        is_clear = np.abs(self.parameters[:, RATE]) > CLEAR * self.errors[:, RATE]
         gain, error = np.abs(self.unused).max(axis=0).T
         is_idle = (error > 0) & (gain + CLEAR * error < SLIGHT_GAIN)
-        return np.isin(inputs, self.pairs[is_clear, 1]) | (
+        return np.isin(inputs, self.pairs[self.is_clear, 1]) | (
             is_idle & ~np.isin(inputs, self.pairs[:, 1])
         )
 
