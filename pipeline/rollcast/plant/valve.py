@@ -25,6 +25,14 @@ class Stiction(NamedTuple):
         valves = (Stiction(*pair) for pair in zip(*self, strict=True))
         return np.column_stack([v.stems(own) for v, own in zip(valves, actions.T, strict=True)])
 
+    def each_stem(self, actions: np.ndarray) -> np.ndarray:
+        """Of V valves over one run [T] -> [V, T]."""
+        found = np.empty((len(actions), len(self.band)), np.float32)
+        valves, stem = Stiction(*np.float32(self)), np.float32(actions[0])
+        for row, action in enumerate(np.float32(actions)):
+            found[row] = stem = valves.moved(stem, action)
+        return found.T
+
     def stems(self, actions: np.ndarray) -> np.ndarray:
         """Over runs [..., T] of one action. Plain floats are fifty times as quick as `moved`."""
         if not self.band:
