@@ -11,7 +11,7 @@ from rollcast.plant.identify.process.transfer import DELAY, HIGHEST, LEAK, LOWES
 
 MAX_MISFIT = 0.1
 MARKED = 0.25  # a change, as a share of a gain or a dead time
-CLEAR = 3.0  # standard errors
+CLEAR = 2.0  # standard errors
 MAX_LOG_FACTOR = 3.0
 SLIGHT_GAIN = 0.15  # in standard units
 
@@ -90,10 +90,12 @@ class Findings:
         scores = np.random.default_rng(seed).permuted(scores, axis=1)
         moves = ((axes * np.sqrt(variances.clip(0))) @ scores).T * sizes * (sizes > 1e-30)
         moves = moves.reshape(count, -1, SIZE)
-        # The corner is drawn in its logarithm, so that a doubtful lag leaves a sure gain alone.
-        rate, share = self.parameters[:, RATE], moves[..., LEAK] / self.corners
-        factor = np.exp(share.clip(-MAX_LOG_FACTOR, MAX_LOG_FACTOR))
-        moves[..., RATE] = (rate + moves[..., RATE] - rate * share) * factor - rate
+        # The corner and a clear effect are drawn in their logarithms. A doubtful lag then leaves
+        # a sure gain alone, and a gain is more often larger than it seems, as drift hides it.
+        rate, share = self.parameters[:, RATE] + 1e-30, moves[..., LEAK] / self.corners
+        effect = moves[..., RATE] / rate - share
+        factor, grown = np.exp(np.clip([share, effect], -MAX_LOG_FACTOR, MAX_LOG_FACTOR))
+        moves[..., RATE] = rate * (np.where(self.is_clear, grown, 1 + effect) * factor - 1)
         moves[..., LEAK] = self.corners * (factor - 1)
         plants = (self.parameters + moves).clip(LOWEST, HIGHEST)
         plants[..., DELAY] = np.minimum(plants[..., DELAY], 2 * self.parameters[:, DELAY] + 10)
