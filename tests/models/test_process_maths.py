@@ -1,13 +1,18 @@
 """The parts of a process model, each against a reference of its own."""
 
+from dataclasses import asdict
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import signal
+from scipy import linalg, signal
 from untidy_plants import on_change, swinging_door
 
+from rollcast.data.spec import Action, Spec
+from rollcast.plant.identify.process.findings import Findings
 from rollcast.plant.identify.process.likelihood import PARAMETERS, Fit, Term
+from rollcast.plant.identify.process.model import ProcessModel
 from rollcast.plant.identify.process.noise import Arma
 from rollcast.plant.identify.process.runs import Runs
 from rollcast.plant.identify.process.transfer import realised, respond
@@ -73,6 +78,52 @@ def test_the_covariance_is_the_scatter_of_repeated_fits():
     )
 
 
+def one_loop(parameters, covariance, noise=((-0.9,), (-0.4,))):
+    return Findings(
+        scales=np.array([[0.0, 0], [1, 1]]),
+        pairs=np.zeros((1, 2), int),
+        parameters=np.array([parameters]),
+        covariance=covariance,
+        balances=np.zeros(1),
+        former=np.array([parameters]),
+        change=-np.ones((1, 2), int),
+        unused=np.zeros((1, 1, 2)),
+        valves=np.zeros((1, 2)),
+        disturbances=np.array([noise]),
+        is_loaded=np.zeros(1, bool),
+        levels=np.array([[0], [0], [0.1], [1]]),
+        spacing=np.ones(1),
+        periods=np.zeros(1),
+        misfit=np.zeros(1),
+        is_sampled=np.zeros(1, bool),
+    )
+
+
+def test_a_window_starts_the_model_at_the_conditional_mean():
+    """By Gaussian conditioning on all of the window at once. The input stays at 0."""
+    rows, ahead, lag = 12, 6, 25
+    found = one_loop([2 / lag, 1 / lag, 0, 0, 0], np.zeros((5, 5)))
+    steps, pole = np.arange(rows + ahead), np.exp(-1 / lag)
+    # The plant's first state, the push of the last input before the window, and the disturbance's.
+    shapes = [2 * pole**steps, 2 * (1 - pole) * pole ** (steps - 1.0) * (steps > 0), 0.9**steps]
+    echoes = linalg.toeplitz(0.1 * signal.lfilter([1, -0.4], [1, -0.9], steps == 0), 0 * steps)
+    covariance = sum(np.outer(shape, shape) for shape in shapes) + echoes @ echoes.T
+    readings = np.random.default_rng(0).multivariate_normal(0 * steps, covariance)[:rows]
+    expected = covariance[rows:, :rows] @ np.linalg.solve(covariance[:rows, :rows], readings)
+    spec = Spec(states=("y",), actions=(Action("u"),), has_reward=False)
+    model = ProcessModel(spec, rows, findings=asdict(found), seed=0)
+    forecast = model.forecast(np.column_stack([readings, 0 * readings]), np.zeros(ahead))
+    assert np.ravel(forecast.mean) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_doubtful_lag_leaves_a_sure_gain_alone():
+    slopes = np.array([[0.3, 0.15, 0, 0, 0], [0.01, 0, 0, 0, 0]])  # of the lag, and of the gain
+    found = one_loop([0.4, 0.2, 30, 0, 0], slopes.T @ slopes)
+    rate, leak = found.drawn(400, seed=0)[:, 0, :2].T
+    assert found.is_known.all() and leak.min() > 0
+    assert np.std(rate / leak) == pytest.approx(0.01 / 0.2, rel=0.1)
+
+
 @given(st.floats(0.01, 2), st.floats(0, 1), st.lists(st.floats(-5, 5), min_size=1, max_size=30))
 def test_a_stem_stays_within_its_band_and_both_forms_agree(band, share, actions):
     valve, stem = Stiction(band, share), actions[0]
@@ -84,28 +135,32 @@ def test_a_stem_stays_within_its_band_and_both_forms_agree(band, share, actions)
 def test_a_stem_by_hand():
     stems = Stiction(2, 0.5).stems(np.array([0, 1.5, 3, 3.5, 0.5, -1]))
     assert stems.tolist() == [0, 0, 2, 2, 2, 0]
+    each = Stiction([2, 1], [0.5, 1]).each_stem(np.array([0, 1.5, 3, 3.5, 0.5, -1]))
+    assert each.tolist() == [stems.tolist(), [0, 1.5, 3, 3, 0.5, -1]]
 
 
-def under_pi(sampled_every=1):
+def under_pi(sampled_every=1, derivative=0.0, manual=()):
     rng, level, action, error, rows = np.random.default_rng(0), 0.0, 0.0, 0.0, []
     for row, setpoint in enumerate(rng.uniform(-3, 3, 30).round(1).repeat(100)):
         reading = rows[-1][0] if row % sampled_every else round(level + 0.03 * rng.normal(), 2)
-        action += 0.7 * (setpoint - reading - error) + 0.03 * (error := setpoint - reading)
+        move = 0.7 * (setpoint - reading - error) + 0.03 * (error := setpoint - reading)
+        if row > 1:
+            move -= derivative * (reading - 2 * rows[-1][0] + rows[-2][0])
+        action += move * (row not in manual)
         rows.append((reading, round(action, 3), setpoint))
         level += (action - level) / 20
     reading, action, setpoint = np.transpose(rows)
     return reading, action[:, None], setpoint[:, None]
 
 
+@pytest.mark.parametrize("loop", [{}, {"derivative": 1.0}, {"manual": range(1020, 1160)}])
 @pytest.mark.parametrize("compress", [on_change, swinging_door])
-def test_readings_that_the_historian_dropped_come_back_from_the_action(compress):
-    reading, action, setpoint = under_pi()
+def test_readings_that_the_historian_dropped_come_back_from_the_action(compress, loop):
+    reading, action, setpoint = under_pi(**loop)
     stored = compress(reading, 0.15).round(3)
     found = find_readings(stored, action, setpoint)
     assert found.kind == "compressed" and found.is_read.mean() > 0.9
-    assert (
-        np.abs(found.values - reading)[found.is_read].mean() < np.abs(stored - reading).mean() / 10
-    )
+    assert (found.values - reading)[found.is_read].std() < (stored - reading).std() / 10
     blind = find_readings(stored, 0 * action, 0 * setpoint)
     assert blind.is_read.mean() < 0.3 and (blind.values == stored).all()
     assert stored[blind.is_read] == pytest.approx(reading[blind.is_read])

@@ -7,6 +7,8 @@ from untidy_plants import PERIOD, draw_plant
 
 import rollcast
 from logs import simulate
+from rollcast.plant.identify.process.identify import ProcessFit
+from rollcast.plant.log import PlantLog
 
 ROLES = {"data.time": "t", "data.states": ["y"], "model.kind": "statespace"}
 LINEAR = {"model.statespace.units": 0, "model.judge": False}
@@ -73,8 +75,22 @@ def test_a_changed_plant_gets_its_present_gain_and_a_better_controller(tmp_path)
     assert plant.trial(found.policy).error < 0.9 * plant.trial().error
 
 
-def test_a_valve_that_sticks_is_measured(tmp_path):
-    plant, found = on_drawn(1047, ["stiction"], tmp_path, {"policy.kind": "none"} | LINEAR)
+def test_a_daily_cycle_is_not_put_down_to_the_sunshine():
+    rng, (y, u) = np.random.default_rng(0), simulate(2000, noise=0.05).T
+    hour = np.arange(2000) / 4 % 24
+    sun = np.sin((hour - 6) * np.pi / 12).clip(0) * rng.uniform(0.7, 1, 21).repeat(96)[:2000]
+    cooking = 1.5 * np.exp(-(((hour - 19) / 3) ** 2))
+    columns = {"t": 900 * np.arange(2000), "y": y + cooking, "u": u, "sun": sun}
+    roles = {"data.actions": ["u"], "data.outside": ["sun"], "policy.kind": "none"}
+    rollouts = rollcast.learn(pl.DataFrame(columns), ROLES | LINEAR | roles).rollouts
+    log = PlantLog.whole(rollouts)
+    (fit,) = ProcessFit(log, log.record(history=4)).fits
+    assert [term.column for term in fit.terms] == [1]
+
+
+@pytest.mark.parametrize("number", [1047, 2025])
+def test_a_valve_that_sticks_is_measured(number, tmp_path):
+    plant, found = on_drawn(number, ["stiction"], tmp_path, {"policy.kind": "none"} | LINEAR)
     assert found.scores["stiction"]["op1"]["band"] == pytest.approx(plant.stiction[0, 0], rel=0.1)
 
 

@@ -12,6 +12,9 @@ from rollcast.plant.identify.process.transfer import DELAY, HIGHEST, LEAK, LOWES
 MAX_MISFIT = 0.1
 MARKED = 0.25  # a change, as a share of a gain or a dead time
 CLEAR = 2.0  # standard errors
+# The vaguer a term, the less the log could show of its form. It then scatters more than the
+# covariance of the chosen form says.
+VAGUE, MAX_WIDENING = 0.2, 1.5
 MAX_LOG_FACTOR = 3.0
 SLIGHT_GAIN = 0.15  # in standard units
 
@@ -55,12 +58,16 @@ class Findings:
         return 1 / (shared / rate / (variance + 1e-30)).clip(1e-6, 1 / (leak + 1e-9))
 
     @cached_property
-    def is_clear(self) -> np.ndarray:
-        """[P]: whether a term's effect stands out from its error."""
-        rate, slopes = self.parameters[:, RATE], np.zeros(self.parameters.shape)
-        slopes[:, RATE], slopes[:, LEAK] = 1, -rate / self.corners
+    def doubts(self) -> np.ndarray:
+        """[P]: the standard error of each term's effect at its corner, as a share of that."""
+        rate, slopes = self.parameters[:, RATE] + 1e-30, np.zeros(self.parameters.shape)
+        slopes[:, RATE], slopes[:, LEAK] = 1 / rate, -1 / self.corners
         each = scipy.linalg.block_diag(*slopes)
-        return rate**2 > CLEAR**2 * ((each @ self.covariance) * each).sum(axis=1)
+        return np.sqrt(((each @ self.covariance) * each).sum(axis=1).clip(0))
+
+    @property
+    def is_clear(self) -> np.ndarray:
+        return self.doubts < 1 / CLEAR
 
     @cached_property
     def strongest(self) -> np.ndarray:
@@ -81,15 +88,16 @@ class Findings:
         began, ended = np.vstack([[0, 0], self.change[self.pairs[is_marked, 0]]]).T
         return int(max((ended - (ended - began) / 3).max(), 0))
 
-    def drawn(self, count: int, seed: int, widening: float = 1.0) -> np.ndarray:
+    def drawn(self, count: int, seed: int) -> np.ndarray:
         """[count, P, SIZE]: plausible plants, spread evenly along each axis of the covariance."""
         sizes = self.errors.ravel() + 1e-30
         variances, axes = np.linalg.eigh(self.covariance / np.outer(sizes, sizes))
         scores = scipy.special.ndtri((np.arange(count) + 0.5) / count)
-        scores = np.tile(widening * scores / scores.std(), (len(sizes), 1))
+        scores = np.tile(scores / scores.std(), (len(sizes), 1))
         scores = np.random.default_rng(seed).permuted(scores, axis=1)
         moves = ((axes * np.sqrt(variances.clip(0))) @ scores).T * sizes * (sizes > 1e-30)
-        moves = moves.reshape(count, -1, SIZE)
+        widening = np.minimum(1 + (self.doubts / VAGUE) ** 2, MAX_WIDENING)
+        moves = moves.reshape(count, -1, SIZE) * widening[:, None]
         # The corner and a clear effect are drawn in their logarithms. A doubtful lag then leaves
         # a sure gain alone, and a gain is more often larger than it seems, as drift hides it.
         rate, share = self.parameters[:, RATE] + 1e-30, moves[..., LEAK] / self.corners

@@ -84,7 +84,7 @@ class ProcessModel(WorldModel):
         # Into the inputs [depth * inputs] on their way, of which the newest come first.
         taps = (delay[..., None] + [0, 1]) * self.inputs + columns[:, None]
         self.taps = nn.Buffer(torch.tensor(taps).flatten(1)[:, None], persistent=False)
-        self.gains: list[Tensor] = []  # of the start, for the longest window so far
+        self.gains = np.zeros(0)  # of the start, for the longest window so far
         self.reward = RewardNet(spec) if spec.has_reward else None
 
     a: Tensor
@@ -130,11 +130,12 @@ class ProcessModel(WorldModel):
         terms = nn.functional.pad(terms, (0, 1))
         offset = terms.new_zeros(*terms.shape[:2], states)
         hidden = Hidden(terms, offset.new_zeros(*offset.shape, self.ar.shape[1]), offset)
-        gains = self._gains(count)
-        surprise = nearest_turn(first[..., :states], level := self._level(hidden), self.periods)
-        hidden = self._shared_out(hidden, surprise - level, *(own[0] for own in gains))
-        later = (own[1:] for own in gains)
-        line, *parts = fold(self._take_in, (line, *hidden), rows[:-1], rows[1:], *later)
+        if len(self.gains) < count:
+            self.gains = start_gains(self.plants, self.findings, max(count, self.history))
+        gains, level = self.a.new_tensor(self.gains[:count]), self._level(hidden)
+        surprise = nearest_turn(first[..., :states], level, self.periods) - level
+        hidden = self._shared_out(hidden, surprise, gains[0])
+        line, *parts = fold(self._take_in, (line, *hidden), rows[:-1], rows[1:], gains[1:])
         hidden = Hidden(*parts)
         # An angle goes on from the turn of the last reading.
         level = self._level(hidden)
@@ -221,24 +222,18 @@ class ProcessModel(WorldModel):
         effects = (self.c * hidden.terms).sum(dim=-1) @ self.to_states
         return self.levels[0] + hidden.offset + hidden.disturbance[..., 0] + effects
 
-    def _gains(self, rows: int) -> list[Tensor]:
-        """`StartGains`, with an axis for the windows."""
-        if not self.gains or len(self.gains[0]) < rows:
-            found = start_gains(self.plants, self.findings, max(rows, self.history))
-            self.gains = [torch.tensor(own[:, :, None], dtype=torch.float32) for own in found]
-        return [own[:rows].to(self.a.device) for own in self.gains]
-
     def _take_in(
-        self, carry: Sequence[Tensor], row: Tensor, following: Tensor, *gains: Tensor
+        self, carry: Sequence[Tensor], row: Tensor, following: Tensor, gains: Tensor
     ) -> Sequence[Tensor]:
         """One row of a window."""
         line, hidden, predicted = self._predict(carry[0], Hidden(*carry[1:]), row)
-        return line, *self._shared_out(hidden, self._innovation(predicted, row, following), *gains)
+        return line, *self._shared_out(hidden, self._innovation(predicted, row, following), gains)
 
-    def _shared_out(self, hidden: Hidden, surprise: Tensor, *gains: Tensor) -> Hidden:
-        terms, disturbance, offset, innovation = gains
+    def _shared_out(self, hidden: Hidden, surprise: Tensor, gains: Tensor) -> Hidden:
+        own, innovation = gains[:, None, : -len(self.ar)], gains[:, None, -len(self.ar) :]
+        terms, disturbance, offset = self._hidden(own)
         hidden = Hidden(
-            hidden.terms + terms * (surprise @ self.to_states.T)[..., None],
+            hidden.terms + terms * nn.functional.linear(surprise, self.to_states)[..., None],
             hidden.disturbance + disturbance * surprise[..., None],
             hidden.offset + offset * surprise,
         )
@@ -276,11 +271,11 @@ class ProcessModel(WorldModel):
         sizes: Sequence[int] = len(self.spec.observed), self.depth * self.inputs
         observation, line, own = carry.split([*sizes, carry.shape[-1] - sum(sizes)], dim=-1)
         own = own if carry.ndim > 2 else own.unflatten(1, (self.members, -1)).transpose(0, 1)
-        terms, disturbance, offset = own.split(
+        return observation, line, self._hidden(own)
+
+    def _hidden(self, flat: Tensor) -> Hidden:
+        terms, disturbance, offset = flat.split(
             [self.taps.shape[-1], self.ar.numel(), len(self.ar)], -1
         )
-        parts = (
-            terms.unflatten(2, (len(self.to_states), 2)),
-            disturbance.unflatten(2, self.ar.shape),
-        )
-        return observation, line, Hidden(*parts, offset)
+        pairs = terms.unflatten(2, (len(self.to_states), 2))
+        return Hidden(pairs, disturbance.unflatten(2, self.ar.shape), offset)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rollcast.data.spec import Spec
-from rollcast.plant.identify.process.findings import Findings
+from rollcast.plant.identify.process.findings import MAX_WIDENING, Findings
 from rollcast.plant.identify.process.transfer import (
     DELAY,
     INERTIA,
@@ -15,8 +15,6 @@ from rollcast.plant.identify.process.transfer import (
 from rollcast.plant.responses import CONFIDENCE, UNKNOWN, Estimate, Response, settling_time
 
 DRAWS, CURVES = 400, 40
-# Choosing the form on the same rows scatters a fit more than its covariance says.
-WIDENING = 1.1
 MAX_STEPS = 20_000
 SLOWEST = 1e-4  # the leak that stands for none in a gain's interval
 RAMP_SHARE = 0.15  # of its ramp, that a plant which passes for an integrator may lose in its lags
@@ -24,7 +22,7 @@ RAMP_SHARE = 0.15  # of its ramp, that a plant which passes for an integrator ma
 
 def responses_of(found: Findings, spec: Spec) -> list[Response]:
     """A discrete action steps from its first level to its last."""
-    plants, states = found.drawn(DRAWS, seed=0, widening=WIDENING), len(spec.states)
+    plants, states = found.drawn(DRAWS, seed=0), len(spec.states)
     levels = {action.name: action.levels for action in spec.actions if action.levels}
     terms, responses = {(s, c): p for p, (s, c) in enumerate(found.pairs.tolist())}, []
     for state, name in enumerate(spec.states):
@@ -36,7 +34,8 @@ def responses_of(found: Findings, spec: Spec) -> list[Response]:
                 responses.append(blank._replace(gap="the log does not show its effect"))
             elif (term := terms.get((state, column))) is None:
                 gain, error = found.unused[state, column] * unit
-                ends = min(gain - 2 * WIDENING * error, 0), max(gain + 2 * WIDENING * error, 0)
+                margin = 2 * MAX_WIDENING * error
+                ends = min(gain - margin, 0), max(gain + margin, 0)
                 responses.append(blank._replace(gain=Estimate(0.0, *ends)))
             else:
                 each = np.vstack([found.parameters[term], plants[:, term]])

@@ -4,8 +4,6 @@ In the long run, all of a reading's surprise is the disturbance's innovation. At
 comes from what happened before the window, which these gains share out.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from rollcast.plant.identify.process.findings import Findings
@@ -15,17 +13,9 @@ MIN_LEAK = 1e-4  # below which a term has no steady state to start from
 DIFFUSE = 1e6  # the variance of a level of which nothing is known
 
 
-class StartGains(NamedTuple):
-    """[rows, members, .]: what each row's surprise adds to each part of the state."""
-
-    terms: np.ndarray  # [..., P, 2]
-    disturbance: np.ndarray  # [..., S, order]
-    offset: np.ndarray  # [..., S]
-    innovation: np.ndarray  # [..., S]
-
-
-def start_gains(plants: np.ndarray, found: Findings, rows: int) -> StartGains:
-    """`plants` is [members, P, SIZE]."""
+def start_gains(plants: np.ndarray, found: Findings, rows: int) -> np.ndarray:
+    """From plants [members, P, SIZE], [rows, members, .]: what a row's surprise adds to the terms
+    [P, 2], the disturbances [S, order], the offsets [S] and the innovations [S]."""
     terms, rest = np.zeros((rows, *plants.shape[:2], 2)), []
     for state in range(len(found.spacing)):
         # Rare readings cannot tell the terms from the disturbance, which is then a random walk.
@@ -35,7 +25,8 @@ def start_gains(plants: np.ndarray, found: Findings, rows: int) -> StartGains:
         terms[:, :, is_own] = of_terms.reshape(rows, len(plants), -1, 2)
         rest.append(others)
     others = np.stack(rest, axis=2)
-    return StartGains(terms, others[..., :-2], others[..., -2], others[..., -1])
+    parts = terms, others[..., :-2], others[..., -2], others[..., -1]
+    return np.dstack([part.reshape(rows, len(plants), -1) for part in parts])
 
 
 def _gains(plants: np.ndarray, found: Findings, state: int, rows: int) -> np.ndarray:
