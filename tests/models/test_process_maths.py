@@ -110,7 +110,7 @@ def test_a_window_starts_the_model_at_the_conditional_mean():
     covariance = sum(np.outer(shape, shape) for shape in shapes) + echoes @ echoes.T
     readings = np.random.default_rng(0).multivariate_normal(0 * steps, covariance)[:rows]
     expected = covariance[rows:, :rows] @ np.linalg.solve(covariance[:rows, :rows], readings)
-    spec = Spec(states=("y",), actions=(Action("u"),), has_reward=False)
+    spec = Spec(states=("y",), actions=(Action("u", -1, 1),), has_reward=False)
     model = ProcessModel(spec, rows, findings=asdict(found), seed=0)
     forecast = model.forecast(np.column_stack([readings, 0 * readings]), np.zeros(ahead))
     assert np.ravel(forecast.mean) == pytest.approx(expected, abs=1e-4)
