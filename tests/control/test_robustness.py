@@ -38,7 +38,7 @@ def drawn(story, folder, **choices):
     tracking = Tracking.of(own.settings().reward, own.rollouts)
     design = Design(tracking, own.rollouts, own.model, tracking.spec, ())
     sizes = {"horizon": design.horizon, "dead_steps": design.dead_steps}
-    law = MpcLaw(design.problem, design.linear, **sizes, move_weight=100.0)
+    law = MpcLaw(design.problem, design.linear, **sizes, move_weight=1000.0)
     return plant, design, design.controller(law, design.linear, 10)
 
 
