@@ -19,7 +19,7 @@ from rollcast.off_policy.choice import CLONING
 from rollcast.storage.tensors import read_state
 from rollcast.workflow.steps.policy import new_learner
 
-EPISODES = 50
+EPISODES, FIRST_SEED = 50, rollcast.load_settings({}).evaluate.first_seed
 
 
 def true_returns(project: Path, env_id: str) -> dict[str, float]:
@@ -31,12 +31,13 @@ def true_returns(project: Path, env_id: str) -> dict[str, float]:
     return {name: play(env, trial, actor).returns().mean() for name, actor in actors.items()}
 
 
-def run(arguments: argparse.Namespace, seed: int) -> None:
-    project = new_project("offline", seed, arguments.set, [str(arguments.file)], arguments.into)
+def run(env_id: str, file: Path, seed: int, changes: list[str], into: Path) -> float:
+    """Prints the ranking, and gives the chosen policy's return."""
+    project = new_project("offline", seed, changes, [str(file)], into)
     started = processor_seconds()
     repro(project)
     seconds, ranking = processor_seconds() - started, rollcast.load_policy(project).ranking
-    returns = true_returns(project, arguments.env_id)
+    returns = true_returns(project, env_id)
     print("| Candidate | In the judge | By FQE | Least gain | True return |\n|---|---|---|---|---|")
     for row in ranking:
         estimates = " | ".join(f"{row[key]:.3g}" for key in ("judged", "fitted", "gain"))
@@ -50,6 +51,7 @@ def run(arguments: argparse.Namespace, seed: int) -> None:
         f"verdict {verdict}, cloning {returns[CLONING]:.1f}.\n",
         flush=True,
     )
+    return returns[chosen]
 
 
 def main() -> None:
@@ -62,7 +64,7 @@ def main() -> None:
     arguments = parser.parse_args()
     arguments.into.mkdir(parents=True, exist_ok=True)
     for seed in arguments.seeds:
-        run(arguments, seed)
+        run(arguments.env_id, arguments.file, seed, arguments.set, arguments.into)
 
 
 if __name__ == "__main__":

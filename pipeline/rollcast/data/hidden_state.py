@@ -5,28 +5,51 @@ import numpy as np
 from rollcast.data.timeline import Timeline
 from rollcast.maths.moments import mean_and_deviation
 
-MAX_HISTORY, MAX_INPUTS = 12, 500
+MAX_HISTORY, MAX_DELAY, MAX_INPUTS = 12, 64, 500
 MIN_ROWS, MAX_ROWS = 4000, 10_000
 FEATURES, RIDGE = 300, 1e-3
 # Earlier rows also patch a poor fit of a state that needs none, but never by this much.
 MIN_CUT = 0.5
 NEGLIGIBLE = 0.1  # of the standard deviation of a state's change
 AS_GOOD = 1.2
+# One row that lowers the error by this share, and by this many times what those before it did.
+MIN_DROP, SUDDEN = 0.03, 5.0
 
 
 def needed_history(timeline: Timeline) -> int:
-    """The fewest rows that serve, if earlier rows halve the error on some state, and else 1."""
+    """The fewest rows that serve, if earlier rows show a dead time or halve an error, or 1."""
     if len(timeline.rows) < MIN_ROWS:
         return 1
     width = len(timeline.rollouts.spec.observed) + timeline.rollouts.spec.action_size
-    most = int(min(MAX_HISTORY, np.median(timeline.before) / 2, MAX_INPUTS // width))
+    most = int(min(MAX_DELAY, np.median(timeline.before) / 2, MAX_INPUTS // width))
     if most < 2:
         return 1
     positions = timeline.positions(most)
     errors = _errors(timeline, positions[:: 1 + len(positions) // MAX_ROWS], most)
-    errors = errors[:, (errors[0] > NEGLIGIBLE) & (errors.min(axis=0) < MIN_CUT * errors[0])]
-    is_enough = errors <= np.maximum(AS_GOOD * errors.min(axis=0), NEGLIGIBLE / 2)
-    return 1 + int(is_enough.argmax(axis=0).max(initial=0))
+    return max(map(_rows_for, errors.T[errors[0] > NEGLIGIBLE]), default=1)
+
+
+def _rows_for(errors: np.ndarray) -> int:
+    """From one state's error at each history."""
+    delayed = _delayed_rows(errors)
+    errors = errors[: delayed + MAX_HISTORY]
+    if not (delayed or errors.min() < MIN_CUT * errors[0]):
+        return 1
+    is_enough = errors <= max(AS_GOOD * errors.min(), NEGLIGIBLE / 2)
+    return max(1 + int(is_enough.argmax()), delayed)
+
+
+def _delayed_rows(errors: np.ndarray) -> int:
+    """The history that holds a dead time, or 0. Under noise, it may cut the error only a little.
+
+    Rows that average out noise or patch a poor fit help less and less. The row of a dead time helps
+    all at once, after others that did not.
+    """
+    drops = 1 - errors[1:] / errors[:-1].clip(min=NEGLIGIBLE / 2)
+    drops[errors[:-1] <= NEGLIGIBLE] = 0
+    before = np.maximum(drops[:-2], drops[1:-1])
+    found = np.flatnonzero(drops[2:] > np.maximum(MIN_DROP, SUDDEN * before))
+    return int(found[-1]) + 4 if len(found) else 0
 
 
 def _errors(timeline: Timeline, positions: np.ndarray, most: int) -> np.ndarray:

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from rollcast.data.shifts import find_shifts
 from rollcast.data.timeline import Timeline
 from rollcast.data.transitions import Transitions
 
@@ -17,7 +18,9 @@ def target_columns(data: Transitions, states: int) -> list[int]:
     before, after = (
         part[:, :states].numpy(force=True) for part in (data.observation, data.next_observation)
     )
-    return [column for column in range(states) if _is_target(before[:, column], after[:, column])]
+    still = [column for column in range(states) if _is_target(before[:, column], after[:, column])]
+    shifted = {shift.column for shift in find_shifts(data, states)} if still else ()
+    return [column for column in still if column not in shifted]
 
 
 def _is_target(before: np.ndarray, after: np.ndarray) -> bool:

@@ -24,12 +24,32 @@ def gaussian_net(
     return GaussianNet(members, inputs, spec.has_reward + len(spec.states), hidden, *options)
 
 
+class Shifts(torch.nn.Module):
+    """Puts exact values in a predicted observation, where a state repeats another column."""
+
+    def __init__(self, spec: Spec, shifts: Sequence[Sequence[float]]) -> None:
+        super().__init__()
+        count = len(spec.observed)
+        sources = spec.action_size + count + torch.arange(count)
+        gain, offset = torch.ones(count), torch.zeros(count)
+        for column, *parts in shifts:
+            sources[int(column)], gain[int(column)], offset[int(column)] = parts
+        self.sources = torch.nn.Buffer(sources, persistent=False)
+        self.gain = torch.nn.Buffer(gain, persistent=False)
+        self.offset = torch.nn.Buffer(offset, persistent=False)
+
+    def forward(self, action: Tensor, observation: Tensor, predicted: Tensor) -> Tensor:
+        columns = torch.cat([action, observation, predicted], dim=-1)
+        return columns.index_select(-1, self.sources) * self.gain + self.offset
+
+
 class EnsembleModel(WorldModel):
     """The elites, best first. The carry is the window itself.
 
     With a gradient ensemble, values come from `rollout` and derivatives from `gradient`.
     With an `order`, the networks read only that many rows of the window, the newest. The `held`
     states never change, and each of the `ranges` is a state's column and its lower and upper limit.
+    The states in `shifts` repeat another column, as a `Shift` says.
     """
 
     def __init__(
@@ -45,6 +65,7 @@ class EnsembleModel(WorldModel):
         order: int | None = None,
         held: Sequence[int] = (),
         ranges: Sequence[Sequence[float]] = (),
+        shifts: Sequence[Sequence[float]] = (),
     ) -> None:
         super().__init__(
             spec,
@@ -57,6 +78,7 @@ class EnsembleModel(WorldModel):
             order=order or history,
             held=list(held),
             ranges=list(ranges),
+            shifts=[list(shift) for shift in shifts],
         )
         moves = torch.tensor([column not in held for column in range(len(spec.states))])
         # As floats, since compiled code reads booleans slowly.
@@ -65,6 +87,7 @@ class EnsembleModel(WorldModel):
         for column, *ends in ranges:
             limits[:, int(column)] = torch.tensor(ends)
         self.limits = torch.nn.Buffer(limits, persistent=False) if ranges else None
+        self.shifts = Shifts(spec, shifts) if shifts else None
         self.members, self.order = members, order or history
         self.rollout = gaussian_net(spec, self.order, members, hidden, has_linear, constant_noise)
         self.gradient = deepcopy(self.rollout) if has_gradient else None
@@ -90,6 +113,8 @@ class EnsembleModel(WorldModel):
         else:
             observation = observation + change
         observation = observation if self.limits is None else clamp(observation, *self.limits)
+        if self.shifts:
+            observation = self.shifts(action, newest(carry, len(spec.observed)), observation)
         prediction = Prediction(
             observation,
             target[..., 0] if spec.has_reward else None,

@@ -10,13 +10,21 @@ import torch
 from rollcast.data.neighbors import Neighbors
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.saturation import saturating_ranges
+from rollcast.data.shifts import find_shifts
 from rollcast.data.targets import target_columns
 from rollcast.data.transitions import Transitions
 from rollcast.errors import RollcastError
 from rollcast.models.ensemble.gaussian_net import GaussianNet
 from rollcast.models.ensemble.model import CHUNK_ROWS, EnsembleModel, gaussian_net
 from rollcast.models.ensemble.selection import FOLDS, Selection
-from rollcast.models.ensemble.tasks import LikelihoodTask, SlopeTask, bootstrapped, locate, pairs
+from rollcast.models.ensemble.tasks import (
+    LikelihoodTask,
+    Pairs,
+    SlopeTask,
+    bootstrapped,
+    locate,
+    pairs,
+)
 from rollcast.models.trainer import ModelTrainer
 from rollcast.nets.device import generator
 from rollcast.nets.trainer import Trainer
@@ -27,6 +35,7 @@ log = logging.getLogger(__name__)
 
 # Always predicting the mean scores 1, so training has done harm long before this.
 DIVERGED_MSE = 10.0
+FOUND = ("finished", "held", "ranges", "shifts")  # what a judge keeps beside its networks
 
 
 @dataclass(eq=False, repr=False)
@@ -38,7 +47,7 @@ class EnsembleTrainer(ModelTrainer):
 
     role: str = "rollout"
     given_rows: int | None = None
-    kept = (*ModelTrainer.kept, "trainers", "selection", "finished", "held", "ranges")
+    kept = (*ModelTrainer.kept, "trainers", "selection", *FOUND)
 
     def __post_init__(self) -> None:
         settings, spec, history, seed = self.settings, self.spec, self.history, self.seed
@@ -54,12 +63,13 @@ class EnsembleTrainer(ModelTrainer):
         self.finished: list[str] = []  # trained, with only its last report to come
         self.held: list[int] = []  # states that are targets, whose jumps nothing could predict
         self.ranges: list[list[float]] = []
+        self.shifts: list[list[float]] = []
 
     def judge_trainer(self) -> "EnsembleTrainer":
         """Another ensemble, with the loss that this one has chosen."""
         plain = replace(self.settings, kind="ensemble")
         twin = replace(self, settings=plain, role="judge")
-        twin.selection, twin.kept = self.selection, ("trainers", "finished", "held", "ranges")
+        twin.selection, twin.kept = self.selection, ("trainers", *FOUND)
         return twin
 
     def is_choosing(self, round: int) -> bool:
@@ -72,6 +82,7 @@ class EnsembleTrainer(ModelTrainer):
             train = Transitions.learnable(rollouts, self.history, self.device, minimum=2 * FOLDS)
         else:
             self.held = target_columns(train, len(self.spec.states))
+            self.shifts = [list(shift) for shift in find_shifts(train, len(self.spec.states))]
         if self.size.constant_noise:  # which would carry such states ever further past a limit
             states = train.next_observation[:, : len(self.spec.states)]
             self.ranges = saturating_ranges(states.numpy(force=True))
@@ -79,7 +90,7 @@ class EnsembleTrainer(ModelTrainer):
             yield from self.selection.run(train, updates)
             chosen = self.selection.winner, self.selection.stop
             log.info("The held-out rows choose %s, for %d updates.", *chosen)
-        rows = pairs(train, self.spec, self.held), pairs(holdout, self.spec, self.held)
+        rows = self._pairs(train), self._pairs(holdout)
         task = LikelihoodTask(self.nets[self.role], *rows, self.size.weight_decay)
         self._start_linear_path(self.role, task)
         if not self.size.loss_steps:
@@ -101,7 +112,7 @@ class EnsembleTrainer(ModelTrainer):
         if net := self.nets.get("gradient"):
             train, holdout = self.split(rollouts)
             pool, nearest = locate(neighbors, train)
-            rows = pairs(train, self.spec, self.held), pairs(holdout, self.spec, self.held)
+            rows = self._pairs(train), self._pairs(holdout)
             decay, weight = self.size.weight_decay, self.settings.ddppo.slope_weight
             task = SlopeTask(net, *rows, decay, pool=pool, nearest=nearest, weight=weight)
             self._start_linear_path("gradient", task)
@@ -118,6 +129,7 @@ class EnsembleTrainer(ModelTrainer):
             constant_noise=self.size.constant_noise,
             held=self.held,
             ranges=self.ranges,
+            shifts=self.shifts,
             has_gradient="gradient" in self.nets,
         )
         # Each ensemble by its own ranking, which pairs DDPPO's two sets of elites by rank.
@@ -125,6 +137,10 @@ class EnsembleTrainer(ModelTrainer):
         if model.gradient:
             model.gradient.take_members(self.nets["gradient"], self._elites("gradient"))
         return model.requires_grad_(False).to(self.device)
+
+    def _pairs(self, data: Transitions) -> Pairs:
+        """The networks need not learn what is held or shifted."""
+        return pairs(data, self.spec, [*self.held, *(int(shift[0]) for shift in self.shifts)])
 
     def _start_linear_path(self, name: str, task: LikelihoodTask) -> None:
         if self.selection.winner.has_linear if self.size.loss_steps else self.size.linear:
