@@ -16,7 +16,12 @@ INSTALLS = {
     "d3rlpy": [f"{TORCH} d3rlpy==2.8.1 gymnasium[mujoco]==1.0.0 mujoco==4.2.0"],
     "do_mpc": ["do-mpc==5.1.1 casadi==3.7.2"],
     "jax_sysid": ["jax-sysid==1.1.0 jax==0.4.31"],
-    "sb3": [TORCH, "stable-baselines3==2.9.2 gymnasium[mujoco]==1.4.0 mujoco==4.2.0"],
+    "sb3": [
+        TORCH,
+        "stable-baselines3==2.9.2 gymnasium[mujoco]==1.4.0 mujoco==4.2.0",
+        "box2d==2.3.10 pygame-ce pyyaml",
+        "--no-deps rl_zoo3==2.9.2",
+    ],
     "sheeprl": [f"{TORCH} sheeprl==0.8.4"],
     "sippy": ["sippy_unipi==1.0.1"],
     "mbrl": [
