@@ -15,6 +15,7 @@ from rollcast.defaults import choose_settings
 from rollcast.exporters.onnx import export_policy
 from rollcast.learners.dqn import objective
 from rollcast.nets.qnetwork import DuelingHead
+from rollcast.recipes import read_recipe
 from support import tiny
 
 DQN = {"model.kind": "none", "policy.kind": "dqn", "policy.dqn.width": 32, "policy.dqn.batch": 32}
@@ -52,9 +53,10 @@ def corridor(pay):
     return with_actions(rollouts_of(seen[cell], action[:, None], seen[after], **more), SWITCH)
 
 
-@pytest.mark.parametrize(("pay", "widening"), [(1e-4, 0), (1e4, 0.5)])
-def test_it_finds_the_optimal_values_in_any_units_with_their_gaps_widened(pay, widening):
-    own = {"policy.dqn.trace": 0, "policy.dqn.widening": widening, "policy.reward_scale": 1}
+@pytest.mark.parametrize(("pay", "widening", "trace"), [(1e-4, 0, 0), (1e4, 0.5, 0.8)])
+def test_it_finds_the_optimal_values_in_any_units_with_their_gaps_widened(pay, widening, trace):
+    """The walk is random, so uncorrected long returns would give far lower values."""
+    own = {"policy.dqn.trace": trace, "policy.dqn.widening": widening, "policy.reward_scale": 1}
     learner = fitted(corridor(pay), own | {"policy.gamma": 0.8, "policy.updates": 800})
     right = 0.8 ** np.array([2, 1, 0])
     left = right - (right - 0.8 * right[[0, 0, 1]]) / (1 - widening)
@@ -174,3 +176,29 @@ def test_it_resumes_saves_and_exports(task, tmp_path):
     settings = tiny(DQN | task)
     actor = rollcast.fit_policy(settings, rollcast.collect(settings)).actor
     export_policy(actor, tmp_path / "policy.onnx")  # which compares their actions
+
+
+@pytest.mark.parametrize(("expression", "is_same"), [(None, True), ("0 * action_0", False)])
+def test_the_recipes_bonus_changes_nothing_unless_rewards_are_sparse(expression, is_same, tmp_path):
+    def trained(bonus):
+        changes = {"online.rounds": 1, "collect.steps": 60, "reward.expression": expression}
+        settings = tiny(DQN | changes | {"bonus": bonus})
+        rollouts = rollcast.collect(settings)
+        rollcast.fit_policy(settings, rollouts).save(tmp_path)
+        return rollcast.learn_online(settings, rollouts, None, tmp_path).learner.actor.parameters()
+
+    assert all(map(torch.equal, trained(read_recipe("discrete")["bonus"]), trained({}))) == is_same
+
+
+@pytest.mark.parametrize(
+    ("usual", "unusual", "ends", "share"),
+    [(0, 0, 9, 1), (0, 1, 1, 0.75), (-1, 0, 2, 0.5), (1, 0, 9, 0), (0.3, 7, 0, 0)],
+)
+def test_a_bonus_fades_with_each_step_that_shows_what_the_task_pays(usual, unusual, ends, share):
+    rollouts, rows = corridor(1), np.arange(600)
+    rollouts = replace(rollouts, reward=usual + 1.0 * (rows < unusual), terminated=rows < ends)
+    bonus = {"bonus": {"kind": "rnd", "fade": 4, "weight": 2}}
+    learner = fitted(rollouts, bonus | {"policy.updates": 0})
+    assert learner.bonus.weight == 0
+    learner.fade_bonus(rollouts, round=1)
+    assert learner.bonus.weight == 2 * share

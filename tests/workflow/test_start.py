@@ -10,9 +10,11 @@ import torch
 
 import rollcast
 from rollcast.cli.init import plan_project
+from rollcast.progress import Watcher
 from rollcast.settings.trees import nest
 from rollcast.settings.writer import render
 from rollcast.workflow import pin, watch
+from rollcast.workflow.steps.best import Earlier
 from support import CHECKOUT, DREAMER, PPO, TINY, learn, tiny
 
 ONLINE = {"model.kind": "ensemble", "model.ensemble.elites": 3, "online.rounds": 1}
@@ -54,6 +56,30 @@ def test_training_goes_on_from_the_earlier_weights(tmp_path, method):
     for load in loaders + [rollcast.load_policy] * (method != "auto"):  # which chooses anew
         cold, warm = ((weights(load(end)) - weights(load(folder))).norm() for end in found.values())
         assert warm < cold / 2
+
+
+@pytest.mark.parametrize(("share", "updates"), [(0.1, 2), (0.5, 10), (2, 40)])
+def test_it_trains_little_until_it_has_as_many_steps_as_before(earlier, share, updates):
+    class Counter(Watcher):
+        def report(self, progress):
+            totals.add(progress.total)
+
+    steps, totals = int(share * rollcast.open_rollouts(earlier).env_steps), set()
+    changes = {"start_from": str(earlier), "collect.steps": steps, "model.updates": 40}
+    settings = tiny(ONLINE | changes | {"policy.updates": 40})
+    rollouts = rollcast.collect(settings)
+    model = rollcast.fit_model(settings, rollouts, None, Counter()).model()
+    rollcast.fit_policy(settings, rollouts, model, Counter())
+    assert totals == {updates}
+
+
+def test_the_rounds_begin_with_the_earlier_policy_and_keep_it_on_a_tie(earlier, tmp_path):
+    brief = {"collect.steps": 40, "online.steps_per_round": 20, "online.evaluate_episodes": 1}
+    settings = tiny(ONLINE | brief | {"start_from": str(earlier)})
+    loop = learn(settings, tmp_path)
+    assert not torch.equal(weights(loop.learner.actor), weights(rollcast.load_policy(earlier)))
+    kept = loop.given.unless_beaten(Earlier(1, loop.learner.actor, None), lambda _: np.zeros(3))
+    assert torch.equal(weights(kept.actor), weights(rollcast.load_policy(earlier)))
 
 
 def test_the_earlier_policy_collects_the_first_rollouts(earlier):

@@ -15,13 +15,14 @@ from rollcast.actors.base import Actor
 from rollcast.actors.limits import ROUNDING
 from rollcast.actors.network import NetworkActor
 from rollcast.bonuses.base import Bonus, Sources, Visits
+from rollcast.data.pace import Pace
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Action, Spec
 from rollcast.data.transitions import Transitions
 from rollcast.errors import RollcastError
 from rollcast.goals.goal import Goal
 from rollcast.goals.world import World
-from rollcast.learners.experience import Steps, recorded_steps
+from rollcast.learners.experience import Steps, count_unusual, recorded_steps
 from rollcast.learners.imagination import Imagination
 from rollcast.models.base import WorldModel
 from rollcast.nets.averages import require_finite
@@ -59,6 +60,8 @@ class Learner(Stateful, ABC):
 
     def __post_init__(self) -> None:
         self.reward_scale = self.settings.reward_scale or 0.0
+        self.pace = Pace()
+        self.first_weights: State = {}  # of the actor, as a warm start has found it
         self.build()
 
     @abstractmethod
@@ -71,14 +74,31 @@ class Learner(Stateful, ABC):
     ) -> Iterator[Progress]:
         """Train on. The state at any report must resume to the same end."""
 
+    def state_dict(self) -> State:
+        return super().state_dict() | {"pace": self.pace.state_dict(), "first": self.first_weights}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self.pace.load_state_dict(state.get("pace", {}))
+        self.first_weights = state.get("first", {})
+
     def start_from(self, state: State, delivered: NetworkActor | None = None) -> None:
         """Take over the networks of another task's learner, and the policy that it `delivered`."""
         wanted = [name for name in self.kept if name not in ("bonus", "done", *self.forgotten)]
         self.load_state_dict({name: state[name] for name in wanted})
+        self.pace.start_from(state)
         if delivered:
             if fingerprint(delivered.config) != fingerprint(self.actor.config):
                 raise ValueError(f"its actor has {delivered.config}")
-            self.actor.load_state_dict(delivered.state_dict())
+            self.first_weights = dict(delivered.state_dict())
+            self.actor.load_state_dict(self.first_weights)
+
+    def rewind(self) -> bool:
+        """Go back to a warm start's policy, if the first pass had too few steps to better it."""
+        weights, self.first_weights = self.first_weights, {}
+        if is_rewound := bool(weights) and self.pace.share < 1:
+            self.actor.load_state_dict(weights)
+        return is_rewound
 
     def explorer(self) -> Actor:
         """What collects the next round."""
@@ -120,6 +140,21 @@ class Learner(Stateful, ABC):
         bonus.attach(Sources(self.actor, model, row_size))
         newest = rollouts.newest(bonus.wanted_rows(rollouts.newest_round_size()))
         return Visits.of(newest, self.history, self.device)
+
+    def unusual_steps(self, rollouts: Rollouts) -> int:
+        """How many recorded steps show what the task pays for. Under a sparse reward, few do."""
+        if self.goal.is_given:
+            data = Transitions.learnable(rollouts, self.history, self.device)
+            steps = recorded_steps(data, self.goal)
+            return count_unusual(steps.reward, steps.terminated)
+        recorded = rollouts.reward, rollouts.terminated
+        return count_unusual(*(torch.from_numpy(part[rollouts.learnable]) for part in recorded))
+
+    def fade_bonus(self, rollouts: Rollouts, round: int) -> None:
+        """It waits for the first round, since an offline pass must not reward leaving the data."""
+        if self.bonus and (fade := self.bonus.settings.fade):
+            left = max(1 - self.unusual_steps(rollouts) / fade, 0) if round else 0
+            self.bonus.weight = left * self.bonus.full_weight
 
     def teach_bonus(self, bonus: Bonus, visits: Visits, round: int) -> None:
         if self.done == 0:  # a resumed fit has done so

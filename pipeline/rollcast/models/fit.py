@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rollcast.data.neighbors import Neighbors
+from rollcast.data.pace import Pace
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.timeline import Timeline
 from rollcast.models.bands import fold_factors, holdout_factors
@@ -25,12 +26,16 @@ from rollcast.storage.tensors import write_state
 log = logging.getLogger(__name__)
 
 MIN_FORMER_ROWS = 200
+CHOSEN_BY_DATA = ("selection", "shifts")  # in a trainer's state
 
 
 class ModelFit(Stateful):
     """What `fit_model` returns."""
 
-    kept = ("trainer", "termination", "judging", "band_factors", "finished", "earlier", "twin")
+    kept = (
+        *("trainer", "termination", "judging", "band_factors"),
+        *("finished", "earlier", "twin", "pace"),
+    )
 
     def __init__(self, trainer: ModelTrainer) -> None:
         self.trainer = trainer
@@ -43,6 +48,7 @@ class ModelFit(Stateful):
         self.finished: list[str] = []  # steps of the fit that is under way
         self.earlier: State = {}  # see `WorldModel.earlier`
         self.twin: ModelTrainer | None = None  # while it fits the former model
+        self.pace = Pace()
 
     def run(
         self,
@@ -66,9 +72,11 @@ class ModelFit(Stateful):
             steps["judge"] = self._fit_judge
         if not slopes_only:
             steps["termination"] = self._fit_termination
+        paced = self.pace.updates(updates, rollouts)
         for name, step in steps.items():
             if name not in self.finished:
-                yield from step(rollouts.for_delivery(), updates, round)
+                count = updates if name == "judge" else paced
+                yield from step(rollouts.for_delivery(), count, round)
                 self.finished.append(name)
         self.finished = []
 
@@ -108,13 +116,11 @@ class ModelFit(Stateful):
     def start_from(self, state: State) -> None:
         """Take over the networks of another task's fit, but nothing that its data has chosen."""
         state = migrate_model_fit(state)
-        if lacking := set(self.trainer.kept) - state["trainer"].keys():
-            raise KeyError(min(lacking))
-        self.trainer.load_state_dict(
-            {k: v for k, v in state["trainer"].items() if k != "selection"}
-        )
+        wanted = [name for name in self.trainer.kept if name not in CHOSEN_BY_DATA]
+        self.trainer.load_state_dict({name: state["trainer"][name] for name in wanted})
         if self.termination and state["termination"]:
             self.termination.load_state_dict(state["termination"])
+        self.pace.start_from(state)
 
     def _fit_model(self, rollouts: Rollouts, updates: int, round: int) -> Iterator[Progress]:
         """And then calibrate its bands."""

@@ -31,6 +31,7 @@ from rollcast.progress import Progress
 
 LOT = 16  # updates that share their targets, and so also the rows of each replayed sequence
 SLOW_RATE = 0.1  # at which the delivered policy follows, after each lot
+MIN_UNUSUAL = 20  # steps, after which the returns are fully corrected
 FIRST_EPSILON, WANDERING_STEPS = 0.2, 5000  # after these, it falls with the square of the steps
 
 
@@ -76,12 +77,13 @@ class Dqn(Learner):
         timeline = Timeline(rollouts, rollouts.learnable)
         timeline.require_positions(1)
         self.env_steps = rollouts.env_steps
-        if self.bonus:
+        if self.bonus and not self.bonus.has_faded:
             self.teach_bonus(self.bonus, self.visits(self.bonus, rollouts, model), round)
         start_warm(self, self.live, lambda rng: self._cloning_loss(timeline, rng), round)
+        correction = self._correction(rollouts)
         while self.done < updates:
             rng = generator(self.seed, "policy", round, self.done, device=self.device)
-            lot = self._lot(timeline, rng)
+            lot = self._lot(timeline, correction, rng)
             order = torch.randperm(len(lot.rows), generator=rng, device=rng.device).view(LOT, -1)
             batches = zip(*(part[order[: updates - self.done]] for part in lot), strict=True)
             readings = [self._update(Lot(*batch)) for batch in batches]
@@ -90,6 +92,13 @@ class Dqn(Learner):
             metrics = {"target_value": self.live.head.mean.item(), **average(readings)}
             yield self.report(metrics, self.done, updates)
         self.done = 0
+
+    def _correction(self, rollouts: Rollouts) -> float:
+        """Until the task has shown what it pays for, the gaps between actions are only noise.
+
+        Under CQL, the uncorrected returns are part of the caution.
+        """
+        return 0 if self.settings.cloning else min(self.unusual_steps(rollouts) / MIN_UNUSUAL, 1)
 
     def _update(self, batch: Lot) -> dict[str, Tensor]:
         latent = self.live.encoder(batch.rows)
@@ -102,17 +111,17 @@ class Dqn(Learner):
         if self.settings.cloning:
             loss = loss + self.settings.cloning * self._conservative_loss(values, batch.chosen)
         self.optimizer.minimise(loss)
-        if self.bonus:
+        if self.bonus and not self.bonus.has_faded:
             self.bonus.after_update()
         return {"critic_loss": value_loss.detach(), "model_loss": model_loss.detach()}
 
     @torch.no_grad()
-    def _lot(self, timeline: Timeline, rng: torch.Generator) -> Lot:
+    def _lot(self, timeline: Timeline, correction: float, rng: torch.Generator) -> Lot:
         live, own = self.live, self.own
         steps, goes_on = self._draw(timeline, LOT, rng)
         rows, chosen = live.scale(steps.window), self._chosen(steps)
         reward = self.fix_reward_scale(steps.reward) * steps.reward
-        if self.bonus:
+        if self.bonus and not self.bonus.has_faded:
             reward = self.bonus.relabel(reward, self.bonus.score(steps.next_window, rng)).reward
         next_latent = torch.cat([live.embed(part) for part in steps.next_window.chunk(LOT)])
         next_values = live.head.restore(live.head(next_latent))
@@ -124,7 +133,8 @@ class Dqn(Learner):
         gap = (best - objective.value_of(values, chosen)).clamp(min=0)
         discount = self.settings.gamma * (1 - steps.terminated)
         parts = (p.view(LOT, -1) for p in (reward, next_best, gap, discount, own.trace * goes_on))
-        target = live.head.standardise(objective.q_targets(own.widening, *parts).flatten())
+        target = objective.q_targets(*parts, widening=own.widening, correction=correction)
+        target = live.head.standardise(target.flatten())
         shown = symlog(reward / (reward.std().item() or math.inf))
         return Lot(rows, chosen, target, next_latent, shown, steps.terminated)
 

@@ -19,13 +19,26 @@ def best_value(values: Tensor) -> Tensor:
 
 
 def q_targets(
-    widening: float, reward: Tensor, next_best: Tensor, gap: Tensor, discount: Tensor, trace: Tensor
+    reward: Tensor,
+    next_best: Tensor,
+    gap: Tensor,
+    discount: Tensor,
+    trace: Tensor,
+    *,
+    widening: float,
+    correction: float,
 ) -> Tensor:
-    """Peng's Q(lambda) [T, B], less a share of how far each action fell short of the best.
+    """Q(lambda) [T, B], less a share of the `gap` by which each action fell short of the best.
 
     That is advantage learning. At its fixed point the best action keeps its value, and every gap is
     1 / (1 - widening) times as wide, so that errors of the network change fewer choices.
+
+    With a `correction` of 0 the returns are Peng's, which blame an action for the poor ones that
+    were recorded after it. At 1 they add back what those lost, and the optimal values stay fixed.
+    `trace` is 0 on the last row.
     """
+    lost_later = (1 - widening) * gap.roll(-1, 0)
+    reward = reward + correction * discount * trace * lost_later
     return lambda_returns(reward, next_best, discount, trace) - widening * gap
 
 

@@ -104,9 +104,10 @@ class OnlineLoop(Stateful):
         is_imported = bool(self.settings.data.files)
         self.imported_steps = rollouts.env_steps * is_imported  # which cost none of the budget
         self.max_rounds = self.settings.online.max_rounds(rollouts.env_steps - self.imported_steps)
-        self.best, self.offline = BestPolicy(), BestPolicy()
-        if self.learner and is_imported and not self.settings.reward.is_control:
-            self._consider(self.offline, self.learner, 0.0)
+        self.best, self.given = BestPolicy(), BestPolicy()  # an offline policy, or a warm start's
+        is_tuned = self.settings.reward.is_control
+        if self.learner and not is_tuned and (self.learner.rewind() or is_imported):
+            self._consider(self.given, self.learner, 0.0)
         self.earlier: Earlier | None = None  # delivered in place of the last
         self.open_returns: dict[str, float] = {}
         self.collector.continue_after(rollouts)
@@ -166,7 +167,7 @@ class OnlineLoop(Stateful):
 
         self.earlier = self.best.instead_of(self.round, learner.actor, returns)
         chosen = self.earlier or Earlier(self.round, learner.actor, None)
-        self.earlier = self.offline.unless_beaten(chosen, returns) or self.earlier
+        self.earlier = self.given.unless_beaten(chosen, returns) or self.earlier
         return self.earlier
 
     def _affords_round(self) -> bool:

@@ -44,12 +44,15 @@ def fit_policy(
         )
     learner = learner or _first_learner(settings, rollouts.spec)
     learner.judge = judge
+    learner.fade_bonus(rollouts, round)
     later = settings.updates_per_fit(settings.online.policy_updates, settings.online.policy_every)
     first = settings.policy.updates
     first = kind_inherited("policy", _kind(settings)).updates if first is None else first
+    updates = later if round else first
+    updates = learner.pace.updates(updates, rollouts) if model else updates
     with reproducible(settings, "policy"), training(settings.compute, learner.device):
         work = Reseeded(learner, settings.seed, "policy", round)
-        reports = learner.fit(rollouts.for_delivery(), model, later if round else first, round)
+        reports = learner.fit(rollouts.for_delivery(), model, updates, round)
         watcher.follow(work.reports(reports), work)
     return learner
 
