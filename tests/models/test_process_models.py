@@ -30,6 +30,12 @@ def holds(response, name, truth):
     return response[f"{name}_low"] <= truth <= response[f"{name}_high"]
 
 
+def holds_present_gain(found, plant):
+    response, (coupling,) = found.scores["responses"]["pv1"]["op1"], plant.couplings
+    name, unit = ("ramp_rate", PERIOD) if coupling.form == "integrating" else ("gain", 1)
+    return holds(response, name, plant.present_gain(coupling) / unit)
+
+
 def test_a_dead_time_far_beyond_the_history_is_found():
     y, u = simulate(delay=60, noise=0.1).T
     scores = learned({"y": y, "u": u}, {"history": 4, "policy.kind": "none"}).scores
@@ -66,9 +72,7 @@ def test_a_heading_takes_the_short_way_round():
 
 def test_a_changed_plant_gets_its_present_gain_and_a_better_controller(tmp_path):
     plant, found = on_drawn(1026, ["sudden change"], tmp_path, {})
-    response, (coupling,) = found.scores["responses"]["pv1"]["op1"], plant.couplings
-    name, unit = ("ramp_rate", PERIOD) if coupling.form == "integrating" else ("gain", 1)
-    assert holds(response, name, plant.present_gain(coupling) / unit)
+    assert holds_present_gain(found, plant)
     change = found.scores["plant_changes"]["pv1 from op1"]
     assert change["first_row"] == pytest.approx(plant.onset * plant.rows, abs=plant.held_rows)
     assert found.scores["verdict"] == "better"
@@ -92,6 +96,14 @@ def test_a_daily_cycle_is_not_put_down_to_the_sunshine():
 def test_a_valve_that_sticks_is_measured(number, tmp_path):
     plant, found = on_drawn(number, ["stiction"], tmp_path, {"policy.kind": "none"} | LINEAR)
     assert found.scores["stiction"]["op1"]["band"] == pytest.approx(plant.stiction[0, 0], rel=0.1)
+
+
+def test_no_model_wins_by_foretelling_held_values(tmp_path):
+    plant, found = on_drawn(
+        2207, ["batches", "deadband"], tmp_path, {"policy.kind": "none"} | LINEAR
+    )
+    assert found.scores["chosen_model"] == "process model"
+    assert holds_present_gain(found, plant)
 
 
 def test_a_log_that_shows_nothing_keeps_the_installed_loop(tmp_path):

@@ -89,8 +89,17 @@ class CrossValidation:
         return {c: math.exp(excess(scores, baseline)) for c, scores in self.scores.items()}
 
     def _score(self, fold: int, forecast: np.ndarray) -> np.ndarray:
-        errors = self.record.errors_of(forecast, self.starts(fold))
-        return score_of(errors, only_last=self.scores_far_ahead)
+        starts = self.starts(fold)
+        errors = self.record.errors_of(forecast, starts)
+        is_read = self._is_read[self.record.timeline.ahead(starts, len(errors))]
+        is_read |= ~(is_read & np.isfinite(errors)).any(axis=1, keepdims=True)
+        return score_of(np.where(is_read, errors, np.nan), only_last=self.scores_far_ahead)
+
+    @cached_property
+    def _is_read(self) -> np.ndarray:
+        """[N, S]: whether a position's target was measured. To foretell a held value is no merit."""
+        is_read = np.column_stack([readings.is_read for readings in self.log.readings])
+        return np.roll(is_read, -1, axis=0) | (self.record.timeline.after == 0)[:, None]
 
     def _is_beyond_one_step(self) -> bool:
         """Whether one-step errors would not tell what matters, although the log is under feedback.

@@ -18,7 +18,6 @@ from rollcast.plant.identify.validation import CrossValidation
 from rollcast.plant.log import PlantLog, Record, score_of
 
 MAX_SETTLING_ROWS = 48  # of a window, beyond the dead time
-SPARSE = 2.0  # rows to a reading, from which no other family could be fitted soundly
 MAX_WINDOW_LOSS = 1.5  # in a state's error, by knowing only a window of the past
 BAND_STARTS, BAND_STEPS = 300, 50
 
@@ -34,7 +33,8 @@ class ProcessModels(Family):
         if not found:
             return None
         candidate, model = Candidate(self.name), self._model(Findings(**found), validation.record)
-        is_sparse = model.findings.spacing[model.findings.pairs[:, 0]].max() >= SPARSE
+        # No other family can be fitted soundly to rare readings or to angles.
+        is_sparse = model.findings.spacing[model.findings.pairs[:, 0]].max() > 1
         is_only_one = is_sparse or model.findings.periods.any()
         if not is_only_one:
             forecasts = _as_delivered(model, validation, forecasts)

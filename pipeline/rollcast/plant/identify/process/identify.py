@@ -20,7 +20,7 @@ from rollcast.plant.valve import Stiction
 from rollcast.progress import tick
 
 DAY = 86_400  # seconds
-MAX_SPACING = 1.25  # up to which a state counts as read in every row
+MAX_SPACING = 1.75  # below which most readings are in successive rows, and the others mere gaps
 
 
 class ProcessFit:
