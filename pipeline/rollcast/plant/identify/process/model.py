@@ -31,11 +31,14 @@ MIN_WINDOWS = 6  # that a verdict needs of the plant as it is now
 
 
 class Hidden(NamedTuple):
-    """[members, rows, .]: what each member makes of the past."""
+    """What each of E members makes of the past of N rows.
 
-    terms: Tensor  # [..., P, 2]
-    disturbance: Tensor  # [..., S, order], whose first entry is its next value
-    offset: Tensor  # [..., S]: a level that the model leaves open, or an angle's whole turns
+    The rows come last here and in the line of inputs, since torch is slow along a short last axis.
+    """
+
+    terms: Tensor  # [E, P, 2, N]
+    disturbance: Tensor  # [E, S, order, N], whose first entry is its next value
+    offset: Tensor  # [E, S, N]: a level that the model leaves open, or an angle's whole turns
 
 
 class ProcessModel(WorldModel):
@@ -46,7 +49,7 @@ class ProcessModel(WorldModel):
     their way, and `Hidden`: of every member, or where members run apart, of its own.
     """
 
-    is_linear = True
+    is_linear = has_row_carry = True
     longest_past = 1000
 
     def __init__(
@@ -57,6 +60,7 @@ class ProcessModel(WorldModel):
         self.members = members
         self.plants = np.concatenate([found.parameters[None], found.drawn(DRAWS, seed)])[:members]
         self.held_states = tuple(np.flatnonzero(found.is_sampled).tolist())
+        self.has_stiction = bool(found.valves.any())
         states, columns = found.pairs.T
         # Under a load, a plant rests wherever its window finds it, and stays there.
         self.plants[..., LEAK] = self.plants[..., LEAK].clip(MIN_LEAK * found.is_loaded[states])
@@ -65,25 +69,25 @@ class ProcessModel(WorldModel):
         leak, to_states = self.plants[..., LEAK], np.eye(len(spec.states))[states]
         ar, ma = found.disturbances.swapaxes(0, 1)
         arrays = {
-            "a": a[:, None],
-            "b": b[:, None],
-            "c": c[:, None],
-            "rest": ((leak >= MIN_LEAK) / leak.clip(MIN_LEAK))[:, None],
+            "a": a[..., None],
+            "b": b[..., None],
+            "c": c[..., None],
+            "rest": ((leak >= MIN_LEAK) / leak.clip(MIN_LEAK))[..., None, None],
             "to_states": to_states,
             "periods": found.periods / found.scales[1, : len(spec.states)],
-            "balances": found.balances[:, None],
-            "ar": ar,
-            "ma": ma,
+            "balances": found.balances[:, None, None],
+            "ar": ar[..., None],
+            "ma": ma[..., None],
             "scales": found.scales,
             "levels": found.levels,
-            "valves": found.valves.T,
+            "valves": found.valves.T[..., None],
             "is_held": found.spacing > 1,
         }
         for name, values in arrays.items():
             setattr(self, name, nn.Buffer(torch.tensor(values).float(), persistent=False))
         # Into the inputs [depth * inputs] on their way, of which the newest come first.
         taps = (delay[..., None] + [0, 1]) * self.inputs + columns[:, None]
-        self.taps = nn.Buffer(torch.tensor(taps).flatten(1)[:, None], persistent=False)
+        self.taps = nn.Buffer(torch.tensor(taps).flatten(1)[..., None], persistent=False)
         self.gains = np.zeros(0)  # of the start, for the longest window so far
         self.reward = RewardNet(spec) if spec.has_reward else None
 
@@ -125,11 +129,11 @@ class ProcessModel(WorldModel):
         # The last row has no action yet.
         known = whole[..., :-1, :] if count > 1 else self.scales[:1].expand_as(whole)
         first, usual = self._standard(rows[0]), self._standard(known.mean(dim=-2))[..., states:]
-        line = self._standard(known[..., 0, :])[..., states:].tile(self.depth)
-        terms = self._tapped(usual.tile(self.depth))[..., :1] * self.rest[..., None]
-        terms = nn.functional.pad(terms, (0, 1))
-        offset = terms.new_zeros(*terms.shape[:2], states)
-        hidden = Hidden(terms, offset.new_zeros(*offset.shape, self.ar.shape[1]), offset)
+        line = self._standard(known[..., 0, :])[..., states:].tile(self.depth).mT
+        terms = self._tapped(usual.tile(self.depth).mT)[:, :, :1] * self.rest
+        terms = nn.functional.pad(terms, (0, 0, 0, 1))
+        disturbance = terms.new_zeros(self.members, *self.ar.shape[:2], terms.shape[-1])
+        hidden = Hidden(terms, disturbance, torch.zeros_like(disturbance[:, :, 0]))
         if len(self.gains) < count:
             self.gains = start_gains(self.plants, self.findings, max(count, self.history))
         gains, level = self.a.new_tensor(self.gains[:count]), self._level(hidden)
@@ -140,7 +144,7 @@ class ProcessModel(WorldModel):
         # An angle goes on from the turn of the last reading.
         level = self._level(hidden)
         turns = nearest_turn(level, self._standard(rows[-1])[..., :states], self.periods) - level
-        hidden = hidden._replace(offset=hidden.offset + turns)
+        hidden = hidden._replace(offset=hidden.offset + turns.mT)
         return self._carry(rows[-1][..., :observed], line, hidden)
 
     def observe(self, carry: Tensor, action: Tensor, observation: Tensor) -> Tensor:
@@ -213,14 +217,16 @@ class ProcessModel(WorldModel):
         return (row - mean) / deviation
 
     def _tapped(self, line: Tensor) -> Tensor:
-        """[members, rows, P, 2], from the inputs of all members or of each."""
+        """[E, P, 2, N], from the inputs of all members or of each."""
         line = line.expand(self.members, *line.shape[-2:])
-        tapped = line.gather(2, self.taps.expand(-1, line.shape[1], -1))
-        return tapped.unflatten(2, (-1, 2)) - self.balances
+        tapped = line.gather(1, self.taps.expand(-1, -1, line.shape[2]))
+        return tapped.unflatten(1, (-1, 2)) - self.balances
 
     def _level(self, hidden: Hidden) -> Tensor:
-        effects = (self.c * hidden.terms).sum(dim=-1) @ self.to_states
-        return self.levels[0] + hidden.offset + hidden.disturbance[..., 0] + effects
+        """[E, N, S]."""
+        of_terms = self.to_states.t().expand(self.members, -1, -1)  # `.T` breaks an exported loop
+        effects = of_terms @ (self.c * hidden.terms).sum(dim=2)
+        return (self.levels[0, :, None] + hidden.offset + hidden.disturbance[:, :, 0] + effects).mT
 
     def _take_in(
         self, carry: Sequence[Tensor], row: Tensor, following: Tensor, gains: Tensor
@@ -230,21 +236,22 @@ class ProcessModel(WorldModel):
         return line, *self._shared_out(hidden, self._innovation(predicted, row, following), gains)
 
     def _shared_out(self, hidden: Hidden, surprise: Tensor, gains: Tensor) -> Hidden:
-        own, innovation = gains[:, None, : -len(self.ar)], gains[:, None, -len(self.ar) :]
+        own, innovation = gains[:, : -len(self.ar), None], gains[:, None, -len(self.ar) :]
         terms, disturbance, offset = self._hidden(own)
         hidden = Hidden(
-            hidden.terms + terms * nn.functional.linear(surprise, self.to_states)[..., None],
-            hidden.disturbance + disturbance * surprise[..., None],
-            hidden.offset + offset * surprise,
+            hidden.terms + terms * (self.to_states @ surprise.mT)[:, :, None],
+            hidden.disturbance + disturbance * surprise.mT[:, :, None],
+            hidden.offset + offset * surprise.mT,
         )
         return self._correct(hidden, innovation * surprise)
 
     def _predict(self, line: Tensor, hidden: Hidden, row: Tensor) -> tuple[Tensor, Hidden, Tensor]:
-        given = self._standard(row)[..., len(self.spec.states) :]
-        stems = Stiction(*self.valves.unbind()).moved(line[..., : self.inputs], given)
-        line = torch.cat([stems, line[..., : -self.inputs]], dim=-1)
-        pushed = self.a * hidden.terms[..., None, :] + self.b * self._tapped(line)[..., None, :]
-        hidden = hidden._replace(terms=pushed.sum(dim=-1))
+        stems = self._standard(row)[..., len(self.spec.states) :].mT
+        if self.has_stiction:
+            stems = Stiction(*self.valves.unbind()).moved(line[..., : self.inputs, :], stems)
+        line = torch.cat([stems, line[..., : -self.inputs, :]], dim=-2)
+        pushed = self.a * hidden.terms[:, :, None] + self.b * self._tapped(line)[:, :, None]
+        hidden = hidden._replace(terms=pushed.sum(dim=3))
         return line, hidden, self._level(hidden)
 
     def _innovation(self, predicted: Tensor, last: Tensor, observation: Tensor) -> Tensor:
@@ -254,28 +261,25 @@ class ProcessModel(WorldModel):
         return (reading - predicted) * (1 - self.is_held * (states == before))
 
     def _correct(self, hidden: Hidden, innovation: Tensor) -> Hidden:
-        now, later = hidden.disturbance[..., :1], hidden.disturbance[..., 1:]
-        innovation, drift = (
-            innovation[..., None],
-            nn.functional.pad(self.levels[1, :, None], (0, later.shape[-1])),
-        )
+        now, later = hidden.disturbance[:, :, :1], hidden.disturbance[:, :, 1:]
+        innovation = innovation.mT[:, :, None]
+        drift = nn.functional.pad(self.levels[1, :, None, None], (0, 0, 0, later.shape[2]))
         fresh = self.ma * innovation - self.ar * (now + innovation) + drift
-        return hidden._replace(disturbance=nn.functional.pad(later, (0, 1)) + fresh)
+        return hidden._replace(disturbance=nn.functional.pad(later, (0, 0, 0, 1)) + fresh)
 
     def _carry(self, observation: Tensor, line: Tensor, hidden: Hidden) -> Tensor:
-        own = torch.cat([part.flatten(2) for part in hidden], dim=-1)
-        own = own if observation.ndim > 2 else own.transpose(0, 1).flatten(1)
-        return torch.cat([observation, line, own], dim=-1)
+        own = torch.cat([part.flatten(1, -2) for part in hidden], dim=1)
+        own = own if observation.ndim > 2 else own.flatten(0, 1)
+        return torch.cat([observation.mT, line, own], dim=-2).mT
 
     def _parts(self, carry: Tensor) -> tuple[Tensor, Tensor, Hidden]:
         sizes: Sequence[int] = len(self.spec.observed), self.depth * self.inputs
-        observation, line, own = carry.split([*sizes, carry.shape[-1] - sum(sizes)], dim=-1)
-        own = own if carry.ndim > 2 else own.unflatten(1, (self.members, -1)).transpose(0, 1)
-        return observation, line, self._hidden(own)
+        observation, line, own = carry.mT.split([*sizes, carry.shape[-1] - sum(sizes)], dim=-2)
+        own = own if carry.ndim > 2 else own.unflatten(0, (self.members, -1))
+        return observation.mT, line, self._hidden(own)
 
     def _hidden(self, flat: Tensor) -> Hidden:
-        terms, disturbance, offset = flat.split(
-            [self.taps.shape[-1], self.ar.numel(), len(self.ar)], -1
-        )
-        pairs = terms.unflatten(2, (len(self.to_states), 2))
-        return Hidden(pairs, disturbance.unflatten(2, self.ar.shape), offset)
+        sizes = [self.taps.shape[1], self.ar.numel(), len(self.ar)]
+        terms, disturbance, offset = flat.split(sizes, dim=1)
+        pairs = terms.unflatten(1, (len(self.to_states), 2))
+        return Hidden(pairs, disturbance.unflatten(1, self.ar.shape[:2]), offset)
