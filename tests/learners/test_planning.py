@@ -63,6 +63,36 @@ def test_discount_termination_and_penalty_decide(method, changes, ends, expected
     assert planner_in(Scripted(SWITCH, ends=ends), **own, **changes).act([0.0])[0] == expected
 
 
+class Remembering(WorldModel):
+    """The state is the action plus the oldest state of the first window."""
+
+    def __init__(self, spec, history, has_row_carry):
+        super().__init__(spec, history, has_row_carry=has_row_carry)
+        self.has_row_carry, self.started = has_row_carry, []
+
+    def start(self, window):
+        self.started.append(len(window))
+        return window[:, :1]
+
+    def step(self, carry, action, outside, draw):
+        return carry, Prediction(carry + action)
+
+
+@pytest.mark.parametrize(("has_row_carry", "started"), [(True, [3]), (False, [3 * 64])])
+def test_a_model_starts_once_from_its_whole_window_and_the_reward_keeps_its_past(
+    has_row_carry, started
+):
+    model = Remembering(Spec(states=("s",), actions=(Action("u", -1, 1),)), 6, has_row_carry)
+    chosen = {"reward__expression": "next(s) + 10 * prev(s, 2)", "policy__mpc__horizon": 2}
+    planner = planner_in(model, policy__gamma=0.5, **chosen)
+    planner.model.started.clear()
+    window = torch.randn(3, 11, generator=generator(0))
+    plan, returns = planner.plan(window)
+    assert planner.model.started == started
+    rewards = window[:, 0] + plan[..., 0] + 10 * window[:, [6, 8]].T
+    torch.testing.assert_close(returns, rewards[0] + 0.5 * rewards[1])
+
+
 class Geared(LinearModel):
     def step(self, carry, action, outside, draw):
         return super().step(carry, action @ torch.tensor([[-1.0], [0.0], [1.0]]), outside, draw)
@@ -196,11 +226,11 @@ def test_a_guided_plan_ends_in_the_critics_value_and_the_policy_proposes_some(tm
     learner.save(tmp_path)
     planner, window = rollcast.load_policy(tmp_path), torch.tensor([[0.3, -0.2]])
     plans = torch.full((1, 1, 16, 1), 0.25)
-    returns, taken = planner.score(window, torch.empty(1, 1, 0), plans)
+    returns, taken = planner.score(*planner.starts(window), torch.empty(1, 1, 0), plans)
     assert (taken.flatten() == 0.25).tolist() == [True] * 14 + [False] * 2
 
     planner.gamma = 0
-    gained = returns - planner.score(window, torch.empty(1, 1, 0), plans)[0]
+    gained = returns - planner.score(*planner.starts(window), torch.empty(1, 1, 0), plans)[0]
     step = window.expand(16, -1), window.expand(16, -1), taken[0, 0], torch.empty(16, 0)
     rng = generator(0, "plans")
     torch.randn(2, 1, generator=rng)  # the proposals' noise
@@ -222,7 +252,9 @@ def test_online_a_planners_guide_learns_exactly_what_it_would_alone(tmp_path):
 def test_a_guided_planner_scores_by_the_members_mean_so_that_no_plan_is_lucky():
     planner, window = guided().actor, torch.tensor([[0.3, -0.2]])
     planner.gamma, model = 0, planner.model
-    returns = planner.score(window, torch.empty(1, 1, 0), torch.full((1, 1, 16, 1), 0.25))[0]
+    returns = planner.score(
+        *planner.starts(window), torch.empty(1, 1, 0), torch.full((1, 1, 16, 1), 0.25)
+    )[0]
     rows = torch.tensor([0.3, -0.2, 0.25]).expand(model.members, 1, 3)
     rewards = planner.world.reward_scale * model.rollout(rows, with_noise=False)[0][..., 0]
     torch.testing.assert_close(returns[0, :14], rewards.mean().expand(14))

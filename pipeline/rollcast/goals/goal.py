@@ -30,6 +30,12 @@ class Goal:
     def is_given(self) -> bool:
         return bool(self._reward or self._formula or self._termination)
 
+    @property
+    def history(self) -> int:
+        """The rows of a window that the reward reads."""
+        columns = self._formula.places if self._formula else ()
+        return 1 + max([0, *(column.back for column in columns)])
+
     def reward(
         self, window: Tensor, action: Tensor, next_observation: Tensor, default: Tensor | None
     ) -> Tensor:

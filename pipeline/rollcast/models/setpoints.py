@@ -15,7 +15,7 @@ class WithSetpoints(WorldModel):
         super().__init__(spec, history, plant=plant)
         self.plant = model_like(plant, "the policy")
         self.members, self.seen = self.plant.members, len(self.plant.spec.observed)
-        self.held_states = self.plant.held_states
+        self.held_states, self.has_row_carry = self.plant.held_states, self.plant.has_row_carry
         column = torch.arange(spec.window_size(history)) % (len(spec.observed) + spec.action_size)
         is_read = (column < self.seen) | (column >= len(spec.observed))
         self.read = torch.nn.Buffer(is_read.nonzero()[:, 0], persistent=False)

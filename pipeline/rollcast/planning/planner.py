@@ -1,5 +1,6 @@
 """Model predictive control: plan in a model, take the first action, and plan again."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -22,7 +23,7 @@ from rollcast.planning.optimizers import OPTIMIZERS
 from rollcast.settings.mpc import MpcSettings
 from rollcast.settings.reward import RewardSettings
 
-ROWS_AT_ONCE = 4096  # so that a step's numbers stay in the processor's cache
+ROWS_AT_ONCE = 4096  # roughly, so that a step's numbers stay in the processor's cache
 
 
 class Planner(NetworkActor):
@@ -114,18 +115,33 @@ class Planner(NetworkActor):
         if forecast is None:
             forecast = window[:, window.shape[1] - len(spec.outside) :]
         forecast, noise = forecast.expand(own.horizon, count, -1), noise.to(window)
-        found, size = [], max(ROWS_AT_ONCE // own.candidates, 1)
+        parts = max(round(count * own.candidates / ROWS_AT_ONCE), 1)
+        found, size = [], math.ceil(count / parts)
         for some in (slice(first, first + size) for first in range(0, count, size)):
-            score = partial(self.score, window[some], forecast[:, some])
+            score = partial(self.score, *self.starts(window[some]), forecast[:, some])
             found.append(self.optimizer.optimize(score, last[some], noise))
         plans, returns = zip(*found, strict=True)
         return torch.cat(plans, dim=1), torch.cat(returns) / self.world.reward_scale
 
-    def score(self, window: Tensor, forecast: Tensor, plans: Tensor) -> tuple[Tensor, Tensor]:
+    @property
+    def read_columns(self) -> int:
+        """How much of a window's end a plan must slide along. The model has its own carry."""
+        rows = self.window.history if self.terminal_value else self.world.goal.history
+        return self.spec.window_size(max(rows, 2))  # a limit on the rate reads the last action
+
+    def starts(self, window: Tensor) -> tuple[Tensor, Any]:
+        """The window and the model's carry for each candidate."""
+        copied = partial(torch.repeat_interleave, repeats=self.own.candidates, dim=0)
+        model = self.model
+        carry = copied(model.start(window)) if model.has_row_carry else model.start(copied(window))
+        return copied(window[:, -self.read_columns :]), carry
+
+    def score(
+        self, window: Tensor, carry: Any, forecast: Tensor, plans: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """The discounted, scaled returns [B, N] of `plans` [H, B, N, A], and the limited plans."""
         shape, rng = plans.shape[1:3], generator(0, "plans", device=self.device)
-        window, forecast = (part.repeat_interleave(shape[1], dim=-2) for part in (window, forecast))
-        carry, plans, taken = self.model.start(window), plans.flatten(1, 2), []
+        forecast, plans, taken = forecast.repeat_interleave(shape[1], 1), plans.flatten(1, 2), []
         total, weight = window.new_zeros(len(window)), window.new_ones(len(window))
         if self.limits.max_change is None:
             plans = self.limits.admit(plans, window)

@@ -20,6 +20,8 @@ from rollcast.nets.rssm import Rssm, Sizes
 class RssmModel(WorldModel):
     """The carry is the core's state."""
 
+    has_row_carry = True
+
     def __init__(
         self, spec: Spec, history: int, *, sizes: dict[str, Any], has_continue: bool
     ) -> None:

@@ -36,6 +36,7 @@ class StateSpaceModel(WorldModel):
     each left out a fold, and tell its uncertainty. Otherwise the members are averaged.
     """
 
+    has_row_carry = True
     longest_past = 1000
     hidden: Tensor
     readout: Tensor
