@@ -97,7 +97,7 @@ class CrossValidation:
 
     @cached_property
     def _is_read(self) -> np.ndarray:
-        """[N, S]: whether a position's target was measured. To foretell a held value is no merit."""
+        """[N, S]: whether a target was measured. To foretell a held value is no merit."""
         is_read = np.column_stack([readings.is_read for readings in self.log.readings])
         return np.roll(is_read, -1, axis=0) | (self.record.timeline.after == 0)[:, None]
 
