@@ -1,10 +1,14 @@
 """The verdict beside the truth, on drawn plants."""
 
+import numpy as np
 import polars as pl
 import pytest
 from untidy_plants import draw_plant
 
 import rollcast
+from rollcast.progress import Watcher
+from rollcast.settings.reader import check_settings
+from rollcast.settings.trees import nest
 
 
 def scores_and_truth(plant, folder):
@@ -35,3 +39,26 @@ def test_a_log_that_shows_neither_the_plant_nor_its_loop_gives_no_controller(tmp
     assert "verdict" not in found.scores
     with pytest.raises(rollcast.RollcastError, match="keep those loops"):
         found.policy  # noqa: B018
+
+
+def test_a_unit_of_too_many_loops_is_refused_before_any_fit(monkeypatch):
+    monkeypatch.delattr("rollcast.plant.identify.process.identify.ProcessFit.__init__")
+    states, actions = ([f"{name}{loop}" for loop in range(41)] for name in ("pv", "op"))
+    values = np.random.default_rng(0).normal(size=(300, 82))
+    frame = pl.DataFrame(values, states + actions).with_row_index("t")
+    roles = {"time": "t", "states": states, "actions": actions}
+    with pytest.raises(rollcast.RollcastError, match=r"40 setpoints .* would have 41 and 41"):
+        rollcast.learn(frame, {"data": roles, "reward.track": dict.fromkeys(states, 0)})
+
+
+def test_a_process_fit_and_a_tuning_show_their_progress(tmp_path, hasty_tuning):
+    plant, reports = draw_plant(1007), []
+    plant.write_log(path := tmp_path / "log.csv")
+    values = {"env.id": None, "data.files": [str(path)], "data.setpoints": ["sp1"], "history": 4}
+    values |= {"model.kind": "statespace", "policy.kind": "pid", "model.statespace.units": 0}
+    settings, watcher = check_settings(nest(plant.settings | values)), Watcher()
+    watcher.report, rollouts = reports.append, rollcast.collect(settings)
+    model = rollcast.fit_model(settings, rollouts, watcher=watcher).model()
+    rollcast.fit_policy(settings, rollouts, model, watcher)
+    steps = {(report.label, report.done, report.total) for report in reports}
+    assert {("process models", 1, 2), ("rounds of tuning", 1, 1)} <= steps

@@ -11,6 +11,8 @@ from rollcast.settings.kinds import BONUSES, MODELS, POLICIES, Kind, having
 from rollcast.settings.params import Settings
 from rollcast.settings.reward import RewardSettings
 
+MAX_LOOPS = 40  # the memory of a design and its report grows with the square of this
+
 
 def check_pairings(settings: Settings, has_rollouts: bool = False) -> None:
     _check_kinds(settings)
@@ -28,6 +30,14 @@ def check_spaces(settings: Settings, spaces: Any) -> None:
     model, policy = settings.model.kind, settings.policy.kind
     has_reward = spaces.has_reward or settings.reward.is_given
     check_tracked_columns(settings.reward, spaces)
+    loops = max(len(settings.reward.track), len(spaces.actions))
+    if settings.reward.is_control and policy != "none" and loops > MAX_LOOPS:
+        raise RollcastError(
+            f"reward.track: a controller can have {MAX_LOOPS} setpoints and {MAX_LOOPS} actions, "
+            f"and this one would have {len(settings.reward.track)} and {len(spaces.actions)}. Make "
+            "a project of each part of the unit, with the actions of its neighbours under "
+            "data.outside."
+        )
     if spaces.is_discrete and len(spaces.actions) > 1 and policy == "dreamer":
         raise RollcastError(
             f"policy.kind {policy!r} needs continuous actions, or a single discrete one. "

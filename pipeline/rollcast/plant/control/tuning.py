@@ -74,6 +74,11 @@ def tuned_mpc(design: Design, seen: Timeline, bridge: int, rng: np.random.Genera
         whole = boldness.mean(axis=1) if count else np.zeros(len(points))
         return costs(points) * np.exp(np.column_stack([boldness, whole]))
 
+    # The Kalman gains take most of a large unit's time, so they come first, with a progress bar.
+    kinds, ones = [*product(OBSERVER_SPEEDS, BIAS_SHARES)], np.ones(design.record.states)
+    for done, (speed, share) in enumerate(kinds, 1):
+        design.observer_gain(speed * ones, share * ones)
+        tick("observers", done, len(kinds))
     grid = np.array([*product(LOG_WEIGHTS, FIRST_SPEEDS, [-0.3])])[..., None].repeat(count + 1, -1)
     grid[:, 0, -1] = 0
     start = _elites(grid, with_caution(grid))[0]

@@ -8,7 +8,7 @@ from rollcast.models.fit import ModelFit
 from rollcast.models.trainer import ModelTrainer
 from rollcast.nets.device import training
 from rollcast.plugins import resolve_kind
-from rollcast.progress import QUIET, Watcher
+from rollcast.progress import QUIET, Watcher, watching
 from rollcast.settings.kinds import MODELS, classes
 from rollcast.settings.memory import check_memory
 from rollcast.settings.pairings import check_spaces
@@ -45,7 +45,8 @@ def fit_model(
     with reproducible(settings, "model"), training(settings.compute, fit.trainer.device):
         work = Reseeded(fit, settings.seed, "model", round)
         reports = fit.run(rollouts, updates, round, neighbors, slopes_only)
-        watcher.follow(work.reports(reports), work)
+        with watching(watcher):
+            watcher.follow(work.reports(reports), work)
     return fit
 
 

@@ -14,7 +14,7 @@ from rollcast.learners.tracker import Tracker
 from rollcast.models.base import WorldModel
 from rollcast.nets.device import training
 from rollcast.plugins import resolve_kind
-from rollcast.progress import QUIET, Watcher
+from rollcast.progress import QUIET, Watcher, watching
 from rollcast.settings.kinds import LATENT, ON_POLICY, POLICIES, classes, having, kind_inherited
 from rollcast.settings.memory import check_memory
 from rollcast.settings.pairings import check_spaces, idle_cautions
@@ -53,7 +53,9 @@ def fit_policy(
     with reproducible(settings, "policy"), training(settings.compute, learner.device):
         work = Reseeded(learner, settings.seed, "policy", round)
         reports = learner.fit(rollouts.for_delivery(), model, updates, round)
-        watcher.follow(work.reports(reports), work)
+        # A learner reports for itself, and a design is one long piece of work.
+        with watching(watcher if settings.policy.facts.law else QUIET):
+            watcher.follow(work.reports(reports), work)
     return learner
 
 
