@@ -215,3 +215,24 @@ def test_a_learned_policy_is_judged_by_the_terms_of_its_reward(tmp_path):
     run = found.verdict.counterfactual.logged
     expected = -logged["abs(temp - 15)"] - logged["(heat - prev(heat)) ** 2"] / 2
     assert run.reward[run.is_running].mean() == pytest.approx(expected, rel=0.1)
+
+
+@pytest.mark.parametrize("is_long", [False, True])
+@pytest.mark.parametrize(
+    ("stamp", "shown", "zone"),
+    [
+        ("2026-10-24T18:{:02}:00+05:30", "18:00", "UTC+05:30"),
+        ("24.10.2026 18:{:02}:00 PDT", "18:00", "UTC-07:00"),
+        ("2026-10-24T18:{:02}:00Z", "18:00", "UTC"),
+        ("2026-10-24 18:{:02}:00", "18:00", "None"),
+        ("17928648{:02}", "18:00:00", "UTC"),
+    ],
+)
+def test_dates_are_shown_as_the_file_writes_them(tmp_path, is_long, stamp, shown, zone):
+    row = "{0},x,{1}\n{0},u,{1}" if is_long else "{0},{1},{1}"
+    lines = [row.format(stamp.format(t), t % 7) for t in range(30)]
+    header = "time,tag,value" if is_long else "time,x,u"
+    (path := tmp_path / "a.csv").write_text("\n".join([header, *lines]))
+    rollcast.collect(settings_for([path], ["x"], ["u"])).save(tmp_path)
+    clock = LogClock(rollcast.open_rollouts(tmp_path))
+    assert (clock.at(clock.times[0]), str(clock.zone)) == (f"24 Oct 2026, {shown}", zone)

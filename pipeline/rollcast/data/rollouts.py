@@ -48,7 +48,7 @@ class SourceFile(NamedTuple):
     name: str
     transitions: int
     start: float | None = None  # its first row in seconds since 1970, if it tells dates
-    zone: str | None = None  # in which its dates are written, if one was given
+    zone: str | None = None  # in which its dates are written, if that was given or they tell it
     units: Mapping[str, str] = {}  # of the columns for which it gives one
 
 

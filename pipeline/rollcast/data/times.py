@@ -1,6 +1,5 @@
 """When a log's rows were taken, and times as people say them."""
 
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -28,6 +27,13 @@ def duration(rows: float, period: float | None) -> str:
     return f"{value:,.0f} {name}" if value >= 10 else f"{value:.2g} {name}"
 
 
+def _zone_named(name: str) -> tzinfo | None:
+    try:
+        return datetime.strptime(name, "UTC%z").tzinfo if ":" in name else ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError):  # only written dates check `data.time_zone`
+        return None
+
+
 class LogClock:
     """`times` [N] count seconds since 1970 if the log `is_dated`, and otherwise from its first row.
 
@@ -40,21 +46,20 @@ class LogClock:
         self.step = self.period or 1.0
         starts = np.array([file.start for file in files], float)
         self.is_dated = bool(self.period and files and (np.abs(starts) < MAX_DATE).all())
-        self.zone: tzinfo = UTC
+        self.zone: tzinfo | None = None  # if it is known
         counts = [file.transitions for file in files]
         if seconds is None or not self.period:
             self.times, self.is_dated = self.step * np.arange(len(rollouts)), False
         elif self.is_dated:
             self.times = starts.repeat(counts) + seconds
-            with suppress(ZoneInfoNotFoundError, ValueError):  # only written dates check the zone
-                self.zone = ZoneInfo(files[0].zone or "UTC")
+            self.zone = _zone_named(files[0].zone or "")
         else:
             steps = np.diff(seconds)
             steps[np.cumsum(counts[:-1], dtype=int) - 1] = 0
             self.times = seconds[0] + np.append(0, np.where(steps > 0, steps, self.step).cumsum())
 
     def date(self, time: float) -> datetime:
-        return (EPOCH + timedelta(seconds=float(time))).astimezone(self.zone)
+        return (EPOCH + timedelta(seconds=float(time))).astimezone(self.zone or UTC)
 
     def day(self, time: float) -> str:
         date = self.date(time)

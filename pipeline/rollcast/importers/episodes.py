@@ -46,6 +46,7 @@ class Imported:
     extra_lines: np.ndarray | None = None  # of rows that are no time step of their own
     marks_episodes: bool = True  # unlike a log that only its gaps divide
     units: Mapping[str, str] = field(default_factory=dict)
+    zone: str | None = None  # if its dates tell it
 
     def place(self, transition: int, ahead: int = 0) -> dict[str, Any]:
         """Where in the file the row is that stands `ahead` of the one that starts `transition`."""

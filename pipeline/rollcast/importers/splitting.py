@@ -37,7 +37,9 @@ def split_parts(parts: list[Imported], data: DataSettings, collect: CollectSetti
 
 def _source_file(part: Imported, zone: str | None) -> SourceFile:
     start = part.span[0] if part.span else None
-    return SourceFile(part.path.name, len(part.rollouts), start, zone, dict(part.units))
+    return SourceFile(
+        part.path.name, len(part.rollouts), start, zone or part.zone, dict(part.units)
+    )
 
 
 def _test_episodes(parts: list[Imported], share: float) -> np.ndarray | None:

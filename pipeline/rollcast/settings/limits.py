@@ -71,7 +71,8 @@ def _parse(text: str) -> Iterator[Limit]:
     if len(names) != 1 or not names[0] or (len(terms) != 2 and terms[1:-1] != names):
         raise ValueError(
             f"limits holds {text[:80]!r}. Compare one state with a number, as in level <= 15 or "
-            "2.5 <= level <= 15, with a decimal point and no unit."
+            "2.5 <= level <= 15, with a decimal point and no unit. Put a name that holds < or > "
+            "in quotes."
         )
     state = re.sub(r"""^(["'`])(.*)\1$""", r"\2", names[0])
     for left, sign, right in zip(terms, signs, terms[1:], strict=False):

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from rollcast.errors import RollcastError
-from rollcast.importers.logs.dates import Place, read_stamps
+from rollcast.importers.logs.dates import Place, read_stamps, written_zone
 from rollcast.importers.logs.zones import to_utc
 from rollcast.importers.notes import guessed
 from rollcast.importers.tables.cells import MISSING, SECONDS, STAMP, to_numbers, to_texts, unit_in
@@ -27,7 +27,7 @@ def read_clock(
     place = Place(table.path, lambda row: table.place(labels[LINE][row], time))
     if cells.null_count() == len(cells):
         raise RollcastError(f"{place.of(0)}: the column is empty. Name another in data.time.")
-    has_dates = True
+    has_dates, zone = True, getattr(cells.dtype, "time_zone", None)
     if date is None and not data.time_format and _is_numeric(cells):
         if data.time_unit or (stamps := _packed_dates(cells)) is None:
             return _from_numbers(table, cells, time, place, data)
@@ -40,11 +40,12 @@ def read_clock(
             days = _texts(labels[key(date)], data).str.replace(r" 00:00:00(\.0+)?$", "")
             texts = days + " " + texts.str.replace(r"^(1899|1904)-\d\d-\d\d ", "")
         cells, has_dates = read_stamps(texts, place, data)
-    if has_dates and getattr(cells.dtype, "time_zone", None) is None:
+        zone = getattr(cells.dtype, "time_zone", None) and written_zone(texts)
+    if has_dates and zone is None:
         cells = to_utc(cells.cast(pl.Datetime("us")), place, data.time_zone)
     ticks = cells.dt.epoch("us").cast(pl.Float64).to_numpy()
     start = float(np.nanmin(ticks))
-    return (ticks - start) / 1e6, start / 1e6, has_dates
+    return Clock((ticks - start) / 1e6, start / 1e6, has_dates, zone)
 
 
 def _is_numeric(cells: pl.Series) -> bool:
@@ -83,7 +84,8 @@ def _from_numbers(
     start = float(np.nanmin(values))
     unit: str | None = data.time_unit
     if unit is None and FILETIME[0] < start < FILETIME[1]:
-        return ((values - start) / 1e7).round(5), start / 1e7 - SECONDS_1601_TO_1970, True
+        seconds = ((values - start) / 1e7).round(5)
+        return Clock(seconds, start / 1e7 - SECONDS_1601_TO_1970, True, "UTC")
     if unit is None:
         written = table.units[time] if time < len(table.units) else ""
         unit = unit_in(written) or unit_in(table.names[time])
@@ -91,10 +93,10 @@ def _from_numbers(
         guessed(table.path, f"{table.names[time]!r} counts in {unit}", "time_unit")
     seconds = (values - start) * SECONDS[unit]
     if unit == "d" and (day := _day_since_1970(start)) is not None:
-        return _without_rounding(seconds), day * SECONDS["d"], True
+        return Clock(_without_rounding(seconds), day * SECONDS["d"], True)
     if start * SECONDS[unit] > 3e8:  # since 1970, where a float has no finer digits
-        return seconds.round(6), start * SECONDS[unit], True
-    return seconds, start * SECONDS[unit], False
+        return Clock(seconds.round(6), start * SECONDS[unit], True, "UTC")
+    return Clock(seconds, start * SECONDS[unit], False)
 
 
 def _day_since_1970(number: float) -> float | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import timedelta, timezone
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,6 +76,12 @@ def read_stamps(texts: pl.Series, place: Place, data: DataSettings) -> tuple[pl.
                 "time an offset such as +01:00, or give none and set data.time_zone."
             )
     return stamps, True
+
+
+def written_zone(texts: pl.Series) -> str:
+    """The offset of the first of these times, which tell their zone."""
+    zones = texts.drop_nulls().head(1).str.strip_chars().str.extract(f"{ZONE}$")
+    return str(timezone(timedelta(microseconds=(_offsets(zones)[0] or 0))))
 
 
 def _without_years(texts: pl.Series, place: Place, data: DataSettings) -> pl.Series:

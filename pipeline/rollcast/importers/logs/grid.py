@@ -9,7 +9,7 @@ import polars as pl
 from rollcast.errors import RollcastError
 from rollcast.importers.logs.signals import Signal
 from rollcast.importers.notes import counted, guessed, problem
-from rollcast.importers.tables.table import LINE, SAMPLE_ROWS, Table, key
+from rollcast.importers.tables.table import LINE, SAMPLE_ROWS, Clock, Table, key
 from rollcast.settings.data import DataSettings
 
 ROUND_PERIODS = [digit / 10**power for power in range(6, -1, -1) for digit in (1, 2, 5)]
@@ -51,7 +51,7 @@ def join_signals(signals: Mapping[str, Signal], states: Sequence[str], data: Dat
         units=("", *(signal.unit for signal in signals.values())),
         decimal=first.table.decimal,
         line_word="joined row",
-        clock=(seconds, float(times.min()), first.is_dated),
+        clock=Clock(seconds, float(times.min()), first.is_dated, first.zone),
     )
 
 

@@ -65,7 +65,8 @@ def import_logs(tables: list[Table], tests: Sequence[Path], data: DataSettings) 
         units = {
             c.name: unit for c in series.roles.columns if (unit := series.table.unit(c.source))
         }
-        parts.append(Imported(path, rollouts, is_test, True, series.span, *places, marks, units))
+        part = Imported(path, rollouts, is_test, True, series.span, *places, marks)
+        parts.append(replace(part, units=units, zone=series.zone))
     if data.resample_s and periods and max(periods) > 1.1 * min(periods):
         problem(tables[0].path, f"the files differ in period. {JOIN_ADVICE}")
     return parts

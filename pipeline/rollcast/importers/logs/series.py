@@ -28,6 +28,7 @@ class Series:
     run: np.ndarray  # numbers the episodes that the file itself tells apart
     seconds: np.ndarray | None = None
     span: tuple[float, float] | None = None  # in seconds since 1970, if the file tells dates
+    zone: str | None = None  # if those tell it
     period: float | None = None
     extra_lines: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # left out
     removed: tuple[Removal, ...] = ()
@@ -64,13 +65,13 @@ def in_order(
     table: Table, roles: Roles, values: np.ndarray, labels: pl.DataFrame, data: DataSettings
 ) -> Series:
     """`labels` has `LINE`, and the cells of the time, date and episode columns."""
-    path, line, seconds, span = table.path, labels[LINE].to_numpy(), None, None
+    path, line, seconds, span, zone = table.path, labels[LINE].to_numpy(), None, None, None
     if roles.time is not None:
         clock = table.clock or read_clock(table, labels, roles.time, roles.date, data)
-        seconds, start, is_dated = clock
+        seconds, start, is_dated, zone = clock
         span = (start, start + float(np.nanmax(seconds))) if is_dated else None
     series = Series(table=table, roles=roles, values=values, line=line, run=line, seconds=seconds)
-    series = replace(series, run=_runs(series, labels, data), span=span)
+    series = replace(series, run=_runs(series, labels, data), span=span, zone=zone)
     if seconds is None:
         if len(skips := np.flatnonzero(series.continues & (np.diff(series.line) > 1))):
             problem(

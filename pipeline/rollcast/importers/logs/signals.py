@@ -35,6 +35,7 @@ class Signal(NamedTuple):
     outages: tuple[float, ...] = ()  # the times at which recording stopped
     max_hold: float = np.inf
     unit: str = ""
+    zone: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,11 +77,10 @@ def open_source(table: Table, data: DataSettings) -> Source:
         frame = frame.drop_nulls(key(index)).with_columns(tag=0, cell=key(index))
         if frame.is_empty():
             raise RollcastError(f"{table.path}: {name!r} has no readings. Check the roles.")
-        rows, is_dated = _timed(table, frame, replace(clock, time=time), data)
+        rows, is_dated, zone = _timed(table, frame, replace(clock, time=time), data)
         rows = rows.with_columns(is_bad=flags.mark(rows, flag))
-        return Signal(
-            table, good_readings(table, rows, name, data), is_dated, unit=table.unit(index)
-        )
+        readings = good_readings(table, rows, name, data)
+        return Signal(table, readings, is_dated, unit=table.unit(index), zone=zone)
 
     is_asked = bool(columns) and data.on_change is not None
     has_clocks = bool(times) and max(columns, default=0) > times[0] - 2
@@ -96,7 +96,7 @@ def _is_sparse(table: Table, columns: set[int], data: DataSettings) -> bool:
 
 
 def _long_source(table: Table, clock: Roles, layout: LongLayout, data: DataSettings) -> Source:
-    rows, is_dated = _timed(table, _long_rows(table, clock, layout), clock, data)
+    rows, is_dated, zone = _timed(table, _long_rows(table, clock, layout), clock, data)
     is_outage = pl.col("tag").is_in(OUTAGES)
     outages = tuple(rows.filter(is_outage)["time"].drop_nulls())
     rows = rows.filter(~is_outage)
@@ -109,7 +109,7 @@ def _long_source(table: Table, clock: Roles, layout: LongLayout, data: DataSetti
         require_one_signal(table, layout, parts[place], name)
         readings = good_readings(table, parts[place], name, data)
         unit = unit_of_tag(table, layout, parts[place])
-        return Signal(table, readings, is_dated, is_on_change, outages, unit=unit)
+        return Signal(table, readings, is_dated, is_on_change, outages, unit=unit, zone=zone)
 
     tagged = replace(table, names=tuple(part["tag"][0] for part in parts), has_header=True)
     return Source(tagged, read, True, flags.names)
@@ -138,7 +138,7 @@ def _long_rows(table: Table, clock: Roles, layout: LongLayout) -> pl.DataFrame:
 
 def _timed(
     table: Table, rows: pl.DataFrame, clock: Roles, data: DataSettings
-) -> tuple[pl.DataFrame, bool]:
+) -> tuple[pl.DataFrame, bool, str | None]:
     """Adds "time" and "run". Tags share their times, so each is parsed once."""
     if rows.is_empty() or clock.time is None:
         raise RollcastError(f"{table.path} has no row with a tag and a time. Check data.tag.")
@@ -148,10 +148,10 @@ def _timed(
     stamp.append("is_first")
     stamps = rows.select(LINE, *stamp).unique(stamp, keep="first", maintain_order=True)
     labels = stamps.cast({pl.Categorical: pl.String})
-    seconds, start, is_dated = read_clock(table, labels, clock.time, clock.date, data)
+    seconds, start, is_dated, zone = read_clock(table, labels, clock.time, clock.date, data)
     times = stamps.select(*stamp, time=pl.Series(seconds + start, nan_to_null=True))
     run = pl.lit("")
     if clock.episode is not None:  # padded, so that run 2 sorts before run 10
         run = pl.col(key(clock.episode)).cast(pl.String).forward_fill().fill_null("").str.zfill(20)
     rows = rows.join(times, stamp, how="left", maintain_order="left")
-    return rows.with_columns(run=run.cast(pl.Categorical)).drop(stamp), is_dated
+    return rows.with_columns(run=run.cast(pl.Categorical)).drop(stamp), is_dated, zone

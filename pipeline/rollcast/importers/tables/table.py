@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -17,8 +18,13 @@ from rollcast.importers.tables.units import stated_unit, unit_ending
 MAX_COLUMNS = 10_000
 SAMPLE_ROWS = 1000
 LINE = "line"
-# Seconds from the earliest row (NaN where missing), its own, and whether those count from 1970.
-Clock = tuple[np.ndarray, float, bool]
+
+
+class Clock(NamedTuple):
+    seconds: np.ndarray  # from the earliest row, and NaN where missing
+    start: float  # of that row
+    is_dated: bool  # whether that counts from 1970
+    zone: str | None = None  # if the cells tell it, as in Asia/Tokyo or UTC+05:30
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
