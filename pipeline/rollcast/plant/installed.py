@@ -1,6 +1,7 @@
 """The PID loops that made a log: as typed, or else from how each action follows an error."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ MIN_MOVES, MAX_ROWS = 30, 20_000
 EXACT, MAX_MISS = 0.03, 0.35  # the law's typical miss, as a share of the typical move
 DERIVATIVE_TIMES = (0.3, 100.0)  # in rows
 MIN_MANUAL = 0.01  # of the rows
+SETPOINT_LAG = 20  # readings, over which a setpoint that was not logged mostly stands still
+SLOW_INTEGRAL, MIN_SIGNIFICANCE = 100, 5.0  # in rows, and in the law's typical misses
 # For a state of which the log keeps only a few readings.
 MIN_READINGS, MAX_READING_MISS, INTEGRAL_TIMES = 6, 0.1, np.geomspace(1.5, 5000, 100)
 
@@ -45,7 +48,8 @@ def recovered_loops(
             if readings.kind == "compressed":  # a gap in the rows looks like a stored reading
                 is_known = is_known & is_inside
             given = (logged[rows] - mean) / deviation, values[:, -record.actions :]
-            found[place] = installed_loop(values[:, state], *given, np.flatnonzero(is_known))
+            known = np.flatnonzero(is_known)
+            found[place] = installed_loop(values[:, state], *given, known, is_logged=is_named)
     return {place: loop for place, loop in found.items() if loop}
 
 
@@ -72,15 +76,23 @@ def with_typed_loops(
 
 
 def installed_loop(
-    state: np.ndarray, setpoint: np.ndarray, actions: np.ndarray, rows: np.ndarray
+    state: np.ndarray,
+    setpoint: np.ndarray,
+    actions: np.ndarray,
+    rows: np.ndarray,
+    is_logged: bool = True,
 ) -> InstalledLoop | None:
-    """`rows` are those in which the state is known. Rows in manual count as outliers."""
+    """`rows` are those in which the state is known. Rows in manual count as outliers.
+
+    Unless the setpoint `is_logged`, the loop may well have had others.
+    """
+    fitted = partial(_fitted, rows=rows, is_logged=is_logged)
     reading = np.interp(np.arange(len(state)), rows, state[rows])
     error = setpoint - reading
     # The action is a sum of these. It may answer the setpoint more gently than the reading.
     table = np.column_stack([-reading, error.cumsum() - error, setpoint])
     found = [
-        _fitted(table, action, index, rows)
+        fitted(table, action, index)
         for index, action in enumerate(actions.T)
         if np.count_nonzero(np.diff(action[rows])) >= MIN_MOVES
     ]
@@ -96,7 +108,7 @@ def installed_loop(
 
         def with_filter(logarithm: float) -> InstalledLoop:
             rate = _filtered_rate(reading, np.exp(logarithm))
-            return _fitted(np.column_stack([table, -rate]), actions[:, index], index, rows)
+            return fitted(np.column_stack([table, -rate]), actions[:, index], index)
 
         search = {"bounds": np.log(DERIVATIVE_TIMES), "options": {"xatol": 0.02}}
         other = with_filter(
@@ -106,20 +118,35 @@ def installed_loop(
     return best if best.miss < MAX_MISS else None
 
 
-def _fitted(table: np.ndarray, action: np.ndarray, index: int, rows: np.ndarray) -> InstalledLoop:
-    moves, steps = np.diff(action[rows]), np.diff(table[rows], axis=0)
-    is_moved = moves != 0
+def _fitted(
+    table: np.ndarray, action: np.ndarray, index: int, rows: np.ndarray, is_logged: bool
+) -> InstalledLoop:
+    changes = np.diff(np.column_stack([action, table])[rows], axis=0)
+    is_moved = changes[:, 0] != 0
+    usual = np.median(np.abs(changes[is_moved, 0]))
+    if not is_logged:
+        changes[is_moved] = _without_ramps(changes[is_moved], np.diff(rows)[is_moved])
+    moves, steps = changes[:, 0], changes[:, 1:]
     weights = robust_weights(steps[is_moved], moves[is_moved])
     gain, integral, _, derivative = np.append(weights, 0)[:4]
-    misses, usual = np.abs(moves - steps @ weights), np.median(np.abs(moves[is_moved]))
+    misses = np.abs(moves - steps @ weights)
+    typical = np.median(misses[is_moved])
+    is_slight = abs(integral) * np.linalg.norm(steps[is_moved, 1]) < MIN_SIGNIFICANCE * typical
+    integral = 0 if is_slight and abs(gain) > SLOW_INTEGRAL * abs(integral) else integral
     gain = gain if abs(gain) > abs(integral) else integral or 1e-12
     times = (
         min(gain / integral, NO_INTEGRAL) if gain * integral > 0 else NO_INTEGRAL,
         derivative / gain,
     )
-    miss = float(np.median(misses[is_moved]) / usual)
+    miss = float(typical / usual)
     is_excited = bool(steps[:, 2].any() or np.mean(misses > usual) > MIN_MANUAL)
     return InstalledLoop(index, np.array([gain, *np.maximum(times, 0)]), miss, is_excited)
+
+
+def _without_ramps(changes: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Another setpoint adds a ramp to the integral, which cancels against an earlier change."""
+    earlier = np.roll(changes / lengths[:, None], SETPOINT_LAG, axis=0) * lengths[:, None]
+    return (changes - earlier) / np.sqrt(2)
 
 
 def _inverted(
