@@ -8,8 +8,11 @@ from installed import TOLERANCE, recovery_errors
 from untidy_plants import draw_plant
 
 from rollcast import RollcastError
-from rollcast.plant.pid_forms import PidLoop, law_gains
+from rollcast.data.spec import Action, Spec
+from rollcast.plant.installed import installed_loop
+from rollcast.plant.pid_forms import NO_INTEGRAL, PidLoop, law_gains
 from rollcast.settings.installed import Faceplate
+from rollcast.settings.pairings import check_spaces
 from support import settings
 
 S = 1j * np.array([0.001, 0.1, 10])
@@ -51,7 +54,8 @@ def test_a_faceplate_is_read_in_the_plants_units_and_in_seconds(typed, standard)
 @pytest.mark.parametrize(
     ("installed", "message"),
     [
-        ({"x": {"span": 5}}, "installed names 'x'. Name a state of reward.track"),
+        ({"x": {"span": 5}}, "installed names 'x'. Name a state of reward.track. Choose from"),
+        ({"y": {"span": [0, 200]}}, "the width of the range as one number"),
         ({"y": {"action": "u", "Gain": 1}}, "has no key 'Gain'. Did you mean 'gain'"),
         ({"y": {"action": "u", "gain": 1, "integral": "4 min"}}, "a number with no unit"),
         ({"y": {"action": "u", "gain": 1, "integral": -4}}, "above 0, or 0 for none"),
@@ -72,3 +76,45 @@ def test_a_faceplate_that_could_be_misread_is_refused(installed, message):
 def test_the_loop_of_an_untidy_log_is_recovered(trait, tmp_path):
     plant = draw_plant(7, loops=1, traits=[trait])
     assert recovery_errors(plant, tmp_path / "log.csv").max() < TOLERANCE
+
+
+@pytest.mark.parametrize("typed", [{"span": 200}, {"span": 200, "action": "u", "band": 50}])
+def test_percent_of_an_action_that_is_not_in_percent_need_its_span(typed):
+    def check(high, **more):
+        goal = {"reward.track": {"y": 1}, "reward.installed": {"y": typed | more}}
+        ranges = {"history": 2, "policy.action_low": [0], "policy.action_high": [high]}
+        check_spaces(settings(goal | ranges), Spec(states=("y",), actions=(Action("u", 0, 1),)))
+
+    check(100)
+    check(10, action_span=10)
+    with pytest.raises(RollcastError, match=r"installed\.y needs an action_span"):
+        check(10)
+
+
+def controlled(setpoints, integral_time, seed):
+    """The readings and the rounded actions of a lag under PI control."""
+    rng, level, integral, rows = np.random.default_rng(seed), 0.0, 0.0, []
+    for setpoint in setpoints:
+        reading = level + 0.03 * rng.normal()
+        rows.append((reading, round(integral + 0.8 * (setpoint - reading), 3)))
+        integral += 0.8 * (setpoint - reading) / integral_time
+        level += (rows[-1][1] - level) / 30 + 0.02 * rng.normal()
+    return np.transpose(rows)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("spread", [0, 3])
+def test_a_loop_is_recovered_though_it_had_other_setpoints_than_the_goal(spread, seed):
+    setpoints = spread * np.random.default_rng(seed).uniform(-1, 1, 10).repeat(200)
+    state, action = controlled(setpoints, 40, seed)
+    found = installed_loop(state, 2 + 0 * state, action[:, None], np.arange(2000), is_logged=False)
+    assert found.gains == pytest.approx([0.8, 40, 0], rel=0.05)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("time", [NO_INTEGRAL, 3000])
+def test_a_slow_integral_is_told_from_none(time, seed):
+    setpoints = np.random.default_rng(seed).uniform(-3, 3, 10).repeat(150)
+    state, action = controlled(setpoints, np.inf if time == NO_INTEGRAL else time, seed)
+    found = installed_loop(state, setpoints, action[:, None], np.arange(1500))
+    assert found.gains[1] == pytest.approx(time, rel=0.1)

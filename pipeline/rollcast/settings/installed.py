@@ -64,9 +64,12 @@ def _advice(key: str, value: Any) -> str:
         return "" if isinstance(value, str) else "Give the action's name, in quotes."
     if key in CHOICES:
         return "" if value in CHOICES[key] else f"Give {' or '.join(CHOICES[key])}."
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return "Give a number with no unit. A time is in seconds, unless time_unit is min."
-    size, may_be_zero = abs(value) if key == "gain" else value, key in ("integral", "derivative")
-    if SMALLEST <= size <= LARGEST or (may_be_zero and not size):
-        return ""
-    return f"Give a number above 0{', or 0 for none' * may_be_zero}."
+    is_term = key in ("integral", "derivative")
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        size = abs(value) if key == "gain" else value
+        is_sound = SMALLEST <= size <= LARGEST or (is_term and not size)
+        return "" if is_sound else f"Give a number above 0{', or 0 for none' * is_term}."
+    if key in SPANS:
+        return "Give the width of the range as one number, such as 150 for 50 to 200."
+    times = " A time is in seconds unless time_unit is min, and 0 is none." * is_term
+    return f"Give a number with no unit, and with a decimal point.{times}"

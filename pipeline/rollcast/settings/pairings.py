@@ -53,6 +53,7 @@ def check_spaces(settings: Settings, spaces: Any) -> None:
     if names := spaces.action_names:
         require_one_each("policy.action_low", settings.policy.action_low, names)
         require_one_each("policy.max_change", settings.policy.max_change, names)
+        _check_action_spans(settings, spaces)
     if spaces.is_discrete and has_reward and kinds.DISCRETE not in settings.policy.facts.has:
         raise RollcastError(
             f"policy.kind {policy!r} needs continuous actions, and these are discrete. "
@@ -217,6 +218,23 @@ def check_pid_limits(settings: Settings) -> None:
             raise RollcastError(
                 f"reward.limits: a PID cannot keep {limit}, since it only follows the setpoints of "
                 "other states. Set policy.kind to mpc, or drop the limit."
+            )
+
+
+def _check_action_spans(settings: Settings, spaces: Any) -> None:
+    """A faceplate's percent are those of the action's span, which is 100 only by default."""
+    ends = zip(settings.policy.action_low, settings.policy.action_high, strict=False)
+    others = {
+        name
+        for name, (low, high) in zip(spaces.action_names, ends, strict=False)
+        if low is not None and high is not None and high - low != 100
+    }
+    for state, typed in settings.reward.installed.items():
+        actions = {typed["action"]} if "action" in typed else {*spaces.action_names}
+        if "span" in typed and "action_span" not in typed and actions <= others:
+            raise RollcastError(
+                f"reward.installed.{state} needs an action_span, since its action's range is not "
+                "100 wide. Give the width that the faceplate counts as 100%."
             )
 
 

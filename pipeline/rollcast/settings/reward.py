@@ -1,5 +1,6 @@
 from typing import Any
 
+from rollcast.errors import suggest
 from rollcast.settings.expression import ColumnReference, columns_in, parse
 from rollcast.settings.fields import REFERENCE, section, setting
 from rollcast.settings.installed import Faceplate
@@ -53,7 +54,8 @@ class RewardSettings:
 
     def _check_installed(self) -> None:
         for state in (state for state in self.installed if state not in self.track):
-            raise ValueError(f"installed names {state!r}. Name a state of reward.track.")
+            advice = suggest(state, list(self.track)) if self.track else ""
+            raise ValueError(f"installed names {state!r}. Name a state of reward.track. {advice}")
         actions = [self.faceplate(state).action for state in self.installed]
         for action in (action for action in actions if action and actions.count(action) > 1):
             raise ValueError(f"installed has several loops on {action!r}. Keep one of them.")
