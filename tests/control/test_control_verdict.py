@@ -62,6 +62,20 @@ def test_the_report_expects_what_the_plant_then_does(tank, tmp_path):
     assert all(1.5 < own["gain_worst"] < own["gain"] for own in margins.values())
 
 
+def test_pid_settings_are_advised_only_if_they_clearly_win(tank, tmp_path, hasty_tuning):
+    goal = {"policy.kind": "pid", "policy.max_change": [0.002, 0.002]}
+    tank.evaluate(tank.policy(goal), goal).save(tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert "Retuned, and not advised" in page and ">Advised" not in page
+
+
+def test_no_gains_are_given_once_a_gate_has_failed(tank, hasty_tuning, monkeypatch):
+    monkeypatch.setattr("rollcast.off_policy.verdict.MIN_STRETCHES", 1000)
+    goal = {"policy.kind": "pid"}
+    metrics = tank.evaluate(tank.policy(goal), goal).metrics
+    assert "pid" not in metrics and list(metrics["margins"]["v1"]) == ["installed", "pid"]
+
+
 def test_a_policy_that_is_plainly_worse_is_called_so(tank, hasty_tuning):
     sluggish = tank.policy({"policy.max_change": [0.002, 0.002]})
     found = tank.evaluate(sluggish)

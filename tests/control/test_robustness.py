@@ -9,8 +9,9 @@ from untidy_plants import draw_plant
 
 import control
 import rollcast
-from rollcast.evaluation.bode import instabilities
+from rollcast.evaluation.doubts import instabilities, mistyped_loops
 from rollcast.evaluation.pid_sheet import installed_metrics, pid_sheets
+from rollcast.evaluation.wording import Units
 from rollcast.plant.control.design import Design
 from rollcast.plant.control.mpc import MpcLaw
 from rollcast.plant.control.pid import Pid
@@ -117,7 +118,16 @@ def test_a_typed_loop_takes_the_place_of_the_logged_one_and_may_be_unstable(tank
     assert [*installed(1).loops[0].nominal] == pytest.approx([*logged], rel=0.01)
     assert installed(-2).loops[0].nominal.gain == pytest.approx(logged.gain / 2, rel=0.01)
     wild = installed(1.1 * logged.gain)
-    assert not wild.loops and not wild.stability["installed"][0]
+    assert not wild.loops and "installed PID is unstable" in next(instabilities(wild))
+
+
+@pytest.mark.parametrize("mistake", [{"action": "v2"}, {"integral": 0}, {"time_unit": "min"}, {}])
+def test_a_typed_loop_that_the_log_does_not_follow_is_a_doubt(tank, mistake):
+    gain, seconds = tank.process.gains[0], tank.process.integral_times[0]
+    typed = {"action": "v1", "gain": gain * (1 - 5 / seconds), "integral": seconds - 5}
+    sheets = pid_sheets(design_of(tank, {"h1": typed | mistake}), ())
+    told = ["The log does not follow the PID settings that were typed for h1."]
+    assert [*mistyped_loops(sheets, Units({}, 5))] == told * bool(mistake)
 
 
 def test_the_sheet_gives_a_loop_as_its_faceplate_would_and_tells_a_wrong_one(unit):
@@ -152,7 +162,7 @@ def test_a_controller_that_is_unstable_on_the_model_is_a_doubt(unit):
     pairs, gains = design.installed_loops
     law = Pid(design.problem, design.linear, pairs=pairs, gains=gains * [[50], [1], [1]])
     found = measure_robustness(design, {"pid": design.controller(law, design.linear, 10)})
-    assert instabilities(found) == [
+    assert [*instabilities(found)] == [
         "The retuned PID is unstable on 9 of the 9 plants that the log leaves plausible."
     ]
     assert {own.controller for own in found.loops} == {"installed"}
@@ -163,7 +173,8 @@ def test_with_only_slow_sensors_every_loop_is_open(unit):
     slow = copy(design)
     slow.spacing = np.array([5, 5])
     found = measure_robustness(slow, {"policy": policy})
-    assert not found.loops and found.slow_states == ["pv1", "pv2"] and not instabilities(found)
+    assert not found.loops and found.slow_states == ["pv1", "pv2"]
+    assert not [*instabilities(found)]
 
 
 def test_a_nonlinear_mpc_has_margins_at_both_ends_of_its_range(reactor):

@@ -18,11 +18,12 @@ from rollcast.evaluation.matrix import sketch
 from rollcast.evaluation.outcomes import savings_and_costs
 from rollcast.evaluation.time_axis import TimeAxis
 from rollcast.evaluation.trend import envelope
-from rollcast.evaluation.wording import Units
+from rollcast.evaluation.wording import Units, span
 from rollcast.off_policy.performance import Figure
 from rollcast.plant.diagnostics.traits import Trait
 from rollcast.plant.log import PlantLog
 from rollcast.plant.responses import Estimate, Response
+from rollcast.settings.expression import terms_of
 from support import settings, tiny
 
 START = datetime(2025, 3, 29, 20)
@@ -194,6 +195,22 @@ def test_only_a_sure_saving_is_claimed_but_any_expected_cost():
         "a above 5 m for 1% of the time",
         "10% to 30% more travel",
     ]
+
+
+@given(st.text(st.sampled_from("a '\"\\ü"), min_size=1).filter(lambda name: name.strip()))
+def test_a_term_of_the_reward_is_named_as_its_column(name):
+    (term,) = terms_of(f"-2 * {name!r}")
+    assert Units({name: "kW"}, None).unit(term) == "kW"
+
+
+def test_an_integrator_is_told_by_its_slope():
+    response = Response("level", "pump", sign=-1, ramp_rate=Estimate(-0.01, -0.011, -0.009))
+    told = Units({"level": "m", "pump": "Hz"}, 30).ramp(response)
+    assert told == "0.02 m per Hz each minute (0.018 to 0.022)"
+
+
+def test_the_ends_of_a_narrow_interval_are_told_apart():
+    assert span(2.0006, 2.0041) == "2.001 to 2.004" and span(1234.5, 2345.6) == "1,230 to 2,350"
 
 
 def test_a_learned_policy_is_judged_by_the_terms_of_its_reward(tmp_path):

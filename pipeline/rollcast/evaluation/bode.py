@@ -1,4 +1,4 @@
-"""Each loop's margins as metrics and as doubts, and its Bode plot."""
+"""Each loop's margins as metrics, and its Bode plot."""
 
 import math
 from functools import partial
@@ -13,7 +13,7 @@ from rollcast.plant.robustness.analysis import LoopMargins, Robustness
 
 MAX_LOOPS = 4
 COLOURS = {"installed": GREY, "policy": BLUE, "pid": ORANGE}
-CONTROLLERS = {"installed": "Installed PID", "policy": "MPC", "pid": "Advised PID"}
+CONTROLLERS = {"installed": "Installed PID", "policy": "MPC", "pid": "Retuned PID"}
 DECIBELS, DEGREES = (-40, 40), (-370, 10)
 DECADES = 1.3  # that are drawn on either side of the crossovers
 
@@ -30,16 +30,6 @@ def margin_metrics(found: Robustness, period: float | None) -> dict[str, Any]:
         }
     shares = {controller: np.mean(each) for controller, each in found.stability.items()}
     return {"margins": by_action, "stable_share": shares}
-
-
-def instabilities(found: Robustness | None) -> list[str]:
-    """Of the controllers that the report may recommend."""
-    return [
-        f"The {name} is unstable on {each.count(False)} of the {len(each)} plants that the log "
-        "leaves plausible."
-        for key, name in (("policy", "new controller"), ("pid", "retuned PID"))
-        if found and not all(each := found.stability.get(key, []))
-    ]
 
 
 def bode_figure(found: Robustness, period: float | None) -> str | None:

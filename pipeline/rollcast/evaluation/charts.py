@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rollcast.evaluation.time_axis import GRID, TimeAxis
-from rollcast.evaluation.wording import listed, number, short, with_unit
+from rollcast.evaluation.wording import listed, number, short, span, with_unit
 
 INK, BLUE, ORANGE, GREY, GREEN = "#1c2127", "#1f6fb2", "#d9822b", "#7a828a", "#2e8b57"
 RED, PURPLE = "#c0392b", "#7d54a8"
@@ -127,5 +127,5 @@ def render_page(package: str, **content: Any) -> str:
     pages = jinja2.Environment(
         loader=jinja2.ChoiceLoader(loaders), autoescape=True, lstrip_blocks=True
     )
-    pages.filters |= {"number": number, "short": short, "with_unit": with_unit, "listed": listed}
+    pages.filters |= {each.__name__: each for each in (listed, number, short, span, with_unit)}
     return pages.get_template("report.html.jinja").render(content)

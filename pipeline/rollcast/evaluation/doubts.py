@@ -10,6 +10,7 @@ from rollcast.data.rollouts import Rollouts
 from rollcast.data.spec import Spec
 from rollcast.data.times import LogClock
 from rollcast.evaluation.events import CHANGE, FAULT, Event
+from rollcast.evaluation.pid_sheet import PidSheet
 from rollcast.evaluation.wording import Units, listed, percent, short, with_unit
 from rollcast.off_policy.excitation import REMEDY
 from rollcast.off_policy.performance import Figure, Performance
@@ -87,14 +88,32 @@ def assumed_setpoints(performance: Performance, units: Units) -> Iterator[str]:
                 )
 
 
+def mistyped_loops(sheets: Sequence[PidSheet], units: Units) -> Iterator[str]:
+    if names := units.names(sheet.state for sheet in sheets if sheet.is_contradicted):
+        yield f"The log does not follow the PID settings that were typed for {names}."
+
+
+def instabilities(robustness: Robustness) -> Iterator[str]:
+    if not robustness.stability.get("installed", [True])[0]:
+        yield (
+            "The installed PID is unstable on the model. If the plant runs calmly under it, then "
+            "the model or its settings are wrong."
+        )
+    for key, name in (("policy", "new controller"), ("pid", "retuned PID")):
+        if not all(each := robustness.stability.get(key, [])):
+            yield (
+                f"The {name} is unstable on {each.count(False)} of the {len(each)} plants that the "
+                "log leaves plausible."
+            )
+
+
 def thin_margins(robustness: Robustness, controller: str, units: Units) -> Iterator[str]:
-    stable = robustness.stability.get(controller, [])
-    if not all(stable):
-        count = stable.count(False)
-        yield f"The controller is unstable on {count} of {len(stable)} plausible plants."
     loops = (loop for loop in robustness.loops if loop.controller == controller)
     if names := [loop.action for loop in loops if loop.worst.peak_sensitivity > MAX_SENSITIVITY]:
-        yield f"The controller has thin margins at {units.names(names)}, so it may oscillate."
+        yield (
+            f"The controller has thin margins at {units.names(names)}, so it may oscillate if the "
+            "plant changes."
+        )
 
 
 def disagreement(compared: Counterfactual) -> Iterator[str]:
@@ -124,6 +143,7 @@ def untidy_log(plant: Identification, events: Sequence[Event], clock: LogClock) 
     for event in (event for event in events if event.kind == CHANGE):
         is_sudden = event.end - event.start < 2 * clock.step
         when = f"near {clock.at(event.start)}" if is_sudden else "little by little"
+        when += " into the log" * bool(is_sudden and clock.period and not clock.is_dated)
         yield f"The plant changed {when}: {event.detail}. It may change again."
     faults = sorted((event for event in events if event.kind == FAULT), key=attrgetter("column"))
     lasting = {

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollcast.actors.limits import Limits
-from rollcast.evaluation.wording import Units, listed, percent, short, with_unit
+from rollcast.evaluation.wording import Units, listed, percent, short, span, with_unit
 from rollcast.off_policy.performance import Figure, Performance
 from rollcast.off_policy.verdict import SLIGHT
 
@@ -106,7 +106,7 @@ def _change(figure: Figure, units: Units) -> Prospect:
         near, far = (end / logged - 1 for end in ((high, low) if word == "less" else (low, high)))
         other = " less" if near < 0 < far else ""
         ends = f"{percent(abs(near))}{other} to {percent(abs(far))} {word}"
-    amounts = f"From {short(logged)} to {with_unit(short(value), unit)}{MEASURES[figure.kind]}"
+    amounts = f"From {with_unit(span(logged, value), unit)}{MEASURES[figure.kind]}"
     phrase = f"{by} {what}"
     return Prospect(phrase[0].upper() + phrase[1:], f"{amounts}. Likely range: {ends}.", phrase)
 

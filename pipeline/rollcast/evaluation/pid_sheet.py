@@ -31,7 +31,7 @@ class PidSheet:
     action: str
     faceplate: Faceplate
     installed: PidLoop | None
-    recovered: PidLoop | None
+    recovered: PidLoop | None  # on this state or this action, if the log shows one
     advised: PidLoop | None
     is_close: bool  # the log follows the recovered loop
 
@@ -44,9 +44,11 @@ class PidSheet:
         """Whether the log clearly follows other settings than those that were typed."""
         if not (self.installed and self.recovered and self.is_close):
             return False
+        if self.installed[:2] != self.recovered[:2]:
+            return True
         typed, logged = (np.abs(own.forms["parallel"]) for own in (self.installed, self.recovered))
         is_apart = np.maximum(typed, logged) > MAX_DISAGREEMENT * np.minimum(typed, logged)
-        return bool(is_apart[0] or (is_apart[1] and typed[1]))
+        return bool(is_apart[:2].any())
 
     @property
     def rows(self) -> Iterator[FormRow]:
@@ -64,18 +66,14 @@ def pid_sheets(design: Design, advice: Sequence[PidLoop]) -> list[PidSheet]:
     installed, recovered = (_named(design, own) for own in (design.installed, design.recovered))
     advised = {loop[:2]: loop for loop in advice}
     close = [states[place] for place, own in design.recovered.items() if own.miss <= CLOSE]
-    return [
-        PidSheet(
-            state,
-            action,
-            goal.faceplate(state),
-            installed.get((state, action)),
-            recovered.get((state, action)),
-            advised.get((state, action)),
-            is_close=state in close,
-        )
-        for state, action in sorted(installed | advised, key=lambda pair: states.index(pair[0]))
-    ]
+    sheets = []
+    for pair in sorted(installed | advised, key=lambda pair: states.index(pair[0])):
+        rivals = (own for other, own in recovered.items() if {*other} & {*pair})
+        logged = recovered.get(pair) or next(rivals, None)
+        loops = installed.get(pair), logged, advised.get(pair)
+        is_close = bool(logged and logged.state in close)
+        sheets.append(PidSheet(*pair, goal.faceplate(pair[0]), *loops, is_close))
+    return sheets
 
 
 def installed_metrics(sheets: Sequence[PidSheet]) -> dict[str, Any]:

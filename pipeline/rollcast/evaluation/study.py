@@ -10,6 +10,7 @@ from rollcast.data.times import LogClock
 from rollcast.evaluation import doubts
 from rollcast.evaluation.events import Event, find_events
 from rollcast.evaluation.outcomes import Prospect, savings_and_costs, shifts
+from rollcast.evaluation.pid_sheet import PidSheet
 from rollcast.evaluation.wording import Units
 from rollcast.off_policy.interval import interval
 from rollcast.off_policy.performance import Figure, Performance
@@ -47,7 +48,7 @@ class Study:
     refutations: Sequence[str] = ()  # of a model without a verdict
     doubted: Mapping[str, str] = field(default_factory=dict)  # actions of unknown effect, and why
     test: Experiment | str | None = None  # or why there can be none
-    instabilities: Sequence[str] = ()
+    pid_sheets: Sequence[PidSheet] = ()
 
     @cached_property
     def clock(self) -> LogClock:
@@ -102,6 +103,17 @@ class Study:
         sure = Recommendation.COMPARE, Recommendation.KEEP_LOOPS
         return self.is_compared or self.recommendation in sure
 
+    @property
+    def is_pid_advised(self) -> bool:
+        """Whether the retuned loops clearly beat the log, or it holds nothing to beat."""
+        if not (found := self.performance) or not found.loops:
+            return False
+        if found.unlogged:
+            return True
+        if found.pid:
+            return interval(found.pid.gains)[0] > 0
+        return self.recommendation == Recommendation.RETUNE
+
     @cached_property
     def figures(self) -> list[Figure]:
         """Of the controller that is recommended."""
@@ -129,7 +141,9 @@ class Study:
         verdict = self.verdict
         sentences = verdict.doubts if verdict else self.refutations
         yield from doubts.about_the_model(self.plant, self.doubted, sentences)
-        yield from self.instabilities
+        yield from doubts.mistyped_loops(self.pid_sheets, self.units)
+        if self.robustness:
+            yield from doubts.instabilities(self.robustness)
         if self.is_blind_loop and not self.is_compared:
             yield doubts.blind_loop(self.rollouts.spec)
         if verdict and self.performance and self.is_compared:
@@ -154,7 +168,7 @@ class Study:
     def _is_pid_enough(self) -> bool:
         if not (found := self.performance) or not found.pid:
             return bool(found and found.is_retuning)
-        return found.is_pid_as_good and interval(found.pid.gains)[0] > 0
+        return found.is_pid_as_good and self.is_pid_advised
 
     @property
     def _lacks_excitation(self) -> bool:

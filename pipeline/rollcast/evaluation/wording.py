@@ -1,5 +1,6 @@
 """Numbers, units and names as the report writes them."""
 
+import ast
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -10,8 +11,11 @@ import numpy as np
 from rollcast.data.rollouts import Rollouts
 from rollcast.data.times import duration, time_unit
 from rollcast.off_policy.performance import Figure
+from rollcast.plant.responses import Response
 
 MAX_NAMED = 6
+QUOTED = re.compile(r"""(['"])(?:(?!\1)[^\\\n\r\0]|\\[\\'"])*\1""")
+SINGULAR = {"ms": "millisecond", "s": "second", "min": "minute", "h": "hour", "days": "day"}
 LABELS = {
     "error": "Mean distance of {} from its setpoint",
     "beyond": "Time with {}",
@@ -56,6 +60,13 @@ class Units:
         units = self.unit(above), self.unit(below)
         return " per ".join(unit or "unit" for unit in units) if any(units) else ""
 
+    def ramp(self, response: Response) -> str:
+        """An integrator's slope for a unit of the input, such as `0.02 m per % each min`."""
+        name, size = time_unit(100 * self.period) if self.period else ("row", 1)
+        rate, *ends = np.multiply(response.ramp_rate, response.sign * size / (self.period or 1))
+        unit = self.per(response.state, response.input) or "for each unit"
+        return f"{short(rate)} {unit} each {SINGULAR.get(name, name)} ({span(*sorted(ends))})"
+
     def lasting(self, rows: float) -> str:
         return duration(rows, self.period)
 
@@ -90,7 +101,7 @@ class Units:
 
 def unquoted(term: str) -> str:
     """A term of the reward quotes a name that holds spaces."""
-    return term[1:-1] if re.fullmatch(r"'[^']*'", term) else term
+    return ast.literal_eval(term) if QUOTED.fullmatch(term) else term
 
 
 def with_unit(text: str, unit: str) -> str:
@@ -113,6 +124,16 @@ def number(value: float | None) -> str:
 
 def short(value: float) -> str:
     return number(float(f"{value:.3g}") + 0.0) if math.isfinite(value) else "?"
+
+
+def span(first: float, last: float) -> str:
+    """`a to b`, with the digits that tell them apart, up to six."""
+    for digits in range(3, 7):
+        ends = [float(f"{end:.{digits}g}") + 0.0 for end in (first, last)]
+        if ends[0] != ends[1]:
+            break
+    texts = map(short, ends) if digits == 3 else (f"{end:,.12g}" for end in ends)
+    return " to ".join(texts)
 
 
 def percent(share: float) -> str:

@@ -29,8 +29,9 @@ from rollcast.evaluation.wording import Units
 from rollcast.goals.goal import Goal
 from rollcast.models.base import WorldModel
 from rollcast.off_policy.performance import Performance, measure_performance
-from rollcast.off_policy.verdict import judge_policy
+from rollcast.off_policy.verdict import Verdict, judge_policy
 from rollcast.plant.angles import unwrapped
+from rollcast.plant.control.pid import Pid
 from rollcast.plant.control.tracking import Tracking
 from rollcast.plant.diagnostics.baselines import fit_best_arx
 from rollcast.plant.diagnostics.identification import identify
@@ -127,21 +128,27 @@ def _score(
             given = tracking, whole, model, judge, policy
             former = former_controller(settings, rollouts, model)
             found.performance = measure_performance(*given, steps, settings.seed, former)
-            _review_loops(found, found.performance, policy)
         tested = model.tested if model and rollouts.rejoins else None
         verdict = judge_policy(
             judge, policy, goal, rollouts, steps, keys, found.performance, tested
         )
         log.info("Verdict: %s. %s", verdict.word, " ".join(verdict.reasons))
         found.verdict = verdict
+        if found.performance:
+            _review_loops(found, found.performance, verdict, policy)
     if found.plant:
         found.retraining = compare_with_former(rollouts, found.plant, found.performance)
 
 
-def _review_loops(found: Evaluation, performance: Performance, policy: NetworkActor) -> None:
+def _review_loops(
+    found: Evaluation, performance: Performance, verdict: Verdict, policy: NetworkActor
+) -> None:
+    """No gains are advised if a gate has failed, unless only for want of a logged setpoint."""
+    if len(verdict.doubts) > len(performance.unlogged):
+        found.performance = performance = replace(performance, pid=None, loops=(), retuned=None)
     if design := performance.design:
-        retuned = performance.retuned
-        controllers = {"policy": None if policy is retuned else policy, "pid": retuned}
+        is_pid = isinstance(getattr(policy, "law", None), Pid)
+        controllers = {"pid": policy} if is_pid else {"policy": policy, "pid": performance.retuned}
         found.robustness = measure_robustness(design, controllers)
         found.pid_sheets = pid_sheets(design, performance.loops)
 

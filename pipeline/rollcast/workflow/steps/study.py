@@ -5,7 +5,6 @@ from dataclasses import replace
 from rollcast.data.targets import aimed_targets
 from rollcast.data.timeline import Timeline
 from rollcast.errors import RollcastError
-from rollcast.evaluation.bode import instabilities
 from rollcast.evaluation.plant_test import doubted_actions, plan_test
 from rollcast.evaluation.results import Evaluation
 from rollcast.evaluation.study import Study
@@ -35,7 +34,7 @@ def study_plant(found: Evaluation, settings: Settings, has_policy: bool) -> Stud
     trained = Timeline(rollouts, rollouts.learnable)
     if not rollouts.setpoints:
         study = replace(study, is_blind_loop=shows_feedback(model, trained))
-    study = replace(study, instabilities=instabilities(found.robustness))
+    study = replace(study, pid_sheets=found.pid_sheets)
     if not verdict:
         study = replace(study, refutations=_refutations(model, trained, found.test))
     if not verdict or verdict.doubts:
