@@ -93,7 +93,6 @@ class MpcLaw(Law):
         # No action reaches the steps before these, so a limit there could only cause wild moves.
         self.checked = dead_steps + _spaced(horizon - dead_steps, CHECKED_STEPS)
         self.memory_size = 0 if dynamics.is_linear else self.size
-        self._last = np.empty(0), np.empty(0), np.empty(0)
         self.zoned = np.flatnonzero(problem.zones)
         is_own = np.isin(problem.limited, problem.tracked) & ~problem.priorities.any()
         # Lower ranks are made softer, since a stiffer limit would answer noise with wild moves.
@@ -145,9 +144,12 @@ class MpcLaw(Law):
         errors = rows[:, 2:, self.tracked] - rows[:, 1:-1, rows.shape[2] - len(self.tracked) :]
         # Mostly, one Hessian serves the whole batch.
         terms = bounds.terms[:1] if (bounds.terms == bounds.terms[0]).all() else bounds.terms
-        weights = (terms[:, :-1] * self.problem.weights)[:, None]
-        effects, hessian = self._tracking(weights, slopes)
-        gradient = 2 * _times(effects, (weights * errors).reshape(count, -1))
+        squares = np.square(terms[:, :-1] * self.problem.weights)[:, None]
+        effects, grams = (
+            self._linear_tracking if self.dynamics.is_linear else self._tracking(slopes)
+        )
+        hessian = 2 * ((squares @ grams).reshape(-1, self.size, self.size) + self.move_cost)
+        gradient = 2 * _times(effects, (squares * errors).reshape(count, -1))
         if self.economics:
             curvature, slope = self.economics.terms(rows, slopes)
             sizes, directions = np.linalg.eigh(curvature)  # a QP must be convex
@@ -176,13 +178,16 @@ class MpcLaw(Law):
         rows, slopes = self._with_slopes(now, last)
         return rows - (last[..., None, None] * slopes).sum(axis=1), slopes
 
-    def _tracking(self, weights: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The errors' slopes and the Hessian. A linear model's seldom change from step to step."""
-        if not (self.dynamics.is_linear and np.array_equal(weights, self._last[0])):
-            effects = weights[:, None] * slopes[:, :, 2:, self.tracked]
-            effects = effects.reshape(len(effects), self.size, -1)
-            self._last = weights, effects, 2 * (effects @ effects.mT + self.move_cost)
-        return self._last[1:]
+    def _tracking(self, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The errors' slopes [B, n, .], and each setpoint's part of the Hessian [B, T, n * n]."""
+        effects = slopes[:, :, 2:, self.tracked]
+        own = np.ascontiguousarray(effects.transpose(0, 3, 1, 2))
+        grams = (own @ own.mT).reshape(*own.shape[:2], self.size**2)
+        return effects.reshape(len(effects), self.size, -1), grams
+
+    @cached_property
+    def _linear_tracking(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._tracking(self._linear_slopes)
 
     @cached_property
     def _held_response(self) -> np.ndarray:
