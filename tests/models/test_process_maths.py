@@ -1,6 +1,6 @@
 """The parts of a process model, each against a reference of its own."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -114,6 +114,19 @@ def test_a_window_starts_the_model_at_the_conditional_mean():
     model = ProcessModel(spec, rows, findings=asdict(found), seed=0)
     forecast = model.forecast(np.column_stack([readings, 0 * readings]), np.zeros(ahead))
     assert np.ravel(forecast.mean) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_drift_with_many_slow_roots_is_stepped_as_in_double_precision():
+    """As a log has it whose rows are far closer than its dynamics need."""
+    roots = [0.9985, 0.9985, 0.985, 0.97], [0.998, 0.96, 0.93, 0.9]
+    ar, ma = map(np.poly, roots)
+    found = one_loop([0.1, 0.1, 0, 0, 0], np.zeros((5, 5)), (ar[1:], ma[1:]))
+    found = replace(found, levels=np.array([[0], [2 * ar.sum()], [0.1], [1]]))
+    spec = Spec(states=("y",), actions=(Action("u", -1, 1),), has_reward=False)
+    model = ProcessModel(spec, 1, findings=asdict(found), seed=0)
+    forecast = model.forecast(np.zeros((1, 2)), np.zeros(3000))
+    expected = signal.lfilter([2 * ar.sum()], ar, np.ones(3000))
+    assert np.ravel(forecast.mean) == pytest.approx(expected, abs=1e-3) and expected[-1] > 1.5
 
 
 def test_a_doubtful_lag_leaves_a_sure_gain_alone():

@@ -20,7 +20,7 @@ from support import CHECKOUT, Project
 ROOTS = sorted(HERE.glob("formats-*"))
 TRAINING_STATES = sorted(path.parent for path in HERE.glob("formats-*/*/learner.json"))
 # No release has stored a process model. Its sample predates the Kalman filter that reads a window.
-FILTERED = dict.fromkeys(("forecast", "judged"), (1.3764, 2.1186, 8.147, 4.8061, 6.22, 29.9812))
+FILTERED = dict.fromkeys(("forecast", "judged"), (1.3764, 2.1186, 8.147, 4.8061, 6.22, 29.9872))
 REVISED = {HERE / "formats-8/training-process-pid": FILTERED}
 
 

@@ -16,7 +16,7 @@ from rollcast.models.reward import RewardNet
 from rollcast.nets.loops import fold
 from rollcast.plant.angles import nearest_turn
 from rollcast.plant.identify.process.findings import Findings
-from rollcast.plant.identify.process.noise import Arma
+from rollcast.plant.identify.process.noise import Arma, in_differences
 from rollcast.plant.identify.process.responses import responses_of
 from rollcast.plant.identify.process.start import MIN_LEAK, start_gains
 from rollcast.plant.identify.process.transfer import LEAK, realised, sampled
@@ -37,7 +37,7 @@ class Hidden(NamedTuple):
     """
 
     terms: Tensor  # [E, P, 2, N]
-    disturbance: Tensor  # [E, S, order, N], whose first entry is its next value
+    disturbance: Tensor  # [E, S, order, N], `in_differences`. Its next value comes first.
     offset: Tensor  # [E, S, N]: a level that the model leaves open, or an angle's whole turns
 
 
@@ -67,7 +67,8 @@ class ProcessModel(WorldModel):
         a, b, c, delay = sampled(self.plants)
         self.depth, self.inputs = int(delay.max(initial=0)) + 2, len(found.valves)
         leak, to_states = self.plants[..., LEAK], np.eye(len(spec.states))[states]
-        ar, ma = found.disturbances.swapaxes(0, 1)
+        ar, ma = in_differences(np.insert(found.disturbances, 0, 1, axis=2))[..., 1:].swapaxes(0, 1)
+        drift = np.outer(found.levels[1], in_differences(np.eye(1, ar.shape[1])))
         arrays = {
             "a": a[..., None],
             "b": b[..., None],
@@ -78,6 +79,7 @@ class ProcessModel(WorldModel):
             "balances": found.balances[:, None, None],
             "ar": ar[..., None],
             "ma": ma[..., None],
+            "drift": drift[..., None],
             "scales": found.scales,
             "levels": found.levels,
             "valves": found.valves.T[..., None],
@@ -100,6 +102,7 @@ class ProcessModel(WorldModel):
     balances: Tensor
     ar: Tensor
     ma: Tensor
+    drift: Tensor
     scales: Tensor
     levels: Tensor  # see `Findings`
     valves: Tensor
@@ -263,9 +266,9 @@ class ProcessModel(WorldModel):
     def _correct(self, hidden: Hidden, innovation: Tensor) -> Hidden:
         now, later = hidden.disturbance[:, :, :1], hidden.disturbance[:, :, 1:]
         innovation = innovation.mT[:, :, None]
-        drift = nn.functional.pad(self.levels[1, :, None, None], (0, 0, 0, later.shape[2]))
-        fresh = self.ma * innovation - self.ar * (now + innovation) + drift
-        return hidden._replace(disturbance=nn.functional.pad(later, (0, 0, 0, 1)) + fresh)
+        fresh = self.ma * innovation - self.ar * (now + innovation) + self.drift
+        change = nn.functional.pad(later, (0, 0, 0, 1)) + fresh
+        return hidden._replace(disturbance=hidden.disturbance + change)
 
     def _carry(self, observation: Tensor, line: Tensor, hidden: Hidden) -> Tensor:
         own = torch.cat([part.flatten(1, -2) for part in hidden], dim=1)

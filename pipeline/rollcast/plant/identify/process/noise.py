@@ -53,6 +53,14 @@ class Arma(NamedTuple):
         return Arma(*(np.convolve(np.append(1, own), [1, -root])[1:] for own, root in pairs))
 
 
+def in_differences(polynomials: np.ndarray) -> np.ndarray:
+    """Along the last axis, from falling powers of the shift q to those of q - 1.
+
+    Slow drift puts several roots near 1, which float32 can tell apart only in this form.
+    """
+    return polynomials @ scipy.linalg.pascal(polynomials.shape[-1], "lower")[::-1, ::-1]
+
+
 def max_root(readings: int) -> float:
     return float(np.clip(np.exp(-MIN_MEMORIES / readings), 0.8, MAX_ROOT))
 

@@ -7,6 +7,7 @@ comes from what happened before the window, which these gains share out.
 import numpy as np
 
 from rollcast.plant.identify.process.findings import Findings
+from rollcast.plant.identify.process.noise import in_differences
 from rollcast.plant.identify.process.transfer import LEAK, sampled
 
 MIN_LEAK = 1e-4  # below which a term has no steady state to start from
@@ -25,7 +26,7 @@ def start_gains(plants: np.ndarray, found: Findings, rows: int) -> np.ndarray:
         terms[:, :, is_own] = of_terms.reshape(rows, len(plants), -1, 2)
         rest.append(others)
     others = np.stack(rest, axis=2)
-    parts = terms, others[..., :-2], others[..., -2], others[..., -1]
+    parts = terms, in_differences(others[..., :-2]), others[..., -2], others[..., -1]
     return np.dstack([part.reshape(rows, len(plants), -1) for part in parts])
 
 
