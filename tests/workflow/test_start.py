@@ -82,6 +82,12 @@ def test_the_rounds_begin_with_the_earlier_policy_and_keep_it_on_a_tie(earlier, 
     assert torch.equal(weights(kept.actor), weights(rollcast.load_policy(earlier)))
 
 
+@pytest.mark.parametrize(("own", "steps"), [({}, 70), ({"collect": {"steps": 900}}, 900)])
+def test_init_shortens_the_first_pass_to_a_round(earlier, own, steps):
+    chosen = {"start_from": str(earlier), "online": {"rounds": 2, "steps_per_round": 70}}
+    assert plan_project([], None, chosen | own)[0].collect.steps == steps
+
+
 def test_the_earlier_policy_collects_the_first_rollouts(earlier):
     warm = rollcast.collect(tiny({"start_from": str(earlier)}))
     named = rollcast.collect(tiny({"collect.policy": str(earlier)}))

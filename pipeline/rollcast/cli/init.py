@@ -24,6 +24,7 @@ from rollcast.workflow.start import (
     STATES,
     earlier_rollouts,
     start_files,
+    starting_points,
     stored_history,
     stored_parts,
 )
@@ -93,8 +94,18 @@ def plan_project(
         chosen = merge({"history": history} if history else {}, chosen)
     settings, copies = _plan(sources, recipe, chosen, spec)
     if started := _copies_of_start(settings):
-        settings = replace(settings, start_from=START_FOLDER)
+        settings = replace(_with_brief_first_pass(settings, chosen), start_from=START_FOLDER)
     return settings, code | copies | started
+
+
+def _with_brief_first_pass(settings: Settings, chosen: Tree) -> Settings:
+    """A recipe's many first steps are for networks that know nothing, so a round's will do."""
+    online, is_open = settings.online, "collect.steps" not in flatten(chosen)
+    needed = {"policy"} if settings.model.kind == "none" else {"policy", "model"}
+    if not (is_open and online.is_on and needed <= starting_points(settings).keys()):
+        return settings
+    steps = min(settings.collect.steps, online.steps_per_round)
+    return replace(settings, collect=replace(settings.collect, steps=steps))
 
 
 def _copies_of_start(settings: Settings) -> dict[str, Path]:
