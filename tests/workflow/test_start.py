@@ -10,7 +10,7 @@ import torch
 
 import rollcast
 from rollcast.cli.init import plan_project
-from rollcast.progress import Watcher
+from rollcast.nets.optimizer import Adam
 from rollcast.settings.trees import nest
 from rollcast.settings.writer import render
 from rollcast.workflow import pin, watch
@@ -58,19 +58,17 @@ def test_training_goes_on_from_the_earlier_weights(tmp_path, method):
         assert warm < cold / 2
 
 
-@pytest.mark.parametrize(("share", "updates"), [(0.1, 2), (0.5, 10), (2, 40)])
-def test_it_trains_little_until_it_has_as_many_steps_as_before(earlier, share, updates):
-    class Counter(Watcher):
-        def report(self, progress):
-            totals.add(progress.total)
-
-    steps, totals = int(share * rollcast.open_rollouts(earlier).env_steps), set()
-    changes = {"start_from": str(earlier), "collect.steps": steps, "model.updates": 40}
-    settings = tiny(ONLINE | changes | {"policy.updates": 40})
+@pytest.mark.parametrize(("share", "pace"), [(0.1, 0.03), (0.5, 0.25), (2, 1)])
+def test_it_learns_slowly_until_it_has_as_many_steps_as_before(earlier, share, pace, monkeypatch):
+    steps, rates = int(share * rollcast.open_rollouts(earlier).env_steps), []
+    monkeypatch.setattr(Adam, "_step", lambda own, _, rate: rates.append(rate / own.learning_rate))
+    settings = tiny(ONLINE | {"start_from": str(earlier), "collect.steps": steps})
     rollouts = rollcast.collect(settings)
-    model = rollcast.fit_model(settings, rollouts, None, Counter()).model()
-    rollcast.fit_policy(settings, rollouts, model, Counter())
-    assert totals == {updates}
+    model = rollcast.fit_model(settings, rollouts).model()
+    assert max(rates) == pytest.approx(pace, rel=0.01)  # the steps are a whole number
+    rates.clear()
+    rollcast.fit_policy(settings, rollouts, model)
+    assert max(rates) == pytest.approx(pace, rel=0.01)
 
 
 def test_the_rounds_begin_with_the_earlier_policy_and_keep_it_on_a_tie(earlier, tmp_path):

@@ -72,11 +72,9 @@ class ModelFit(Stateful):
             steps["judge"] = self._fit_judge
         if not slopes_only:
             steps["termination"] = self._fit_termination
-        paced = self.pace.updates(updates, rollouts)
         for name, step in steps.items():
             if name not in self.finished:
-                count = updates if name == "judge" else paced
-                yield from step(rollouts.for_delivery(), count, round)
+                yield from step(rollouts.for_delivery(), updates, round)
                 self.finished.append(name)
         self.finished = []
 

@@ -72,7 +72,7 @@ def pick_device(compute: ComputeSettings) -> torch.device:
 
 
 @contextmanager
-def training(compute: ComputeSettings, device: torch.device) -> Iterator[None]:
+def training(compute: ComputeSettings, device: torch.device, pace: float = 1.0) -> Iterator[None]:
     """Within it, networks and steps compute in the mode that `compute` asks for."""
     if compute.precision == "bfloat16":
         _warn_if_slow(device)
@@ -80,6 +80,7 @@ def training(compute: ComputeSettings, device: torch.device) -> Iterator[None]:
     MODE.is_reduced = is_fast or compute.precision == "bfloat16"
     MODE.uses_graphs = compute.cuda_graphs and is_gpu(device)
     MODE.compiles = compute.compile and has_compiler()
+    MODE.pace = pace
     try:
         with tf32(compute.tf32, device):
             yield

@@ -59,7 +59,7 @@ class Optimizer(ABC):
         if self.clip is not None:
             shrink = (self.clip / (self.gradient_norm() + 1e-6)).clamp(max=1.0)
             clipped = list(torch._foreach_mul(clipped, shrink))
-        self._step(clipped, self.learning_rate * rate_factor * self.schedule)
+        self._step(clipped, MODE.pace * self.learning_rate * rate_factor * self.schedule)
 
     def gradient_norm(self) -> Tensor:
         """Of the last step, before clipping."""

@@ -42,7 +42,8 @@ def fit_model(
             fit.start_from(read_state(folder, "trainer"))
     later = settings.updates_per_fit(settings.online.model_updates, settings.online.model_every)
     updates = later if round else settings.model.updates
-    with reproducible(settings, "model"), training(settings.compute, fit.trainer.device):
+    pace = 1.0 if settings.model.judge else fit.pace.share_for(rollouts)  # a judge starts afresh
+    with reproducible(settings, "model"), training(settings.compute, fit.trainer.device, pace):
         work = Reseeded(fit, settings.seed, "model", round)
         reports = fit.run(rollouts, updates, round, neighbors, slopes_only)
         with watching(watcher):
