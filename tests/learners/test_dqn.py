@@ -15,7 +15,6 @@ from rollcast.defaults import choose_settings
 from rollcast.exporters.onnx import export_policy
 from rollcast.learners.dqn import objective
 from rollcast.nets.qnetwork import DuelingHead
-from rollcast.recipes import read_recipe
 from support import tiny
 
 DQN = {"model.kind": "none", "policy.kind": "dqn", "policy.dqn.width": 32, "policy.dqn.batch": 32}
@@ -178,27 +177,10 @@ def test_it_resumes_saves_and_exports(task, tmp_path):
     export_policy(actor, tmp_path / "policy.onnx")  # which compares their actions
 
 
-@pytest.mark.parametrize(("expression", "is_same"), [(None, True), ("0 * action_0", False)])
-def test_the_recipes_bonus_changes_nothing_unless_rewards_are_sparse(expression, is_same, tmp_path):
-    def trained(bonus):
-        changes = {"online.rounds": 1, "collect.steps": 60, "reward.expression": expression}
-        settings = tiny(DQN | changes | {"bonus": bonus})
-        rollouts = rollcast.collect(settings)
-        rollcast.fit_policy(settings, rollouts).save(tmp_path)
-        return rollcast.learn_online(settings, rollouts, None, tmp_path).learner.actor.parameters()
-
-    assert all(map(torch.equal, trained(read_recipe("discrete")["bonus"]), trained({}))) == is_same
-
-
 @pytest.mark.parametrize(
-    ("usual", "unusual", "ends", "share"),
-    [(0, 0, 9, 1), (0, 1, 1, 0.75), (-1, 0, 2, 0.5), (1, 0, 9, 0), (0.3, 7, 0, 0)],
+    ("usual", "other", "count"), [(0, 1, 3), (0, -1, 3), (1, 1, 5), (-1, 20, 8), (-1, -10, 5)]
 )
-def test_a_bonus_fades_with_each_step_that_shows_what_the_task_pays(usual, unusual, ends, share):
-    rollouts, rows = corridor(1), np.arange(600)
-    rollouts = replace(rollouts, reward=usual + 1.0 * (rows < unusual), terminated=rows < ends)
-    bonus = {"bonus": {"kind": "rnd", "fade": 4, "weight": 2}}
-    learner = fitted(rollouts, bonus | {"policy.updates": 0})
-    assert learner.bonus.weight == 0
-    learner.fade_bonus(rollouts, round=1)
-    assert learner.bonus.weight == 2 * share
+def test_unusual_steps_are_those_that_show_what_the_task_pays_for(usual, other, count):
+    """Three steps pay `other`, and five more end an episode."""
+    rows = torch.arange(50)
+    assert objective.count_unusual(torch.where(rows < 3, other, usual), rows >= 45) == count

@@ -22,7 +22,7 @@ from rollcast.data.transitions import Transitions
 from rollcast.errors import RollcastError
 from rollcast.goals.goal import Goal
 from rollcast.goals.world import World
-from rollcast.learners.experience import Steps, count_unusual, recorded_steps
+from rollcast.learners.experience import Steps, recorded_steps
 from rollcast.learners.imagination import Imagination
 from rollcast.models.base import WorldModel
 from rollcast.nets.averages import require_finite
@@ -140,21 +140,6 @@ class Learner(Stateful, ABC):
         bonus.attach(Sources(self.actor, model, row_size))
         newest = rollouts.newest(bonus.wanted_rows(rollouts.newest_round_size()))
         return Visits.of(newest, self.history, self.device)
-
-    def unusual_steps(self, rollouts: Rollouts) -> int:
-        """How many recorded steps show what the task pays for. Under a sparse reward, few do."""
-        if self.goal.is_given:
-            data = Transitions.learnable(rollouts, self.history, self.device)
-            steps = recorded_steps(data, self.goal)
-            return count_unusual(steps.reward, steps.terminated)
-        recorded = rollouts.reward, rollouts.terminated
-        return count_unusual(*(torch.from_numpy(part[rollouts.learnable]) for part in recorded))
-
-    def fade_bonus(self, rollouts: Rollouts, round: int) -> None:
-        """It waits for the first round, since an offline pass must not reward leaving the data."""
-        if self.bonus and (fade := self.bonus.settings.fade):
-            left = max(1 - self.unusual_steps(rollouts) / fade, 0) if round else 0
-            self.bonus.weight = left * self.bonus.full_weight
 
     def teach_bonus(self, bonus: Bonus, visits: Visits, round: int) -> None:
         if self.done == 0:  # a resumed fit has done so

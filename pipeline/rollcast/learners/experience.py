@@ -48,13 +48,3 @@ def recorded_steps(data: Transitions, goal: Goal) -> Steps:
     next_window = slide(data.window, data.action, data.next_observation)
     terminated = goal.termination(data.next_observation, data.terminated)
     return Steps(data.window, data.action, reward, next_window, terminated)
-
-
-def count_unusual(reward: Tensor, terminated: Tensor) -> int:
-    """The steps whose reward is not the median, and the ends unless that median is 0.
-
-    If the usual step costs, the task is to get somewhere, and a higher cost does not say where.
-    """
-    usual = reward.median()
-    differs = reward > usual if usual < 0 else reward != usual
-    return int((differs | (terminated.bool() & (usual != 0))).sum())

@@ -77,7 +77,7 @@ class Dqn(Learner):
         timeline = Timeline(rollouts, rollouts.learnable)
         timeline.require_positions(1)
         self.env_steps = rollouts.env_steps
-        if self.bonus and not self.bonus.has_faded:
+        if self.bonus:
             self.teach_bonus(self.bonus, self.visits(self.bonus, rollouts, model), round)
         start_warm(self, self.live, lambda rng: self._cloning_loss(timeline, rng), round)
         correction = self._correction(rollouts)
@@ -98,7 +98,15 @@ class Dqn(Learner):
 
         Under CQL, the uncorrected returns are part of the caution.
         """
-        return 0 if self.settings.cloning else min(self.unusual_steps(rollouts) / MIN_UNUSUAL, 1)
+        if self.settings.cloning:
+            return 0.0
+        if self.goal.is_given:
+            steps = self.read(rollouts)[1]
+            seen = [steps.reward, steps.terminated]
+        else:  # without building every window
+            recorded = rollouts.reward, rollouts.terminated
+            seen = [torch.from_numpy(part[rollouts.learnable]) for part in recorded]
+        return min(objective.count_unusual(*seen) / MIN_UNUSUAL, 1.0)
 
     def _update(self, batch: Lot) -> dict[str, Tensor]:
         latent = self.live.encoder(batch.rows)
@@ -111,7 +119,7 @@ class Dqn(Learner):
         if self.settings.cloning:
             loss = loss + self.settings.cloning * self._conservative_loss(values, batch.chosen)
         self.optimizer.minimise(loss)
-        if self.bonus and not self.bonus.has_faded:
+        if self.bonus:
             self.bonus.after_update()
         return {"critic_loss": value_loss.detach(), "model_loss": model_loss.detach()}
 
@@ -121,7 +129,7 @@ class Dqn(Learner):
         steps, goes_on = self._draw(timeline, LOT, rng)
         rows, chosen = live.scale(steps.window), self._chosen(steps)
         reward = self.fix_reward_scale(steps.reward) * steps.reward
-        if self.bonus and not self.bonus.has_faded:
+        if self.bonus:
             reward = self.bonus.relabel(reward, self.bonus.score(steps.next_window, rng)).reward
         next_latent = torch.cat([live.embed(part) for part in steps.next_window.chunk(LOT)])
         next_values = live.head.restore(live.head(next_latent))

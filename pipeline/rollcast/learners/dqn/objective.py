@@ -53,3 +53,14 @@ def model_loss(
 ) -> Tensor:
     ending = binary_cross_entropy_with_logits(predicted[2], terminated)
     return mse_loss(predicted[0], latent) + SIDE_WEIGHT * (mse_loss(predicted[1], reward) + ending)
+
+
+def count_unusual(reward: Tensor, terminated: Tensor) -> int:
+    """The steps that show what a task pays for, of which a sparse reward has few.
+
+    Their reward is not the median, or they end an episode in which the usual step pays or costs. If
+    it costs, the task is to get somewhere, and a higher cost does not say where.
+    """
+    usual = reward.median()
+    differs = reward > usual if usual < 0 else reward != usual
+    return int((differs | (terminated.bool() & (usual != 0))).sum())
