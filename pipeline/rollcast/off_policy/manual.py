@@ -26,7 +26,7 @@ def manual_loops(values: np.ndarray, actions: Sequence[Action]) -> np.ndarray:
 
 def automatic_rows(values: np.ndarray, actions: Sequence[Action]) -> np.ndarray:
     """[N]: where no loop is in manual. If that is rare, where some loop is not."""
-    is_automatic = ~manual_loops(values, actions).any(axis=1)
+    is_automatic = manual_loops(values, actions).sum(axis=1) == 0
     return is_automatic if is_automatic.sum() >= MIN_AUTOMATIC else ~manual_rows(values, actions)
 
 
