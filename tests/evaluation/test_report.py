@@ -78,6 +78,21 @@ def test_a_log_under_control_without_setpoints_asks_for_a_test(tmp_path):
     assert re.search(r"The test takes \d+ h\. In manual, step u between", text)
 
 
+def test_a_goal_that_got_no_controller_keeps_the_present_one():
+    """Its setpoint never moved, and its price rules out the installed loop."""
+    rng, level, load, integral, rows = np.random.default_rng(1), 0.0, 0.0, 0.0, []
+    for _ in range(600):
+        reading = rng.normal(level, 0.05)
+        integral -= reading / 6
+        rows.append((reading, 0.0, integral - 2 * reading))
+        load = 0.98 * load + 0.1 * rng.normal()
+        level += 0.1 * (0.4 * rows[-1][2] + load - level)
+    roles = {"data.states": ["y"], "data.actions": ["u"], "model.statespace.units": 0}
+    goal = {"reward.track": {"y": "sp"}, "reward.expression": "-0.01 * u"}
+    page = rollcast.learn(pl.DataFrame(rows, ["y", "sp", "u"], orient="row"), roles | goal).report
+    assert "Keep the present control for now" in page and "could safely be designed" in page
+
+
 def test_a_unit_for_no_column_is_refused(tmp_path):
     with pytest.raises(rollcast.RollcastError, match=r"evaluate\.units: there is no column 'v'"):
         model_of(tmp_path / "log.csv", changes={"evaluate.units": {"v": "V"}})

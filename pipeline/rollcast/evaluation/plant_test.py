@@ -22,10 +22,14 @@ def doubted_actions(model: WorldModel, rollouts: Rollouts) -> dict[str, str]:
     return unknown_effects(model, trained, aimed_targets(trained))
 
 
+def design_for(settings: Settings, rollouts: Rollouts, model: WorldModel) -> Design:
+    tracking, policy = Tracking.of(settings.reward, rollouts), settings.policy
+    limited = tracking.plant.with_limits(policy.action_low, policy.action_high)
+    return Design(tracking, rollouts, model, limited, ())
+
+
 def plan_test(
     settings: Settings, rollouts: Rollouts, model: WorldModel, doubted: Sequence[str]
 ) -> Experiment:
-    tracking, policy = Tracking.of(settings.reward, rollouts), settings.policy
-    limited = tracking.plant.with_limits(policy.action_low, policy.action_high)
-    design = Design(tracking, rollouts, model, limited, ())
+    design = design_for(settings, rollouts, model)
     return design_experiment(design, doubted, np.random.default_rng(derive(settings.seed, "test")))

@@ -45,6 +45,7 @@ class Study:
     performance: Performance | None
     robustness: Robustness | None
     is_blind_loop: bool = False  # a controller ran, and no setpoint of it was logged
+    is_declined: bool = False  # a controller was asked for, and none could safely be designed
     refutations: Sequence[str] = ()  # of a model without a verdict
     doubted: Mapping[str, str] = field(default_factory=dict)  # actions of unknown effect, and why
     test: Experiment | str | None = None  # or why there can be none
@@ -71,6 +72,8 @@ class Study:
     @cached_property
     def recommendation(self) -> Recommendation:
         verdict, performance = self.verdict, self.performance
+        if self.is_declined:
+            return Recommendation.TEST
         if not verdict:
             if self._lacks_excitation:
                 return Recommendation.TEST_MODEL

@@ -5,7 +5,7 @@ from dataclasses import replace
 from rollcast.data.targets import aimed_targets
 from rollcast.data.timeline import Timeline
 from rollcast.errors import RollcastError
-from rollcast.evaluation.plant_test import doubted_actions, plan_test
+from rollcast.evaluation.plant_test import design_for, doubted_actions, plan_test
 from rollcast.evaluation.results import Evaluation
 from rollcast.evaluation.study import Study
 from rollcast.models.base import WorldModel
@@ -35,6 +35,8 @@ def study_plant(found: Evaluation, settings: Settings, has_policy: bool) -> Stud
     if not rollouts.setpoints:
         study = replace(study, is_blind_loop=shows_feedback(model, trained))
     study = replace(study, pid_sheets=found.pid_sheets)
+    if settings.reward.track and settings.policy.facts.law and not has_policy:
+        study = replace(study, is_declined=design_for(settings, rollouts, model).would_open_a_loop)
     if not verdict:
         study = replace(study, refutations=_refutations(model, trained, found.test))
     if not verdict or verdict.doubts:
