@@ -71,8 +71,8 @@ def pid_sheets(design: Design, advice: Sequence[PidLoop]) -> list[PidSheet]:
         rivals = (own for other, own in recovered.items() if {*other} & {*pair})
         logged = recovered.get(pair) or next(rivals, None)
         loops = installed.get(pair), logged, advised.get(pair)
-        is_close = bool(logged and logged.state in close)
-        sheets.append(PidSheet(*pair, goal.faceplate(pair[0]), *loops, is_close))
+        is_close, (state, action) = bool(logged and logged.state in close), pair
+        sheets.append(PidSheet(state, action, goal.faceplate(state), *loops, is_close))
     return sheets
 
 

@@ -106,7 +106,7 @@ def recalled(
     errors, everywhere = values - setpoint, np.arange(len(values))
     latest = rows[(np.searchsorted(rows, everywhere) - 1).clip(0)]
 
-    def inverse(action: np.ndarray, memory: float, quick: Sequence[float], at: np.ndarray) -> Any:
+    def inverse(at: np.ndarray, action: np.ndarray, memory: float, quick: Sequence[float]) -> Any:
         moves = np.diff([action, setpoint], prepend=[action[:1], setpoint[:1]])
         modes = [scipy.signal.lfilter([1], [1, -np.exp(-1 / m)], moves) for m in (memory, *quick)]
         signals = np.vstack([errors, *modes, np.ones(len(errors))]).T
@@ -114,7 +114,7 @@ def recalled(
         return signals[at] - fading * signals[latest[at]]
 
     def fitted(*form: Any) -> tuple[float, np.ndarray]:
-        table = inverse(*form, rows[1:][-MAX_ROWS:])
+        table = inverse(rows[1:][-MAX_ROWS:], *form)
         weights = np.append(1, -robust_weights(table[:, 1:], table[:, 0]))
         return float(np.median(np.abs(table @ weights))), weights
 
@@ -130,7 +130,7 @@ def recalled(
     again = min(MEMORIES, key=lambda memory: fitted(action, memory, DERIVATIVE_MEMORIES)[0])
     tried = closest(action, start, ()), closest(action, again, DERIVATIVE_MEMORIES)
     form = min(tried, key=lambda pair: pair[0])[1]
-    misses = inverse(*form, everywhere) @ fitted(*form)[1]
+    misses = inverse(everywhere, *form) @ fitted(*form)[1]
     return values - misses * ~np.isin(everywhere, rows), np.abs(misses[rows[1:]])
 
 

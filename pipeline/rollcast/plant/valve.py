@@ -28,8 +28,8 @@ class Stiction(NamedTuple):
     def each_stem(self, actions: np.ndarray) -> np.ndarray:
         """Of V valves over one run [T] -> [V, T]."""
         found = np.empty((len(actions), len(self.band)), np.float32)
-        valves, stem = Stiction(*np.float32(self)), np.float32(actions[0])
-        for row, action in enumerate(np.float32(actions)):
+        valves, stem = Stiction(*np.array(self, np.float32)), np.float32(actions[0])
+        for row, action in enumerate(actions.astype(np.float32)):
             found[row] = stem = valves.moved(stem, action)
         return found.T
 
