@@ -144,6 +144,8 @@ def test_the_callers_own_modules_go_into_the_project(unversioned):
         ({"y": [1, 2], "u": [1]}, {}, "equally long arrays"),
         ({"observations": [[1], [1, 2]]}, {}, "'observations' is no array of numbers"),
         ("nowhere.csv", {}, "there is no such file"),
+        ("CartPol-v1", {}, "Did you mean 'CartPole-v1'"),
+        ("math:make", {}, "env.id"),
         (None, "params.yaml", "Give a mapping"),
         (None, {"policy.gama": 0.9}, "Did you mean 'policy.gamma'"),
         (None, {"reward.function": lambda *_: 0}, "defined by its name"),

@@ -2,6 +2,7 @@ import itertools
 import json
 import os
 import sys
+import tracemalloc
 from functools import partial
 from pathlib import Path
 
@@ -107,6 +108,17 @@ def test_state_comes_back_with_its_types(tmp_path):
     state = read_state(tmp_path, "model")
     assert torch.equal(state["a"][1], weight)
     assert state["b"]["c"].dtype == bool and state["b"]["d"] == 0.1
+
+
+def test_a_large_array_is_written_without_a_copy_and_as_readable_as_any_file(tmp_path):
+    images, twice = np.ones(2**24, np.uint8), np.arange(3)
+    tracemalloc.start()
+    write_state(tmp_path, "checkpoint", {"images": images, "twice": [twice, twice]})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < images.nbytes / 4
+    assert len({file.stat().st_mode for file in tmp_path.iterdir()}) == 1
+    assert np.array_equal(read_state(tmp_path, "checkpoint")["twice"], [twice, twice])
 
 
 def test_changed_weights_and_newer_formats_are_refused(tmp_path):

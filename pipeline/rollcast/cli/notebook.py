@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import runpy
 import shutil
 from collections.abc import Mapping
@@ -52,7 +53,7 @@ def learn(
     """
     if isinstance(data, gymnasium.Env) and env is None:
         data, env = None, data
-    if isinstance(data, str) and data in gymnasium.registry and not Path(data).exists():
+    if isinstance(data, str) and _names_an_env(data):
         data, settings = None, merge(as_tree(settings or {}), {"env": {"id": data}})
     chosen = with_ranges(merge({"data": {}}, as_tree(settings or {})))
     if env is not None:
@@ -138,6 +139,12 @@ class Learned(os.PathLike[str]):
         if (note := Path(self, OUT, stage, NOTE_FILE)).exists():
             raise RollcastError(f"there is no {stage}. {note.read_text('utf-8').strip()}")
         return Path(self)
+
+
+def _names_an_env(text: str) -> bool:
+    """An id, even a misspelt one, or a factory such as `mine:make`."""
+    looks_so = text in gymnasium.registry or re.search(r"(-v\d+|:\w+)$", text)
+    return bool(looks_so) and not Path(text).exists()
 
 
 def _with_env(chosen: Tree, env: Env) -> Tree:

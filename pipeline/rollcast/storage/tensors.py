@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 from rollcast.errors import describe
-from rollcast.storage.files import damaged, read_manifest, write_manifest
+from rollcast.storage.files import damaged, digest, read_manifest, write_manifest
 from rollcast.storage.state import State
 
 
@@ -22,7 +22,9 @@ def write_state(folder: Path, name: str, state: Mapping[str, Any]) -> None:
             tensors[key] = value.detach().to("cpu", copy=True).contiguous()
             return {"$tensor": key}
         if isinstance(value, np.ndarray):
-            tensors[key] = torch.from_numpy(np.array(value, order="C"))
+            view = torch.from_numpy(np.require(value, requirements="CW"))
+            is_repeated = any(view.data_ptr() == other.data_ptr() for other in tensors.values())
+            tensors[key] = view.clone() if is_repeated else view  # safetensors refuses those
             return {"$array": key}
         if isinstance(value, Mapping):
             return {k: set_aside(v, f"{key}/{k}") for k, v in value.items()}
@@ -31,11 +33,21 @@ def write_state(folder: Path, name: str, state: Mapping[str, Any]) -> None:
         return value
 
     tree = set_aside(state, name)
-    content = safetensors.torch.save(tensors)
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / f"{name}.safetensors").write_bytes(content)
+    _write_tensors(path := folder / f"{name}.safetensors", tensors)
     # The manifest goes last and names the weights, so half a pair never loads.
-    write_manifest(folder, name, {"sha256": hashlib.sha256(content).hexdigest(), "state": tree})
+    write_manifest(folder, name, {"sha256": digest(path), "state": tree})
+
+
+def _write_tensors(path: Path, tensors: dict[str, torch.Tensor]) -> None:
+    """With no copy in memory, since a checkpoint holds every image of a run."""
+    path.touch()
+    usual = path.stat().st_mode  # the library's file would be for its owner alone
+    try:
+        safetensors.torch.save_file(tensors, path)
+    except safetensors.SafetensorError as error:
+        raise OSError(str(error)) from None
+    path.chmod(usual)
 
 
 def read_state(folder: Path, name: str) -> State:
@@ -55,7 +67,7 @@ def read_state(folder: Path, name: str) -> State:
             case {"$tensor": key}:
                 return tensors[key].clone()
             case {"$array": key}:
-                return tensors[key].numpy().copy()
+                return tensors[key].numpy()
             case dict():
                 return {k: put_back(v) for k, v in value.items()}
             case list():
