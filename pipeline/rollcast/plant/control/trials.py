@@ -25,7 +25,7 @@ LOAD = 0.5  # the size of a step of load, in an action's deviations
 STRONGER, LATER = 0.5, 0.25
 STRESS_WEIGHT, LOAD_WEIGHT = 0.15, 0.2  # beside 1 for all the plausible plants
 MAX_TRAVEL, EXCESS_POWER = 1.35, 3  # times the logged controller's, and the penalty beyond it
-RUNAWAY = 1e3
+NEAR_END, RUNAWAY = 0.1, 1e3  # in deviations
 
 
 class Told(NamedTuple):
@@ -110,7 +110,7 @@ class Trials:
     def _run(self, laws: Laws, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The mean errors and moves [laws, scenarios, .]."""
         design, scenarios, states = self.design, self.scenarios, self.design.record.states
-        actions, (low, high, rate) = design.record.actions, design.problem.actions
+        actions, (low, high, rate) = design.record.actions, _reached_ranges(design)
         is_logged = np.array([not scenario.has_loads for scenario in scenarios])[:, None]
         rows, setpoints = (part[:, None] * is_logged for part in (self.rows, self.setpoints))
         logged = design.valves.stems_of(self.rows[:, -actions:])[:, None]
@@ -146,6 +146,17 @@ class Trials:
             errors = errors + np.abs(truth[..., design.tracked] - setpoint)
             travels = travels + np.abs(move)
         return np.divide(errors, len(rows)), np.divide(travels, len(rows))
+
+
+def _reached_ranges(design: Design) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The actions' ends and rates, without an end that the log never reached.
+
+    Such an end then has no say in the tuning, so moving it in service is as good as a new design.
+    """
+    (low, high, rate), logged = design.problem.actions, design.record.values
+    logged = logged[:, -design.record.actions :]
+    low = np.where(logged.min(axis=0) <= low + NEAR_END, low, -RUNAWAY)
+    return low, np.where(logged.max(axis=0) >= high - NEAR_END, high, RUNAWAY), rate
 
 
 def _side_by_side(plants: list[StateSpace], actions: int) -> tuple["scipy.sparse.csr_array", int]:

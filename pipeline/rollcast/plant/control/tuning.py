@@ -47,9 +47,8 @@ def tuned_mpc(design: Design, seen: Timeline, bridge: int, rng: np.random.Genera
     )
     of_action[driven] = of_state[design.tracked[loops]] = np.arange(count)
     # The errors' sum grows with the plant's gain and the horizon, and the weights keep up with it.
-    scale = (
-        np.square(design.responses[: design.horizon, :, design.tracked]).sum(axis=2).mean(axis=0)
-    )
+    errors = design.responses[: design.horizon, :, design.tracked] * design.problem.weights
+    scale = np.square(errors).sum(axis=2).mean(axis=0)
     scale = np.maximum(scale, scale.max() / 100) + 1e-6
 
     def weights(point: np.ndarray) -> np.ndarray:
