@@ -1,11 +1,14 @@
 """The verdict beside the truth, on drawn plants."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
 from untidy_plants import draw_plant
 
 import rollcast
+from rollcast.plant.identify.process.identify import ProcessFit
 from rollcast.progress import Watcher
 from rollcast.settings.reader import check_settings
 from rollcast.settings.trees import nest
@@ -62,3 +65,14 @@ def test_a_process_fit_and_a_tuning_show_their_progress(tmp_path, hasty_tuning):
     rollcast.fit_policy(settings, rollouts, model, watcher)
     steps = {(report.label, report.done, report.total) for report in reports}
     assert {("process models", 1, 2), ("rounds of tuning", 1, 1)} <= steps
+
+
+def test_a_model_in_which_the_logged_loop_would_run_away_leaves_that_loop(tmp_path, monkeypatch):
+    def reversed_findings(fit, found=ProcessFit.findings):
+        return replace(own := found(fit), parameters=own.parameters * [-1, 1, 1, 1, -1])
+
+    monkeypatch.setattr(ProcessFit, "findings", reversed_findings)
+    monkeypatch.setattr("rollcast.plant.identify.process.family.MAX_WINDOW_LOSS", np.inf)
+    scores, truth = scores_and_truth(draw_plant(1231), tmp_path)
+    assert scores["verdict"] == "cannot tell" and "would run away" in scores["verdict_reasons"]
+    assert "pid" not in scores and truth < 1.05

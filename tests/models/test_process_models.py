@@ -1,5 +1,7 @@
 """Untidy logs of plants whose truth is known, from the file to the verdict."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -8,6 +10,9 @@ from untidy_plants import PERIOD, draw_plant
 import rollcast
 from logs import simulate
 from rollcast.plant.identify.process.identify import ProcessFit
+from rollcast.plant.identify.process.search import without_instant_lags
+from rollcast.plant.identify.process.transfer import DELAY, INERTIA
+from rollcast.plant.identify.process.uncertainty import uncertainty
 from rollcast.plant.log import PlantLog
 
 ROLES = {"data.time": "t", "data.states": ["y"], "model.kind": "statespace"}
@@ -120,3 +125,23 @@ def test_a_short_log_from_a_cold_start_is_forecast_no_worse_than_by_arx(public_d
     scores = rollcast.learn(public_data / "tclab/data.txt", settings).scores
     for errors in scores["forecast"].values():
         assert errors["model"]["20"] < 1.2 * errors["arx_best"]["20"]
+
+
+@pytest.mark.parametrize(("number", "loop"), [(1225, 2), (1237, 0)])
+def test_a_loop_read_backwards_does_not_pass_for_a_plant_with_no_dead_time(number, loop, tmp_path):
+    plant = draw_plant(number)
+    plant.write_log(path := tmp_path / "log.csv")
+    own = {"time": "t", "states": [f"pv{loop + 1}"], "actions": [f"op{loop + 1}"]}
+    found = rollcast.learn(path, {"data": own, "policy.kind": "none"} | LINEAR)
+    response = found.scores["responses"][own["states"][0]][own["actions"][0]]
+    assert response.get("ramp_rate", response.get("gain")) * plant.couplings[loop].gain > 0
+    assert holds(response, "dead_time", PERIOD * plant.couplings[loop].delay)
+
+
+def test_an_instant_second_lag_leaves_the_dead_time_certain():
+    y, u = simulate(delay=20, noise=0.1).T
+    log = PlantLog.whole(learned({"y": y, "u": u}, {"policy.kind": "none"}).rollouts)
+    (fit,) = ProcessFit(log, log.record(history=4)).fits
+    fit = replace(fit, terms=[fit.terms[0].freed({INERTIA: 1e-3})])
+    covariance = uncertainty(without_instant_lags(fit), [0]).covariance
+    assert covariance[DELAY, DELAY] < 1 < uncertainty(fit, [0]).covariance[DELAY, DELAY]

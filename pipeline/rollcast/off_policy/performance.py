@@ -86,7 +86,8 @@ class Performance:
         if not (design := self.design):
             return False
         is_unexcited = self.keeps_installed and not design.knows_every_loop
-        return is_unexcited or bool(design.margins[design.pairs[1]].max() > MAX_ADVISED_MARGIN)
+        is_wide = design.margins[design.pairs[1]].max() > MAX_ADVISED_MARGIN
+        return bool(is_unexcited or is_wide or design.is_refuted)
 
     @property
     def is_pid_as_good(self) -> bool:

@@ -170,6 +170,11 @@ class _Case:
 
     def refutations(self, review: Review, tested: WorldModel, test: Timeline) -> Iterator[str]:
         """The first gate: is the model valid?"""
+        if self.performance and self.performance.design and self.performance.design.is_refuted:
+            yield (
+                "A loop that held the plant in the log would run away in the model, so a gain has "
+                "the wrong sign. `rollcast experiment` writes a plant test."
+            )
         if review.is_validated:
             return
         is_present = np.arange(len(self.rollouts)) >= review.first_row

@@ -29,6 +29,7 @@ class InstalledLoop(NamedTuple):
     gains: np.ndarray  # the gain, the integral time and the derivative time
     miss: float
     is_excited: bool = True  # its setpoint moved, or the action left the law, as it does in manual
+    follows_setpoint: bool = False  # the setpoint moved, and the action integrates the error
 
 
 def recovered_loops(
@@ -140,7 +141,8 @@ def _fitted(
     )
     miss = float(typical / usual)
     is_excited = bool(steps[:, 2].any() or np.mean(misses > usual) > MIN_MANUAL)
-    return InstalledLoop(index, np.array([gain, *np.maximum(times, 0)]), miss, is_excited)
+    follows = bool(steps[:, 2].any() and times[0] < NO_INTEGRAL)
+    return InstalledLoop(index, np.array([gain, *np.maximum(times, 0)]), miss, is_excited, follows)
 
 
 def _without_ramps(changes: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -163,7 +165,7 @@ def _inverted(
     best = sizes.argmin()
     is_excited = bool(np.ptp(setpoint) or np.mean(misses[best] > 1) > 5 * MIN_MANUAL)
     gains = np.array([1 / (shares[best, 0] or np.inf), INTEGRAL_TIMES[best], 0])
-    return InstalledLoop(index, gains, float(sizes[best]), is_excited)
+    return InstalledLoop(index, gains, float(sizes[best]), is_excited, bool(np.ptp(setpoint)))
 
 
 def _filtered_rate(reading: np.ndarray, derivative_time: float) -> np.ndarray:

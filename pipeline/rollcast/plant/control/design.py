@@ -181,15 +181,24 @@ class Design:
         driven = [loop.action for loop in self.installed.values()]
         # Under feedback alone, every fit may agree on a wrong effect.
         is_excited = any(loop.is_excited for loop in self.installed.values()) or not driven
-        return bool(is_excited and effects.any(axis=(0, 1)).all() and self.is_known[driven].all())
+        is_shown = effects.any(axis=(0, 1)).all() and self.is_known[driven].all()
+        return bool(is_excited and is_shown and not self.is_refuted)
+
+    @property
+    def is_refuted(self) -> bool:
+        """Whether a loop that has held the plant would run away in the model."""
+        return any(self._acts_wrongly(*pair) for pair in self.recovered.items())
 
     @cached_property
     def recovered(self) -> dict[int, InstalledLoop]:
         """By the place among the tracked states, for each whose loop the log shows."""
         found = recovered_loops(self.log, self.record, self.tracking.settings.track)
-        # One that acts the wrong way is only the plant itself, read backwards.
-        effects = self._known_effects
-        return {k: own for k, own in found.items() if own.gains[0] * effects[own.action, k] >= 0}
+        # One that acts the wrong way may be the plant, read backwards, but that follows no setpoint.
+        return {
+            place: loop
+            for place, loop in found.items()
+            if loop.follows_setpoint or not self._acts_wrongly(place, loop)
+        }
 
     @cached_property
     def installed(self) -> dict[int, InstalledLoop]:
@@ -217,7 +226,7 @@ class Design:
             return False
         is_dropped = not self.is_known[is_driven].all()
         if any(np.ptp(logged[name]) for name in names):
-            return is_dropped and bool(self.is_known.sum() < len(self.tracked))
+            return self.is_refuted or (is_dropped and bool(self.is_known.sum() < len(self.tracked)))
         return is_dropped or not self.knows_every_loop
 
     @property
@@ -294,6 +303,9 @@ class Design:
         )
         controller.law = law
         return controller.to(self.model.device)
+
+    def _acts_wrongly(self, place: int, loop: InstalledLoop) -> bool:
+        return bool(loop.gains[0] * self._known_effects[loop.action, place] < 0)
 
     @property
     def _known_effects(self) -> np.ndarray:

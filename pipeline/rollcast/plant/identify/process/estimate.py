@@ -18,6 +18,7 @@ from rollcast.plant.identify.process.search import (
     with_daily_cycle,
     with_inputs,
     with_noise,
+    without_instant_lags,
 )
 from rollcast.plant.identify.process.transfer import DELAY, time_scale
 
@@ -57,7 +58,8 @@ def last_fit(fit: Fit, inputs: np.ndarray, columns: Sequence[int]) -> Fit:
     """With `inputs` [N, columns] as they come out of the valves."""
     fit = fit.on(inputs=inputs.T[:, fit.likelihood.places]).minimised()
     fit = with_change(fit.reweighted())
-    return balanced(revised(with_noise(with_inputs(fit, columns, MAX_TERMS).reweighted())))
+    fit = revised(with_noise(with_inputs(fit, columns, MAX_TERMS).reweighted()))
+    return balanced(without_instant_lags(fit))
 
 
 def started(likelihood: Likelihood, terms: list[Term]) -> Fit:

@@ -122,7 +122,9 @@ class Fit:
         return replace(self, likelihood=replace(self.likelihood, **changes))
 
     def with_terms(self, terms: list[Term], max_trials: int = MAX_TRIALS) -> "Fit":
-        return replace(self, terms=terms).minimised(max_trials)
+        """From within the bounds, since no step could leave a better start that lies beyond them."""
+        starts = [term._replace(values=term.values.clip(*self.likelihood.bounds)) for term in terms]
+        return replace(self, terms=starts).minimised(max_trials)
 
     def with_term(self, index: int, term: Term, max_trials: int = MAX_TRIALS) -> "Fit":
         return self.with_terms([*self.terms[:index], term, *self.terms[index + 1 :]], max_trials)

@@ -14,6 +14,7 @@ from rollcast.plant.identify.process.transfer import (
     INERTIA,
     LEAD,
     LEAK,
+    MAX_LEAK,
     RATE,
     SLOW_LEAK,
     time_scale,
@@ -76,10 +77,11 @@ def scan(
     spread = (own.reader.T @ back.ravel()).reshape(given.shape)
     sums = scipy.signal.fftconvolve(spread[None], slowed[..., ::-1], axes=2).sum(axis=1)
     sums = sums[:, rows - 1 : rows + int(min(MAX_DELAY_SHARE * rows, _longest_delay(fit, column)))]
+    least = min(int(own.bounds[0, DELAY]), sums.shape[1] - 1)
     return [
-        Match(own[delay] ** 2 / size / fit.variance, column, lag, int(delay), own[delay] / size)
-        for own, size, lag in zip(sums, sizes, lags, strict=True)
-        for delay in (own.argmax(), own.argmin())
+        Match(each[delay] ** 2 / size / fit.variance, column, lag, int(delay), each[delay] / size)
+        for each, size, lag in zip(sums, sizes, lags, strict=True)
+        for delay in (least + each[least:].argmax(), least + each[least:].argmin())
     ]
 
 
@@ -220,6 +222,15 @@ def shaped(fit: Fit, index: int) -> Fit:
     earlier = {LEAD: -rate * second, DELAY: max(delay - 2 * second, 0.1), INERTIA: second}
     tried = (fit.with_term(index, term.freed(s), BRIEF_TRIALS) for s in (inverse, lead, earlier))
     return min(fit, min(tried, key=penalised).minimised(), key=penalised)
+
+
+def without_instant_lags(fit: Fit) -> Fit:
+    """Such a second lag is the same as dead time, so neither would have a finite error."""
+    for index, term in enumerate(fit.terms):
+        _, _, delay, inertia, _ = term.values[: LEAD + 1]
+        if term.is_free[INERTIA] and not term.is_free[LEAD] and inertia < 1 / MAX_LEAK:
+            fit = fit.with_term(index, term.without(INERTIA).freed({DELAY: delay + inertia}))
+    return fit
 
 
 def _has_room(fit: Fit, index: int) -> bool:
