@@ -193,7 +193,7 @@ class Design:
     def recovered(self) -> dict[int, InstalledLoop]:
         """By the place among the tracked states, for each whose loop the log shows."""
         found = recovered_loops(self.log, self.record, self.tracking.settings.track)
-        # One that acts the wrong way may be the plant, read backwards, but that follows no setpoint.
+        # One that acts the wrong way may be the plant read backwards, which follows no setpoint.
         return {
             place: loop
             for place, loop in found.items()

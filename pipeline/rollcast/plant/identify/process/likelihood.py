@@ -122,7 +122,7 @@ class Fit:
         return replace(self, likelihood=replace(self.likelihood, **changes))
 
     def with_terms(self, terms: list[Term], max_trials: int = MAX_TRIALS) -> "Fit":
-        """From within the bounds, since no step could leave a better start that lies beyond them."""
+        """From within the bounds, since no step would leave a better start beyond them."""
         starts = [term._replace(values=term.values.clip(*self.likelihood.bounds)) for term in terms]
         return replace(self, terms=starts).minimised(max_trials)
 
