@@ -54,7 +54,7 @@ def corridor(pay):
 
 @pytest.mark.parametrize(("pay", "widening", "trace"), [(1e-4, 0, 0), (1e4, 0.5, 0.8)])
 def test_it_finds_the_optimal_values_in_any_units_with_their_gaps_widened(pay, widening, trace):
-    """The walk is random, so uncorrected long returns would give far lower values."""
+    """The walk is random, so uncut long returns would give far lower values."""
     own = {"policy.dqn.trace": trace, "policy.dqn.widening": widening, "policy.reward_scale": 1}
     learner = fitted(corridor(pay), own | {"policy.gamma": 0.8, "policy.updates": 800})
     right = 0.8 ** np.array([2, 1, 0])

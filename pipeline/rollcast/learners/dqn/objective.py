@@ -34,11 +34,12 @@ def q_targets(
     1 / (1 - widening) times as wide, so that errors of the network change fewer choices.
 
     With a `correction` of 0 the returns are Peng's, which blame an action for the poor ones that
-    were recorded after it. At 1 they add back what those lost, and the optimal values stay fixed.
+    were recorded after it. At 1 they end before a poor action as Watkins's do, but softly, since a
+    small gap is mostly the network's error. Adding the gaps back instead can diverge.
     `trace` is 0 on the last row.
     """
-    lost_later = (1 - widening) * gap.roll(-1, 0)
-    reward = reward + correction * discount * trace * lost_later
+    is_poor = 1 - (-gap / gap.mean().clamp(min=1e-30)).exp()
+    trace = trace * (1 - correction * is_poor.roll(-1, 0))
     return lambda_returns(reward, next_best, discount, trace) - widening * gap
 
 
