@@ -89,7 +89,7 @@ def warm(task: str, seeds: list[int], patience: float | None, into: Path) -> Non
     for seed in seeds:
         rounds = MAX_ROUNDS
         if (steps := race(task, seed, earlier, {"rounds": rounds})) and patience:
-            later = patience * steps - settings.collect.steps
+            later = max(patience * steps - settings.collect.steps, 0)
             rounds = math.ceil(later / settings.online.steps_per_round)
         race(task, seed, None, {"rounds": rounds})
 

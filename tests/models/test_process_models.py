@@ -9,6 +9,7 @@ from untidy_plants import PERIOD, draw_plant
 
 import rollcast
 from logs import simulate
+from rollcast.cli.score import Monitor
 from rollcast.plant.identify.process.identify import ProcessFit
 from rollcast.plant.identify.process.search import without_instant_lags
 from rollcast.plant.identify.process.transfer import DELAY, INERTIA
@@ -145,3 +146,12 @@ def test_an_instant_second_lag_leaves_the_dead_time_certain():
     fit = replace(fit, terms=[fit.terms[0].freed({INERTIA: 1e-3})])
     covariance = uncertainty(without_instant_lags(fit), [0]).covariance
     assert covariance[DELAY, DELAY] < 1 < uncertainty(fit, [0]).covariance[DELAY, DELAY]
+
+
+def test_the_rows_from_before_a_lesser_inputs_change_leave_the_baseline():
+    (y, u), (lesser, v) = simulate(1600).T, simulate(1600, seed=1, noise=0).T
+    lesser = (lesser - lesser.mean()) * np.where(np.arange(1600) < 1000, 0.6, 0.3)
+    found = learned({"y": y + lesser, "u": u, "v": v}, {"policy.kind": "none"})
+    assert found.model.findings.first_row == pytest.approx(1000, abs=30)
+    baseline = Monitor(found.model, found.rollouts).baseline
+    assert np.sqrt(baseline.mean_squares(1)[0]) * (y + lesser).std() < 0.04

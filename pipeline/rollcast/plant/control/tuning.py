@@ -120,10 +120,14 @@ def tuned_pid(design: Design, seen: Timeline, bridge: int, rng: np.random.Genera
     start = np.stack([rise / final / (2 * late), np.minimum(rise, 8 * late), 0 * rise])
     start[0] *= design.is_known[pairs[1]]
     # The PI must have converged, or a derivative would get the credit for a longer search.
-    gains, cost = _search_pid(trials, _search_pid(trials, start, 0.8, rng)[0], 0.3, rng)
+    start, cost = _search_pid(trials, start, 0.8, rng)
+    installed = _installed_cost(design, trials) if design.has_installed_loops else np.inf
+    if installed < cost and np.array_equal(design.installed_loops[0], pairs):
+        start = design.installed_loops[1]
+    gains, cost = _search_pid(trials, start, 0.3, rng)
     with_derivative, lower = _search_pid(trials, np.vstack([gains[:2], late / 3]), 0.4, rng)
     gains = with_derivative if lower < (1 - DERIVATIVE_GAIN) * cost else gains
-    if design.has_installed_loops and min(cost, lower) > MAX_LOSS * _installed_cost(design, trials):
+    if min(cost, lower) > MAX_LOSS * installed:
         return _installed(design, bridge)
     gains[0] *= np.sqrt(design.tracking.settings.speed)
     law = Pid(design.problem, design.linear, pairs=pairs, gains=gains)

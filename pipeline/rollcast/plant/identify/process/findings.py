@@ -11,6 +11,7 @@ from rollcast.plant.identify.process.transfer import DELAY, HIGHEST, LEAK, LOWES
 
 MAX_MISFIT = 0.1
 MARKED = 0.25  # a change, as a share of a gain or a dead time
+SHARP = 0.05  # a standard error, as a share of the effect
 CLEAR = 2.0  # standard errors
 # The vaguer a term, the less the log could show of its form. It then scatters more than the
 # covariance of the chosen form says.
@@ -84,7 +85,8 @@ class Findings:
             np.abs(late - delay) > 2 + MARKED * delay
         )
         # A slight change is as likely a curve in the plant, and the older rows still serve.
-        is_marked &= np.isin(np.arange(len(rate)), self.strongest)
+        # So they do if only a weak and vague effect changed.
+        is_marked &= np.isin(np.arange(len(rate)), self.strongest) | (self.doubts < SHARP)
         began, ended = np.vstack([[0, 0], self.change[self.pairs[is_marked, 0]]]).T
         return int(max((ended - (ended - began) / 3).max(), 0))
 

@@ -27,7 +27,7 @@ class Doubt(NamedTuple):
         return float(chance * (trust**2 * share**2 + trust * variance))
 
 
-DRIFT, TAIL = Doubt(chance=0.03, size=0.3), Doubt(chance=0.02, size=0.4)
+DRIFT, TAIL = Doubt(chance=0.1, size=0.3), Doubt(chance=0.02, size=0.4)
 
 
 class Uncertainty(NamedTuple):
