@@ -50,10 +50,11 @@ def test_a_dead_time_far_beyond_the_history_is_found():
     assert scores["forecast"]["y"]["model"]["20"] == pytest.approx(0.1, rel=0.15)
 
 
-def test_inputs_that_never_moved_or_moved_together_get_no_gain_and_are_not_moved():
+def test_inputs_that_never_moved_or_moved_together_get_no_gain_and_are_not_moved(caplog):
     y, u = simulate(600).T
     found = learned({"y": y, "fuel": u, "air": u / 2, "fan": 0 * u}, {"reward.track": {"y": 101}})
     assert found.scores["responses"]["y"] == {"fuel": {}, "air": {}, "fan": {}}
+    assert "No gain can be given for fan, since it never moved." in caplog.text
     assert found.scores["unknown_inputs"] == {
         "fuel": "it only moved together with air",
         "air": "it only moved together with fuel",

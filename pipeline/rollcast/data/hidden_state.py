@@ -11,7 +11,7 @@ FEATURES, RIDGE = 300, 1e-3
 # Earlier rows also patch a poor fit of a state that needs none, but never by this much.
 MIN_CUT = 0.5
 NEGLIGIBLE = 0.1  # of the standard deviation of a state's change
-AS_GOOD = 1.2
+MAX_LOSS = 1.2  # of a shorter history, over the least error
 # One row that lowers the error by this share, and by this many times what those before it did.
 MIN_DROP, SUDDEN = 0.03, 5.0
 
@@ -35,7 +35,7 @@ def _rows_for(errors: np.ndarray) -> int:
     errors = errors[: delayed + MAX_HISTORY]
     if not (delayed or errors.min() < MIN_CUT * errors[0]):
         return 1
-    is_enough = errors <= max(AS_GOOD * errors.min(), NEGLIGIBLE / 2)
+    is_enough = errors <= max(MAX_LOSS * errors.min(), NEGLIGIBLE / 2)
     return max(1 + int(is_enough.argmax()), delayed)
 
 

@@ -42,16 +42,20 @@ def is_vague(response: Response) -> bool:
     return bool(high - low > 2 * MAX_ERROR * abs(value))
 
 
-def about_the_model(
-    plant: Identification, doubted: Mapping[str, str], sentences: Sequence[str]
-) -> Iterator[str]:
-    """Without the remedy of a plant test, which the report describes itself."""
+def missing_gains(plant: Identification) -> Iterator[str]:
     reasons = plant.unknown_inputs
     for why in dict.fromkeys(reasons.values()):
         names = [name for name in reasons if reasons[name] == why]
         each = "each of " * (len(names) > 1)
         yield f"No gain can be given for {each}{listed(names)}, since {why}."
-    told = [doubted[name] for name in reasons if name in doubted]
+
+
+def about_the_model(
+    plant: Identification, doubted: Mapping[str, str], sentences: Sequence[str]
+) -> Iterator[str]:
+    """Without the remedy of a plant test, which the report describes itself."""
+    yield from missing_gains(plant)
+    told = [doubted[name] for name in plant.unknown_inputs if name in doubted]
     for sentence in (*doubted.values(), *sentences):
         if sentence not in told:
             yield sentence.removesuffix(REMEDY).strip()

@@ -13,6 +13,7 @@ from rollcast.data.rollouts import Rollouts
 from rollcast.data.splits import Split
 from rollcast.data.timeline import Timeline
 from rollcast.envs.factory import can_render
+from rollcast.evaluation.doubts import missing_gains
 from rollcast.evaluation.episodes import (
     aimed_returns,
     goal_returns,
@@ -75,6 +76,8 @@ def evaluate(
         found = Evaluation(rollouts, model, test, curves or {}, units, drawing)
         _score(found, settings, policy and policy.to(device), judge)
         found.study = study_plant(found, settings, policy is not None)
+    for sentence in missing_gains(found.plant) if found.plant else ():
+        log.warning("%s", sentence)
     if found.study:
         log.info("%s.", found.study.recommendation)
     else:  # episodes are counted in steps, whatever their period
