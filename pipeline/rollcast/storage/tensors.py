@@ -22,7 +22,7 @@ def write_state(folder: Path, name: str, state: Mapping[str, Any]) -> None:
             tensors[key] = value.detach().to("cpu", copy=True).contiguous()
             return {"$tensor": key}
         if isinstance(value, np.ndarray):
-            view = torch.from_numpy(np.require(value, requirements="CW"))
+            view = torch.from_numpy(np.require(value, requirements=["C", "W"]))
             is_repeated = any(view.data_ptr() == other.data_ptr() for other in tensors.values())
             tensors[key] = view.clone() if is_repeated else view  # safetensors refuses those
             return {"$array": key}
