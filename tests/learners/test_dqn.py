@@ -184,3 +184,10 @@ def test_unusual_steps_are_those_that_show_what_the_task_pays_for(usual, other, 
     """Three steps pay `other`, and five more end an episode."""
     rows = torch.arange(50)
     assert objective.count_unusual(torch.where(rows < 3, other, usual), rows >= 45) == count
+
+
+@pytest.mark.parametrize(("rewards", "epsilon"), [(0, 1), (19, 0.2), (20, 0.2), (10_020, 0.05)])
+def test_it_explores_less_only_once_the_task_has_paid(rewards, epsilon):
+    reward = 1.0 * (np.arange(20_000) >= 20_000 - rewards)
+    learner = fitted(bandit(np.zeros((20_000, 1)), reward, SWITCH), {"policy.updates": 1})
+    assert learner.explorer().epsilon == pytest.approx(epsilon, rel=0.01)

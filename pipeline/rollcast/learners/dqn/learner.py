@@ -31,7 +31,6 @@ from rollcast.progress import Progress
 
 LOT = 16  # updates that share their targets, and so also the rows of each replayed sequence
 SLOW_RATE = 0.1  # at which the delivered policy follows, after each lot
-MIN_UNUSUAL = 20  # steps, after which the returns are fully corrected
 FIRST_EPSILON, WANDERING_STEPS = 0.2, 5000  # after these, it falls with the square of the steps
 
 
@@ -65,10 +64,12 @@ class Dqn(Learner):
                 parameter.zero_()
         self.optimizer = Adam(nets.to(self.device).parameters(), own.learning_rate, clip=1.0)
         self.actor = frozen_copy(live)
-        self.lots = self.env_steps = 0
+        self.lots = self.env_steps = 0  # the steps that count towards less exploration
 
     def explorer(self) -> Actor:
-        falling = FIRST_EPSILON * min(WANDERING_STEPS / max(self.env_steps, 1), 1) ** 2
+        """Before any reward, all values tie, and the greedy action would always be the first."""
+        steps = self.env_steps
+        falling = FIRST_EPSILON * min(WANDERING_STEPS / steps, 1) ** 2 if steps else 1.0
         return EzGreedy(self.live.for_acting(), max(falling, self.own.epsilon))
 
     def fit(
@@ -76,11 +77,14 @@ class Dqn(Learner):
     ) -> Iterator[Progress]:
         timeline = Timeline(rollouts, rollouts.learnable)
         timeline.require_positions(1)
-        self.env_steps = rollouts.env_steps
+        reward, terminated = self._outcomes(rollouts)
+        self.env_steps = objective.steps_since_paid(reward, rollouts.env_steps)
         if self.bonus:
+            self.env_steps = rollouts.env_steps  # since it pays from the start
             self.teach_bonus(self.bonus, self.visits(self.bonus, rollouts, model), round)
         start_warm(self, self.live, lambda rng: self._cloning_loss(timeline, rng), round)
-        correction = self._correction(rollouts)
+        # Under CQL, the uncorrected returns are part of the caution.
+        correction = 0.0 if self.settings.cloning else objective.correction(reward, terminated)
         while self.done < updates:
             rng = generator(self.seed, "policy", round, self.done, device=self.device)
             lot = self._lot(timeline, correction, rng)
@@ -93,20 +97,13 @@ class Dqn(Learner):
             yield self.report(metrics, self.done, updates)
         self.done = 0
 
-    def _correction(self, rollouts: Rollouts) -> float:
-        """Until the task has shown what it pays for, the gaps between actions are only noise.
-
-        Under CQL, the uncorrected returns are part of the caution.
-        """
-        if self.settings.cloning:
-            return 0.0
+    def _outcomes(self, rollouts: Rollouts) -> tuple[Tensor, Tensor]:
+        """Each row's reward and termination."""
         if self.goal.is_given:
             steps = self.read(rollouts)[1]
-            seen = [steps.reward, steps.terminated]
-        else:  # without building every window
-            recorded = rollouts.reward, rollouts.terminated
-            seen = [torch.from_numpy(part[rollouts.learnable]) for part in recorded]
-        return min(objective.count_unusual(*seen) / MIN_UNUSUAL, 1.0)
+            return steps.reward, steps.terminated
+        rows = rollouts.learnable  # without building every window
+        return torch.from_numpy(rollouts.reward[rows]), torch.from_numpy(rollouts.terminated[rows])
 
     def _update(self, batch: Lot) -> dict[str, Tensor]:
         latent = self.live.encoder(batch.rows)

@@ -6,6 +6,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss
 from rollcast.maths.returns import lambda_returns
 
 SIDE_WEIGHT = 0.1  # of the reward and the termination, beside the next latent state
+MIN_UNUSUAL = 20  # steps, after which a task has shown what it pays for
 TEMPERATURE = 0.1  # of the conservative term, in deviations of the targets
 
 
@@ -65,3 +66,14 @@ def count_unusual(reward: Tensor, terminated: Tensor) -> int:
     usual = reward.median()
     differs = reward > usual if usual < 0 else reward != usual
     return int((differs | (terminated.bool() & (usual != 0))).sum())
+
+
+def correction(reward: Tensor, terminated: Tensor) -> float:
+    """Until the task has shown what it pays for, the gaps between actions are only noise."""
+    return min(count_unusual(reward, terminated) / MIN_UNUSUAL, 1.0)
+
+
+def steps_since_paid(reward: Tensor, steps: int) -> int:
+    """Of all `steps`, those left without the unpaid ones before the first few rewards."""
+    paid = reward.nonzero()[:MIN_UNUSUAL, 0]
+    return len(paid) if len(paid) < MIN_UNUSUAL else steps - int(paid[-1]) - 1 + MIN_UNUSUAL
