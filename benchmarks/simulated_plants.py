@@ -116,9 +116,10 @@ def try_untidy(case: int, assignments: list[str], path: Path) -> Checks:
         replace(plant, couplings=now, change=same, rows=rows).write_log(path)
         return path
 
+    kind = "untidy" if (plant.change == 1).all() else "changed within the first log"
     return {
-        (PASSES, "untidy"): [holds(later(log)) for log in range(FRESH_LOGS)],
-        (FLAGGED, "untidy"): [not holds(later(FRESH_LOGS, factor_of(case)))],
+        (PASSES, kind): [holds(later(log)) for log in range(FRESH_LOGS)],
+        (FLAGGED, kind): [not holds(later(FRESH_LOGS, factor_of(case)))],
     }
 
 
