@@ -1,6 +1,7 @@
 """Untidy logs of plants whose truth is known, from the file to the verdict."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -156,3 +157,12 @@ def test_the_rows_from_before_a_lesser_inputs_change_leave_the_baseline():
     assert found.model.findings.first_row == pytest.approx(1000, abs=30)
     baseline = Monitor(found.model, found.rollouts).baseline
     assert np.sqrt(baseline.mean_squares(1)[0]) * (y + lesser).std() < 0.04
+
+
+def test_no_controller_rests_on_a_model_of_the_historians_straight_lines(tmp_path):
+    plant = draw_plant(380)  # a level of which the historian stored 29 values
+    plant.write_log(tmp_path / "log.csv")
+    found = rollcast.learn(tmp_path / "log.csv", plant.settings)
+    with pytest.raises(rollcast.RollcastError, match=r"only every 253 rows.* keep those loops"):
+        _ = found.policy
+    assert "only every 253 rows" in Path(found, "out/evaluate/report.html").read_text()

@@ -75,7 +75,7 @@ class Tracker(Learner):
         rng = np.random.default_rng(derive(self.seed, "setpoints", round))
         if not self.learner:
             if design.would_open_a_loop:
-                raise NothingToDo(NO_SAFE_DESIGN)
+                raise NothingToDo(" ".join([*design.refutations(), NO_SAFE_DESIGN]))
             task = DesignTask(design, tracking, rollouts, settings, updates, self.seed, rng)
             self.actor = resolve(settings.facts.law, "policy.kind")(task)
             _require_steering(self.actor, self.reward)

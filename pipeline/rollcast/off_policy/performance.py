@@ -87,7 +87,7 @@ class Performance:
             return False
         is_unexcited = self.keeps_installed and not design.knows_every_loop
         is_wide = design.margins[design.pairs[1]].max() > MAX_ADVISED_MARGIN
-        return bool(is_unexcited or is_wide or design.is_refuted)
+        return bool(is_unexcited or is_wide or any(design.refutations()))
 
     @property
     def is_pid_as_good(self) -> bool:

@@ -170,11 +170,8 @@ class _Case:
 
     def refutations(self, review: Review, tested: WorldModel, test: Timeline) -> Iterator[str]:
         """The first gate: is the model valid?"""
-        if self.performance and self.performance.design and self.performance.design.is_refuted:
-            yield (
-                "A loop that held the plant in the log would run away in the model, so a gain has "
-                "the wrong sign. `rollcast experiment` writes a plant test."
-            )
+        if self.performance and self.performance.design:
+            yield from self.performance.design.refutations()
         if review.is_validated:
             return
         is_present = np.arange(len(self.rollouts)) >= review.first_row
@@ -215,7 +212,7 @@ class _Case:
         if self.word == "worse":
             yield f"The logged {logger} does better than this policy, so keep it."
         elif self.word == "better":
-            if self.performance and not interval(self.performance.error_gains)[0] > 0:
+            if self.performance and interval(self._evened(self.performance.error_gains))[0] <= 0:
                 yield "The advantage is in the limits or in your own reward, not in the tracking."
         elif self.high <= AS_GOOD * self.size:
             how = "about" if self.low >= -AS_GOOD * self.size else "probably at least"

@@ -17,6 +17,7 @@ CLEAR_STEP = 2.5  # times what rounding alone would give
 MEMORIES = 2.0 ** np.arange(11)  # in rows, of a controller's inverse
 DERIVATIVE_MEMORIES = (0.5, 1, 2, 4, 8)
 MIN_READINGS, MAX_ROWS = 35, 5000
+MAX_SPACING = 1.75  # below which most readings are in successive rows, and the others mere gaps
 MAX_MISS = 0.1  # of a recovered value, as a share of the usual step between two readings
 USUAL_MISSES = 8  # a larger one is no rounding, but a stretch in which the law did not hold
 
@@ -31,6 +32,10 @@ class StateReadings(NamedTuple):
     @property
     def spacing(self) -> float:
         return len(self.is_read) / max(self.is_read.sum(), 1)
+
+    @property
+    def are_rare(self) -> bool:
+        return self.spacing > MAX_SPACING
 
 
 def find_readings(values: np.ndarray, actions: np.ndarray, setpoints: np.ndarray) -> StateReadings:

@@ -1,6 +1,6 @@
 """All that a log and its model tell the designer of a controller."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -182,12 +182,22 @@ class Design:
         # Under feedback alone, every fit may agree on a wrong effect.
         is_excited = any(loop.is_excited for loop in self.installed.values()) or not driven
         is_shown = effects.any(axis=(0, 1)).all() and self.is_known[driven].all()
-        return bool(is_excited and is_shown and not self.is_refuted)
+        return bool(is_excited and is_shown and not any(self.refutations()))
 
-    @property
-    def is_refuted(self) -> bool:
-        """Whether a loop that has held the plant would run away in the model."""
-        return any(self._acts_wrongly(*pair) for pair in self.recovered.items())
+    def refutations(self) -> Iterator[str]:
+        """Why no design may rest on the model, however well it forecasts."""
+        if any(self._acts_wrongly(*pair) for pair in self.recovered.items()):
+            yield (
+                "A loop that held the plant in the log would run away in the model, so a gain has "
+                "the wrong sign. Run a plant test."
+            )
+        for state in self.tracked:
+            if not self.findings and (readings := self.log.readings[state]).are_rare:
+                yield (
+                    f"The log has a reading of {self.spec.states[state]} only every "
+                    f"{readings.spacing:.0f} rows, and the model has taken the rows in between for "
+                    "readings too. Log it more often, or let model.kind auto try a process model."
+                )
 
     @cached_property
     def recovered(self) -> dict[int, InstalledLoop]:
@@ -226,7 +236,8 @@ class Design:
             return False
         is_dropped = not self.is_known[is_driven].all()
         if any(np.ptp(logged[name]) for name in names):
-            return self.is_refuted or (is_dropped and bool(self.is_known.sum() < len(self.tracked)))
+            is_short = is_dropped and bool(self.is_known.sum() < len(self.tracked))
+            return is_short or any(self.refutations())
         return is_dropped or not self.knows_every_loop
 
     @property

@@ -35,10 +35,12 @@ def study_plant(found: Evaluation, settings: Settings, has_policy: bool) -> Stud
     if not rollouts.setpoints:
         study = replace(study, is_blind_loop=shows_feedback(model, trained))
     study = replace(study, pid_sheets=found.pid_sheets)
-    if settings.reward.track and settings.policy.facts.law and not has_policy:
-        study = replace(study, is_declined=design_for(settings, rollouts, model).would_open_a_loop)
     if not verdict:
         study = replace(study, refutations=_refutations(model, trained, found.test))
+    if settings.reward.track and settings.policy.facts.law and not has_policy:
+        design = design_for(settings, rollouts, model)
+        refutations = [*design.refutations(), *study.refutations]
+        study = replace(study, is_declined=design.would_open_a_loop, refutations=refutations)
     if not verdict or verdict.doubts:
         study = replace(study, doubted=doubted_actions(model, rollouts))
     if not (study.wants_test and WINDOW in settings.model.facts.has):

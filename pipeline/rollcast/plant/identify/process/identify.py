@@ -20,7 +20,6 @@ from rollcast.plant.valve import Stiction
 from rollcast.progress import tick
 
 DAY = 86_400  # seconds
-MAX_SPACING = 1.75  # below which most readings are in successive rows, and the others mere gaps
 
 
 class ProcessFit:
@@ -78,7 +77,7 @@ class ProcessFit:
                 [np.pad(n, [(0, 0), (0, MAX_NOISE_ORDER - len(n.ar))]) for n in noises]
             ),
             levels=np.vstack([np.transpose(levels), np.where(step > 0, step, 1)]),
-            spacing=np.array([r.spacing if r.spacing > MAX_SPACING else 1 for r in self.readings]),
+            spacing=np.array([r.spacing if r.are_rare else 1 for r in self.readings]),
             periods=self.periods,
             misfit=np.array(self.misfits),
             is_sampled=np.array([readings.kind == "sampled" for readings in self.readings]),
@@ -126,8 +125,8 @@ class ProcessFit:
         fit, own = self.fits[number], self.fits[number].likelihood
         residuals, is_read = own.read(fit.residuals[None])[0], own.weights > 0
         mean = residuals[is_read].mean()
-        if (spacing := self.readings[number].spacing) > MAX_SPACING:
-            steps = np.diff(residuals)[is_read[:, 1:]] / np.sqrt(spacing)
+        if (readings := self.readings[number]).are_rare:
+            steps = np.diff(residuals)[is_read[:, 1:]] / np.sqrt(readings.spacing)
             return Arma(-np.ones(1), np.zeros(1)), [mean, 0, steps.std() + 1e-6]
         if own.period > 1 or len(own.hints) > 1:  # the model steps by rows, and has no clock
             rows = self._every_row(number, own.places.min())
