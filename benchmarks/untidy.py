@@ -1,11 +1,11 @@
 """Learns from the logs of drawn, untidy plants, and tries the results on the true plants.
 
-python benchmarks/untidy.py [PASS...] [--first 0] [--plants 150] [--loops N] [--into FILE]
+python benchmarks/untidy.py [PASS...] [--first 300] [--plants 150] [--loops N] [--into FILE]
 
 The passes are rollcast, the oracle that knows the true plant, and the peer SIPPY. For rollcast,
 nothing is set but the roles, the goal and the actuators' ranges. Each pass adds a line of JSON for
 each plant to a file of its own, so that a stopped run can go on. The summary takes all that the
-files hold of these plants. The defaults were tuned on the plants from 1000 up.
+files hold of these plants. The defaults were tuned on plants below 300 and from 1000 up.
 """
 
 import argparse
@@ -164,7 +164,7 @@ def _called(word: str, ours: Results, measure: Results) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("passes", nargs="*", metavar="PASS", default=PASSES)
-    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--first", type=int, default=300)
     parser.add_argument("--plants", type=int, default=150)
     parser.add_argument("--loops", type=int)
     parser.add_argument("--method", choices=METHODS, default=METHODS[0], help="SIPPY's")
