@@ -45,7 +45,8 @@ def learned(story, tmp_path_factory):
     @cache
     def learned(name):
         UNITS[name].write_log(path := tmp_path_factory.mktemp(name) / "log.csv")
-        return story(UNITS[name], path, MODEL)
+        # Lab values need a process model, which an order would rule out.
+        return story(UNITS[name], path, {"model.judge": False} if name == "lab" else MODEL)
 
     return learned
 
