@@ -78,10 +78,11 @@ class Dqn(Learner):
         timeline = Timeline(rollouts, rollouts.learnable)
         timeline.require_positions(1)
         reward, terminated = self._outcomes(rollouts)
-        self.env_steps = objective.steps_since_paid(reward, rollouts.env_steps)
         if self.bonus:
             self.env_steps = rollouts.env_steps  # since it pays from the start
             self.teach_bonus(self.bonus, self.visits(self.bonus, rollouts, model), round)
+        else:
+            self.env_steps = objective.steps_since_paid(reward, rollouts.env_steps)
         start_warm(self, self.live, lambda rng: self._cloning_loss(timeline, rng), round)
         # Under CQL, the uncorrected returns are part of the caution.
         correction = 0.0 if self.settings.cloning else objective.correction(reward, terminated)

@@ -60,6 +60,7 @@ class Costs(NamedTuple):
 class Trials:
     def __init__(self, design: Design, seen: Timeline, rng: np.random.Generator) -> None:
         """`seen` holds the training rows with their setpoints."""
+        self.ranges = _reached_ranges(design)
         self.design, record, plants = design, design.record, design.plausible_plants
         nominal, margin = plants[0], design.margins
         later = np.ceil((LATER + margin / 2) * (design.dead_times + 1)).astype(int)
@@ -110,7 +111,7 @@ class Trials:
     def _run(self, laws: Laws, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The mean errors and moves [laws, scenarios, .]."""
         design, scenarios, states = self.design, self.scenarios, self.design.record.states
-        actions, (low, high, rate) = design.record.actions, _reached_ranges(design)
+        actions, (low, high, rate) = design.record.actions, self.ranges
         is_logged = np.array([not scenario.has_loads for scenario in scenarios])[:, None]
         rows, setpoints = (part[:, None] * is_logged for part in (self.rows, self.setpoints))
         logged = design.valves.stems_of(self.rows[:, -actions:])[:, None]
