@@ -35,6 +35,7 @@ TASKS = {
     "mountaincar": (100_000, ["env.id=MountainCar-v0"]),
     "lunarlander": (100_000, ["env.id=LunarLander-v3"]),
     "taxi": (100_000, ["env.id=Taxi-v4"]),
+    "deep_sea": (30_000, [f"env.id={Path(__file__).with_name('deep_sea.py')}:DeepSea"]),
     "doorkey": (100_000, ["env.id=rollcast.envs.suites:minigrid", DOOR_KEY]),
     **{game: (500_000, minatar(game)) for game in ("breakout", "freeway", "space_invaders")},
 }

@@ -66,13 +66,15 @@ def choose_settings(
 
 
 def recipe_for_simulator(chosen: Tree, spec: Spec) -> str | None:
-    """For the environment that the user has named, unless they have chosen a method too.
+    """For the environment that the user has named, unless they have chosen a method without one.
 
     The declared method cannot take discrete actions or images, so there only another kind counts.
     """
     given = flatten(chosen)
     if "env.id" not in given or given.get("data.files") or tracked_in(chosen):
         return None
+    if given.get("policy.kind") == "dreamer":
+        return "dreamer"
     if not (spec.is_discrete or spec.images):
         return None if _method_keys(chosen) else "continuous"
     own = flatten(read_recipe("discrete"))

@@ -43,8 +43,8 @@ def test_the_learning_rate_decays_over_the_typed_budget(chosen, updates):
 
 
 def test_a_typed_count_of_updates_replaces_the_recipes_ratio():
-    usual = planned("dreamer-pendulum", {}).updates_per_fit(0, 1)
-    settings = planned("dreamer-pendulum", {"online.policy_updates": 7})
+    usual = planned("dreamer", {}).updates_per_fit(0, 1)
+    settings = planned("dreamer", {"online.policy_updates": 7})
     assert settings.updates_per_fit(settings.online.policy_updates, 1) == 7
     assert settings.updates_per_fit(settings.online.model_updates, 1) == usual
 

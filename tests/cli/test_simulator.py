@@ -46,6 +46,7 @@ def init(*assignments):
         ({"env.id": "Acrobot-v1"}, "dqn"),
         ({"env.id": "Acrobot-v1", "policy.dqn.width": 8}, "dqn"),
         ({"env.id": "Acrobot-v1", "policy.kind": "ppo"}, "ppo"),
+        ({"env.id": "Acrobot-v1", "policy.kind": "dreamer"}, "dreamer"),
         ({"env.id": "toy_envs:Console"}, "dqn"),
         ({"env.id": "toy_envs:Grid"}, "dqn"),
         ({"env.id": "MountainCarContinuous-v0", "policy.gamma": 0.9}, "dhmbpo"),

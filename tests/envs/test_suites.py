@@ -11,19 +11,22 @@ from rollcast.settings.env import EnvSettings
 from rollcast.settings.trees import flatten
 from support import DREAMER, learn, settings, tiny
 
+MINIGRID = "minigrid", {"task": "MiniGrid-Empty-Random-6x6-v0", "tile_size": 4}
+DMC = "Dmc", {"domain": "cartpole", "task": "balance"}
 
-def collected(recipe):
-    env = {"env": read_recipe(recipe)["env"]}
-    return rollcast.collect(tiny(DREAMER | flatten(env) | {"collect.steps": 40}))
+
+def collected(factory, kwargs):
+    env = {"env.id": f"rollcast.envs.suites:{factory}", "env.kwargs": kwargs}
+    return rollcast.collect(tiny(DREAMER | env | {"collect.steps": 40}))
 
 
 def test_minigrid_shows_nothing_but_pixels():
-    spec = collected("dreamer-pixels").spec
+    spec = collected(*MINIGRID).spec
     assert (spec.observed, spec.image_shape) == ((), (24, 24, 3))
 
 
 def test_dmc_is_seeded_and_its_time_limit_is_no_termination():
-    first, again = collected("dreamer-dmc"), collected("dreamer-dmc")
+    first, again = collected(*DMC), collected(*DMC)
     assert np.array_equal(first.observation, again.observation) and 1 < first.reward[0] <= 2
     env = Dmc("cartpole", "balance", repeat=500)
     env.reset(seed=0)
@@ -47,11 +50,12 @@ def test_a_missing_extra_says_how_to_install_it(monkeypatch):
         make_env(EnvSettings(id="Hopper-v5"))
     monkeypatch.setitem(sys.modules, "minigrid.wrappers", None)
     with pytest.raises(rollcast.RollcastError, match=r"\[minigrid\]"):
-        collected("dreamer-pixels")
+        collected(*MINIGRID)
 
 
 def test_minigrids_pose_is_where_the_agent_stands():
-    rollouts = collected("rnd-minigrid")
+    env = {"env": read_recipe("rnd-minigrid")["env"]}
+    rollouts = rollcast.collect(tiny(DREAMER | flatten(env) | {"collect.steps": 40}))
     first = dict(zip(rollouts.spec.states, rollouts.observation[0], strict=True))
     assert (first["obs_x"], first["obs_y"], first["obs_facing_is_0"]) == (1, 1, 1)
 

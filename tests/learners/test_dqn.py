@@ -14,7 +14,9 @@ from rollcast.data.spec import Action, Spec
 from rollcast.defaults import choose_settings
 from rollcast.exporters.onnx import export_policy
 from rollcast.learners.dqn import objective
+from rollcast.learners.experience import unusual_steps
 from rollcast.nets.qnetwork import DuelingHead
+from rollcast.recipes import read_recipe
 from support import tiny
 
 DQN = {"model.kind": "none", "policy.kind": "dqn", "policy.dqn.width": 32, "policy.dqn.batch": 32}
@@ -183,11 +185,44 @@ def test_it_resumes_saves_and_exports(task, tmp_path):
 def test_unusual_steps_are_those_that_show_what_the_task_pays_for(usual, other, count):
     """Three steps pay `other`, and five more end an episode."""
     rows = torch.arange(50)
-    assert objective.count_unusual(torch.where(rows < 3, other, usual), rows >= 45) == count
+    assert len(unusual_steps(torch.where(rows < 3, other, usual), rows >= 45)) == count
 
 
-@pytest.mark.parametrize(("rewards", "epsilon"), [(0, 1), (19, 0.2), (20, 0.2), (10_020, 0.05)])
+@pytest.mark.parametrize(("rewards", "epsilon"), [(0, 1), (1000, 0.2), (9_020, 0.2 * (5 / 9) ** 2)])
 def test_it_explores_less_only_once_the_task_has_paid(rewards, epsilon):
     reward = 1.0 * (np.arange(20_000) >= 20_000 - rewards)
-    learner = fitted(bandit(np.zeros((20_000, 1)), reward, SWITCH), {"policy.updates": 1})
+    learner = fitted(bandit(np.zeros((20_000, 1)), reward, SWITCH), {"policy.updates": 32})
     assert learner.explorer().epsilon == pytest.approx(epsilon, rel=0.01)
+
+
+@pytest.mark.parametrize(("steps", "made"), [(1000, 8), (100_020, 4), (400_000, 2)])
+def test_a_long_run_makes_fewer_updates_in_a_round(steps, made):
+    rollouts = bandit(np.zeros((steps, 1)), np.arange(steps, dtype=float), SWITCH)
+    learner = fitted(rollouts, {"policy.updates": 0})
+    assert [report.done for report in learner.fit(rollouts, None, 8, round=1)] == [made]
+
+
+@pytest.mark.parametrize(("expression", "is_same"), [(None, True), ("0 * action_0", False)])
+def test_the_recipes_bonus_changes_nothing_unless_rewards_are_sparse(expression, is_same, tmp_path):
+    def trained(bonus):
+        changes = {"online.rounds": 1, "collect.steps": 60, "reward.expression": expression}
+        settings = tiny(DQN | changes | {"bonus": bonus})
+        rollouts = rollcast.collect(settings)
+        rollcast.fit_policy(settings, rollouts).save(tmp_path)
+        return rollcast.learn_online(settings, rollouts, None, tmp_path).learner.actor.parameters()
+
+    assert all(map(torch.equal, trained(read_recipe("discrete")["bonus"]), trained({}))) == is_same
+
+
+@pytest.mark.parametrize(
+    ("usual", "unusual", "ends", "share"),
+    [(0, 0, 9, 1), (0, 1, 1, 0.75), (-1, 0, 2, 0.5), (1, 0, 9, 0), (0.3, 7, 0, 0)],
+)
+def test_a_bonus_fades_with_each_step_that_shows_what_the_task_pays(usual, unusual, ends, share):
+    rollouts, rows = corridor(1), np.arange(600)
+    rollouts = replace(rollouts, reward=usual + 1.0 * (rows < unusual), terminated=rows < ends)
+    bonus = {"bonus": {"kind": "rnd", "fade": 4, "weight": 2}}
+    learner = fitted(rollouts, bonus | {"policy.updates": 0})
+    assert learner.bonus.weight == 0
+    learner.fade_bonus(rollouts, round=1)
+    assert learner.bonus.weight == 2 * share

@@ -9,6 +9,8 @@ import rollcast
 from plants import linear_log, rollouts_of, spec_for
 from rollcast.data.sequences import Sequences
 from rollcast.data.timeline import Timeline
+from rollcast.maths.symlog import symexp
+from rollcast.models.rssm.recall import RIDGE, histories, recall_loss
 from rollcast.models.rssm.trainer import model_loss
 from support import DREAMER, tiny
 
@@ -43,7 +45,8 @@ def untrained():
 def test_the_loss_is_the_sum_of_its_parts_with_free_bits(untrained):
     net, batch, settings = untrained
     loss, parts = model_loss(net, batch, replace(settings, free_bits=50.0), None)
-    heads = parts["vector_loss"] + parts["reward_loss"] + parts["continue_loss"]
+    heads = 100 / net.core.sizes.states * parts["vector_loss"] + 30 * parts["recall_loss"]
+    heads = heads + parts["reward_loss"] + parts["continue_loss"]
     assert parts["kl"] < 50 and loss.item() == pytest.approx(heads + 0.5 * 50 + 0.1 * 50)
     assert not any(g.any() for g in torch.autograd.grad(loss, list(net.core.prior.parameters())))
 
@@ -54,6 +57,7 @@ def test_the_loss_is_the_sum_of_its_parts_with_free_bits(untrained):
 def test_each_kl_moves_its_own_side(untrained, weight, moved):
     net, batch, settings = untrained
     weights = {"dynamics_weight": 0.0, "representation_weight": 0.0, f"{weight}_weight": 1.0}
+    weights["recall_weight"] = 0.0
     heads = ("observation", "reward", "continue")
     settings = replace(settings, free_bits=0.0, detached_heads=heads, **weights)
     # Every row a fresh start, so that no prior depends on an earlier posterior.
@@ -98,23 +102,41 @@ def test_it_forecasts_a_log_near_a_thousand_with_outside_inputs(latent, tmp_path
     assert_close(forecast.mean, np.float32([[1001]]), atol=0.5, rtol=0)
 
 
-def test_it_remembers_a_cue_for_ten_steps():
-    changes = {"env.id": "rollcast.envs.cue:Cue", "collect.steps": 1100, "model.rssm.length": 16}
-    changes |= {"model.updates": 400, "model.epoch_updates": 200, "model.rssm.sequences": 16}
-    settings = tiny(DREAMER | changes | {"model.rssm.memory": 32, "model.rssm.width": 32})
+def test_histories_hold_the_last_row_and_a_fading_sum_since_the_start():
+    rows, is_first = torch.tensor([[4.0], [8.0], [9.0], [-2.0]]), torch.tensor([0, 0, 1, 0]) > 0
+    last, total = histories(rows[:, None], is_first[:, None])[:, 0].T
+    assert last.tolist() == [4, 8, 0, -2]
+    assert_close(symexp(total), torch.tensor([4, 8 + 0.05**0.25 * 4, 0, -2]))
+
+
+def test_the_recall_loss_is_the_residual_of_a_ridge_regression():
+    memory, wanted = torch.randn(2, 10, 4, 3, generator=torch.Generator().manual_seed(0))
+    rows, truth = (part.flatten(0, 1).numpy() for part in (memory, wanted))
+    rows, truth = rows - rows.mean(axis=0), truth - truth.mean(axis=0)
+    padded = np.vstack([rows, np.sqrt(RIDGE * 40) * np.eye(3)]), np.vstack([truth, 0 * np.eye(3)])
+    expected = np.mean((rows @ np.linalg.lstsq(*padded)[0] - truth) ** 2)
+    assert recall_loss(memory, wanted).item() == pytest.approx(expected, rel=1e-4)
+
+
+def test_it_learns_that_an_action_pays_if_it_matches_a_cue_from_ten_steps_before():
+    """Under random actions that is an exclusive-or, of which neither half shows by itself."""
+    changes = {"env.id": "rollcast.envs.cue:Cue", "collect.steps": 1100, "model.updates": 300}
+    changes |= {"model.epoch_updates": 300, "model.optimizer": "muon", "model.rssm.length": 16}
+    sizes = {"model.rssm.sequences": 16, "model.rssm.memory": 32, "model.rssm.width": 32}
+    settings = tiny(DREAMER | changes | sizes)
     episodes = rollcast.collect(settings)
-    cue = episodes.observation[::11, 0] > 0
-    assert (episodes.reward[10::11] == (episodes.action[10::11, 0] == cue)).all()
-    episodes.reward[10::11] = cue  # whatever the action, which is far quicker to learn
+    matches = episodes.action[10::11, 0] == (episodes.observation[::11, 0] > 0)
+    assert (episodes.reward[10::11] == matches).all()
     model, tape = rollcast.fit_model(settings, episodes).model(), tape_of(episodes)
     batch = tape.batch(tape.places(12 * np.arange(100), 12))
     state = model.core.observe(batch.row, batch.action, batch.is_first, None)[0][-1]
-    assert ((model.reward(state) > 0.5).numpy() == cue).all()
+    assert ((model.reward(state) > 0.5).numpy() == matches).all()
 
 
 @pytest.mark.parametrize("is_long", [False, True])
 def test_only_a_long_memory_drifts_from_the_states_that_training_saw(is_long):
     changes = {"model.updates": 100, "model.rssm.length": 16, "model.rssm.long_memory": is_long}
+    changes["model.rssm.recall_weight"] = 0  # which asks for rows from before the last 16
     settings = tiny(DREAMER | changes | {"env.time_limit": 200, "collect.steps": 1000})
     episodes = rollcast.collect(settings)
     core, tape = rollcast.fit_model(settings, episodes).model().core, tape_of(episodes)

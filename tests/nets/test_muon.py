@@ -21,3 +21,18 @@ def test_hidden_matrices_follow_torchs_muon_and_the_rest_its_adam():
     moved, expected = hidden - start, torch.stack(theirs[:2]) - start
     assert (moved - expected).norm() < 0.05 * expected.norm()  # torch's iterates in bfloat16
     assert first.numpy() == pytest.approx(theirs[2].numpy(), abs=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(32, 96), (2, 96, 32)])
+def test_an_oblong_matrix_steps_along_the_polar_factor_of_its_gradient(shape):
+    gradient = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    Muon([weight := torch.zeros(shape)], 0.1).follow([gradient])
+    left, _, right = torch.linalg.svd(gradient, full_matrices=False)
+    expected = -0.1 * 96**0.5 * left @ right  # whose root mean square is the rate
+    assert (weight - expected).norm() < 0.3 * expected.norm()
+
+
+def test_the_kernels_of_a_convolution_follow_adam():
+    gradient = torch.randn(8, 3, 4, 4, generator=torch.Generator().manual_seed(0))
+    Muon([weight := torch.zeros_like(gradient)], 0.1).follow([gradient])
+    torch.testing.assert_close(weight, -0.1 * gradient.sign(), atol=1e-4, rtol=0)

@@ -83,11 +83,13 @@ class GreedyActor(NetworkActor):
 class EzGreedy(Actor):
     """With a chance of `epsilon`, it holds a random action for n steps, with odds of 1 / n^2.
 
+    With `lowest`, the chance falls towards it from one copy of the environment to the next.
     The carry is the steps still to hold, the held action, and the greedy actor's own carry.
     """
 
-    def __init__(self, greedy: GreedyActor, epsilon: float) -> None:
+    def __init__(self, greedy: GreedyActor, epsilon: float, lowest: float | None = None) -> None:
         self.greedy, self.epsilon, self.spec = greedy, epsilon, greedy.spec
+        self.lowest = epsilon if lowest is None else lowest
         self.random, self.own = RandomActor(greedy.spec), 1 + len(greedy.spec.actions)
         self.carry_size = self.own + greedy.carry_size
 
@@ -95,7 +97,8 @@ class EzGreedy(Actor):
         left, held, before = np.split(carry.copy(), [1, self.own], axis=1)
         action, following = self.greedy.step(observation, before, None)
         if rng is not None:
-            begins = (left[:, 0] == 0) & (rng.random(len(left)) < self.epsilon)
+            chance = self.lowest + (self.epsilon - self.lowest) * 0.25 ** np.arange(len(left))
+            begins = (left[:, 0] == 0) & (rng.random(len(left)) < chance)
             if begins.any():
                 left[begins, 0] = rng.zipf(2, begins.sum()).clip(max=MAX_HOLD)
                 held[begins] = self._nearest_levels(self.random.step(left[begins], before, rng)[0])

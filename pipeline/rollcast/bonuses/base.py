@@ -84,7 +84,8 @@ class Bonus(Stateful, ABC):
         self.mode = settings.mode or ("new" if on_ppo else "add")
         self.scaling = settings.scaling or ("return" if on_ppo else "min_max")
         usual_weight = 0.01 if self.mode == "add" else 1.0
-        self.weight = usual_weight if settings.weight is None else settings.weight
+        self.full_weight = usual_weight if settings.weight is None else settings.weight
+        self.weight = self.full_weight  # for the fit that is under way
         self.spread = RunningScaler(1).to(device)
         self.running_return = torch.zeros(())
         self.readings: dict[str, Tensor] = {}
@@ -109,6 +110,10 @@ class Bonus(Stateful, ABC):
 
     def after_update(self) -> None:
         """The learner has taken a step."""
+
+    @property
+    def has_faded(self) -> bool:
+        return bool(self.settings.fade) and not self.weight
 
     def attach(self, sources: Sources) -> None:
         """Before each fit. The networks wait for this, since a model's sizes are not yet known."""
@@ -141,7 +146,9 @@ class Bonus(Stateful, ABC):
 
     def metrics(self) -> Metrics:
         """Of the last batch and the last fit."""
-        found: dict[str, Tensor] = {}
+        if self.has_faded:
+            return {"bonus/weight": 0.0}
+        found = {"weight": torch.tensor(self.weight)} if self.settings.fade else {}
         for name, values in self.readings.items():
             stem = name.removesuffix("_values")
             found |= {name: values} if stem == name else summary(stem, values)

@@ -88,7 +88,7 @@ def plan_project(
         chosen = merge(chosen, {"env": {"id": simulator.id}})
     spec, code = (simulator.spec, simulator.files) if simulator else (None, {})
     if spec and not (sources or recipe) and (recipe := recipe_for_simulator(chosen, spec)):
-        log.info("The environment's spaces call for the recipe %s.", recipe)
+        log.info("The environment gets the recipe %s.", recipe)
     if isinstance(start := chosen.get("start_from"), str):
         history = stored_history(stored_parts(Path(start)))
         chosen = merge({"history": history} if history else {}, chosen)

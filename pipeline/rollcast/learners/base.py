@@ -22,7 +22,7 @@ from rollcast.data.transitions import Transitions
 from rollcast.errors import RollcastError
 from rollcast.goals.goal import Goal
 from rollcast.goals.world import World
-from rollcast.learners.experience import Steps, recorded_steps
+from rollcast.learners.experience import Steps, recorded_steps, unusual_steps
 from rollcast.learners.imagination import Imagination
 from rollcast.models.base import WorldModel
 from rollcast.nets.averages import require_finite
@@ -140,6 +140,26 @@ class Learner(Stateful, ABC):
         bonus.attach(Sources(self.actor, model, row_size))
         newest = rollouts.newest(bonus.wanted_rows(rollouts.newest_round_size()))
         return Visits.of(newest, self.history, self.device)
+
+    def unusual_steps(self, rollouts: Rollouts) -> Tensor:
+        """Those that show what the goal pays for, numbered among the learnable rows."""
+        if self.goal.is_given:
+            data = Transitions.learnable(rollouts, self.history, self.device)
+            steps = recorded_steps(data, self.goal)
+            return unusual_steps(steps.reward, steps.terminated)
+        recorded = rollouts.reward, rollouts.terminated  # without building every window
+        return unusual_steps(*(torch.from_numpy(part[rollouts.learnable]) for part in recorded))
+
+    @property
+    def active_bonus(self) -> Bonus | None:
+        """One that has faded out need not be computed."""
+        return None if self.bonus is None or self.bonus.has_faded else self.bonus
+
+    def fade_bonus(self, rollouts: Rollouts, round: int) -> None:
+        """It waits for the first round, since an offline pass must not reward leaving the data."""
+        if self.bonus and (fade := self.bonus.settings.fade):
+            left = max(1 - len(self.unusual_steps(rollouts)) / fade, 0) if round else 0
+            self.bonus.weight = left * self.bonus.full_weight
 
     def teach_bonus(self, bonus: Bonus, visits: Visits, round: int) -> None:
         if self.done == 0:  # a resumed fit has done so

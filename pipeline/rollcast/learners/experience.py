@@ -48,3 +48,14 @@ def recorded_steps(data: Transitions, goal: Goal) -> Steps:
     next_window = slide(data.window, data.action, data.next_observation)
     terminated = goal.termination(data.next_observation, data.terminated)
     return Steps(data.window, data.action, reward, next_window, terminated)
+
+
+def unusual_steps(reward: Tensor, terminated: Tensor) -> Tensor:
+    """The numbers of the steps that show what a task pays for, of which a sparse reward has few.
+
+    Their reward is not the median, or they end an episode in which the usual step pays or costs. If
+    it costs, the task is to get somewhere, and a higher cost does not say where.
+    """
+    usual = reward.median()
+    differs = reward > usual if usual < 0 else reward != usual
+    return (differs | (terminated.bool() & (usual != 0))).nonzero()[:, 0]

@@ -85,6 +85,7 @@ class Tracker(Learner):
         # Only cloning needs the setpoints that the logged actions were meant for.
         seen = tracking.view(rollouts, rng, redraw=settings.needs_reward)
         self.learner.judge = self.judge and with_setpoints(self.judge, seen.spec)
+        self.learner.fade_bonus(seen, round)
         yield from self.learner.fit(seen, with_setpoints(model, seen.spec), updates, round)
         law = PolicyLaw(design.problem, design.linear, actor=self.learner.actor.whole_state())
         self.actor = design.controller(law, design.linear, settings.bridge_steps)

@@ -18,6 +18,7 @@ from rollcast.storage.state import State
 
 Factor = Any  # a float, or a tensor on the GPU so that a captured step can change it
 MOMENTUM, NEWTON_SCHULZ = 0.95, (3.4445, -4.775, 2.0315)  # Muon's
+MIN_SIDE = 32
 
 fused_adam: Callable[..., None] = partial(
     adam, fused=True, beta1=0.9, beta2=0.999, eps=1e-8, amsgrad=False, maximize=False
@@ -82,15 +83,23 @@ class Optimizer(ABC):
 
 class Adam(Optimizer):
     moments = ("means", "squares")
+    decays_directly = False
 
     def _step(self, gradients: list[Tensor], rate: float) -> None:
         means, squares, steps = (self.state[name] for name in (*self.moments, "steps"))
         rates = {"lr": rate, "weight_decay": self.weight_decay}
+        rates["decoupled_weight_decay"] = self.decays_directly
         fused_adam(self.parameters, gradients, means, squares, [], steps, **rates)
 
 
+class AdamW(Adam):
+    """Its decay shrinks the weights directly, by that share of the learning rate."""
+
+    decays_directly = True
+
+
 class Muon(Adam):
-    """Jordan et al.'s Muon for the square matrices between hidden layers, and Adam for the rest.
+    """Jordan et al.'s Muon for the matrices of the hidden layers, and Adam for the rest.
 
     Those matrices step along their momentum with all its singular values set near 1, so that rare
     directions are learned as fast as common ones. In units of the learning rate, `step_size` is a
@@ -116,7 +125,7 @@ class Muon(Adam):
         fused_adam(*plain, [], steps, lr=rate, weight_decay=0.0)
         for weight, gradient, momentum in ([part[i] for part in lists[:3]] for i in self.hidden):
             ahead = gradient.lerp(momentum.lerp_(gradient, 1 - MOMENTUM), MOMENTUM)
-            step = orthogonalised(ahead).mul_(self.step_size * weight.shape[-1] ** 0.5)
+            step = orthogonalised(ahead).mul_(self.step_size * max(weight.shape[-2:]) ** 0.5)
             weight.sub_(step.add_(weight, alpha=self.decay).mul_(rate))
 
 
@@ -128,18 +137,22 @@ def adam_or_muon(
 
 
 def _is_hidden(weight: Tensor) -> bool:
-    return weight.dim() > 1 and weight.shape[-1] == weight.shape[-2] > 1
+    """A matrix, or one for each member, that is no thin input or output layer."""
+    sides = weight.shape[-2:]
+    return weight.dim() in (2, 3) and (min(sides) >= MIN_SIDE or min(sides) == max(sides) > 1)
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
-    """[..., n, n] with singular values from about 0.7 to 1.2, by Newton-Schulz iterations."""
+    """[..., m, n] with singular values from about 0.7 to 1.2, by Newton-Schulz iterations."""
+    if matrices.shape[-2] > matrices.shape[-1]:  # the squares are then smaller
+        return orthogonalised(matrices.mT).mT
     x = matrices.reshape(-1, *matrices.shape[-2:])
     x = x / (torch.linalg.matrix_norm(x, keepdim=True) + 1e-20)
     x, (a, b, c) = x.bfloat16() if MODE.is_reduced else x, NEWTON_SCHULZ
     for _ in range(5):
         square = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(square, square, square, beta=b, alpha=c), x, beta=a)
-    return x.to(matrices).view_as(matrices)
+    return x.to(matrices).reshape_as(matrices)
 
 
 class RmsProp(Optimizer):

@@ -17,7 +17,9 @@ model:
     depth: 32
     length: 64
     standardise: false
-    long_memory: false
+    free_bits: 1.0
+    observation_weight: 1.0
+    recall_weight: 0.0
 policy:
   kind: dreamer
   updates: 100

@@ -62,6 +62,9 @@ class BonusSettings:
         None, "by its range, or its or its return's std; null: return for ppo, or min_max"
     )
     weight: float | None = setting(None, "of the bonus; null is 0.01 in mode add, else 1", ge=0)
+    fade: int | None = setting(
+        None, "steps with an unusual reward over which it fades out; null keeps it", ge=1
+    )
     task_weight: float = setting(1.0, "of the task's reward; 0 only explores", ge=0)
     task_value_weight: float = setting(
         1.0, "of the task's value loss in mode new; 0 keeps that head untrained", ge=0

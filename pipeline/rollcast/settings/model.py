@@ -82,12 +82,13 @@ class RssmSettings:
     depth: int = setting(8, "channels of the first convolution", ge=1, le=512)
     sequences: int = setting(16, "sequences per update, in place of model.batch", shown=True, ge=1)
     length: int = setting(16, "rows per sequence", shown=True, ge=2, le=10_000)
-    long_memory: bool = setting(
-        True, "start with time scales of up to 150 steps; false suits episodes far over `length`"
-    )
+    long_memory: bool = setting(False, "start with time scales of up to 150 steps, not length / 2")
     unimix: float = setting(0.01, "share of a categorical that is uniform", ge=0, lt=1)
-    free_bits: float = setting(1.0, "nats of KL that cost nothing", ge=0)
-    observation_weight: float = setting(1.0, "weight of the reconstruction", gt=0)
+    free_bits: float = setting(0.1, "nats of KL that cost nothing", ge=0)
+    observation_weight: float | None = setting(
+        None, "weight of the reconstruction; null counts a short vector as 100 numbers", gt=0
+    )
+    recall_weight: float = setting(30.0, "weight of recalling past readings and actions", ge=0)
     dynamics_weight: float = setting(0.5, "weight of the KL that moves the prior", ge=0)
     representation_weight: float = setting(0.1, "weight of the KL that moves the posterior", ge=0)
     standardise: bool = setting(True, "scale vectors by the data's mean and standard deviation")

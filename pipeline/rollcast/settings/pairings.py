@@ -282,7 +282,7 @@ def _check_on_policy(settings: Settings) -> None:
 
 def _check_bonus(settings: Settings) -> None:
     bonus, model = settings.bonus, settings.model.kind
-    if not settings.online.is_on:
+    if not (settings.online.is_on or bonus.fade):  # one that fades starts with the rounds
         raise RollcastError(
             f"bonus.kind {bonus.kind!r} needs online.rounds: offline it would reward leaving the "
             "data. Set some rounds, or bonus.kind to none."

@@ -24,13 +24,17 @@ from rollcast.models.base import WorldModel
 from rollcast.nets.averages import average
 from rollcast.nets.device import generator
 from rollcast.nets.layers import init_uniform
-from rollcast.nets.optimizer import Adam
+from rollcast.nets.optimizer import AdamW
 from rollcast.nets.qnetwork import LatentDynamics
 from rollcast.nets.targets import follow, frozen_copy
 from rollcast.progress import Progress
 
 LOT = 16  # updates that share their targets, and so also the rows of each replayed sequence
-SLOW_RATE = 0.1  # at which the delivered policy follows, after each lot
+MIN_SLOW_RATE = 0.01  # at which the delivered policy follows, after each lot
+# Before a LayerNorm, only a weight's direction counts. If it grows, each step turns it less.
+DECAY = 0.1
+MIN_UNUSUAL = 20  # steps, after which a task has shown what it pays for
+BUSY_STEPS = 50_000  # after these, a round's updates fall to a quarter
 FIRST_EPSILON, WANDERING_STEPS = 0.2, 5000  # after these, it falls with the square of the steps
 
 
@@ -62,30 +66,34 @@ class Dqn(Learner):
             self.dynamics.action.normal_(std=len(live.grid) ** -0.5, generator=rng)
             for parameter in live.head.output.parameters():
                 parameter.zero_()
-        self.optimizer = Adam(nets.to(self.device).parameters(), own.learning_rate, clip=1.0)
+        weights = nets.to(self.device).parameters()
+        self.optimizer = AdamW(weights, own.learning_rate, clip=1.0, weight_decay=DECAY)
         self.actor = frozen_copy(live)
-        self.lots = self.env_steps = 0  # the steps that count towards less exploration
+        self.lots = self.env_steps = 0  # the steps since the task has shown what it pays for
 
     def explorer(self) -> Actor:
-        """Before any reward, all values tie, and the greedy action would always be the first."""
-        steps = self.env_steps
-        falling = FIRST_EPSILON * min(WANDERING_STEPS / steps, 1) ** 2 if steps else 1.0
-        return EzGreedy(self.live.for_acting(), max(falling, self.own.epsilon))
+        greedy, lasting = self.live.for_acting(), self.own.epsilon
+        if not self.live.head.refits:  # all values tie, and the first action would always win
+            return EzGreedy(greedy, 1.0)
+        falling = FIRST_EPSILON * min(WANDERING_STEPS / (self.env_steps or 1), 1) ** 2
+        # A bonus leads far away only in the copies that random actions leave alone.
+        return EzGreedy(greedy, max(falling, lasting), lasting if self.active_bonus else None)
 
     def fit(
         self, rollouts: Rollouts, model: WorldModel | None, updates: int, round: int
     ) -> Iterator[Progress]:
         timeline = Timeline(rollouts, rollouts.learnable)
         timeline.require_positions(1)
-        reward, terminated = self._outcomes(rollouts)
-        if self.bonus:
-            self.env_steps = rollouts.env_steps  # since it pays from the start
-            self.teach_bonus(self.bonus, self.visits(self.bonus, rollouts, model), round)
-        else:
-            self.env_steps = objective.steps_since_paid(reward, rollouts.env_steps)
+        if bonus := self.active_bonus:
+            self.teach_bonus(bonus, self.visits(bonus, rollouts, model), round)
         start_warm(self, self.live, lambda rng: self._cloning_loss(timeline, rng), round)
-        # Under CQL, the uncorrected returns are part of the caution.
-        correction = 0.0 if self.settings.cloning else objective.correction(reward, terminated)
+        shown = self.unusual_steps(rollouts)[:MIN_UNUSUAL]
+        has_paid = len(shown) == MIN_UNUSUAL
+        self.env_steps = rollouts.env_steps - int(shown[-1]) if has_paid else 0
+        # Until then, the gaps between actions are only noise. CQL's caution leaves them in.
+        correction = 0.0 if self.settings.cloning else len(shown) / MIN_UNUSUAL
+        if round:  # at the same rate for ever, it would learn the noise of a long run by heart
+            updates = math.ceil(updates * max(min(BUSY_STEPS / (self.env_steps or 1), 1), 0.25))
         while self.done < updates:
             rng = generator(self.seed, "policy", round, self.done, device=self.device)
             lot = self._lot(timeline, correction, rng)
@@ -93,18 +101,10 @@ class Dqn(Learner):
             batches = zip(*(part[order[: updates - self.done]] for part in lot), strict=True)
             readings = [self._update(Lot(*batch)) for batch in batches]
             self.done, self.lots = self.done + len(readings), self.lots + 1
-            follow(self.actor, self.live, max(SLOW_RATE, 1 / self.lots))
+            follow(self.actor, self.live, max(MIN_SLOW_RATE, 10 / (self.lots + 9)))
             metrics = {"target_value": self.live.head.mean.item(), **average(readings)}
             yield self.report(metrics, self.done, updates)
         self.done = 0
-
-    def _outcomes(self, rollouts: Rollouts) -> tuple[Tensor, Tensor]:
-        """Each row's reward and termination."""
-        if self.goal.is_given:
-            steps = self.read(rollouts)[1]
-            return steps.reward, steps.terminated
-        rows = rollouts.learnable  # without building every window
-        return torch.from_numpy(rollouts.reward[rows]), torch.from_numpy(rollouts.terminated[rows])
 
     def _update(self, batch: Lot) -> dict[str, Tensor]:
         latent = self.live.encoder(batch.rows)
@@ -117,8 +117,8 @@ class Dqn(Learner):
         if self.settings.cloning:
             loss = loss + self.settings.cloning * self._conservative_loss(values, batch.chosen)
         self.optimizer.minimise(loss)
-        if self.bonus:
-            self.bonus.after_update()
+        if bonus := self.active_bonus:
+            bonus.after_update()
         return {"critic_loss": value_loss.detach(), "model_loss": model_loss.detach()}
 
     @torch.no_grad()
@@ -127,8 +127,8 @@ class Dqn(Learner):
         steps, goes_on = self._draw(timeline, LOT, rng)
         rows, chosen = live.scale(steps.window), self._chosen(steps)
         reward = self.fix_reward_scale(steps.reward) * steps.reward
-        if self.bonus:
-            reward = self.bonus.relabel(reward, self.bonus.score(steps.next_window, rng)).reward
+        if bonus := self.active_bonus:
+            reward = bonus.relabel(reward, bonus.score(steps.next_window, rng)).reward
         next_latent = torch.cat([live.embed(part) for part in steps.next_window.chunk(LOT)])
         next_values = live.head.restore(live.head(next_latent))
         # Within a run, a row's values are the next values of the row before it.

@@ -6,7 +6,6 @@ from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss
 from rollcast.maths.returns import lambda_returns
 
 SIDE_WEIGHT = 0.1  # of the reward and the termination, beside the next latent state
-MIN_UNUSUAL = 20  # steps, after which a task has shown what it pays for
 TEMPERATURE = 0.1  # of the conservative term, in deviations of the targets
 
 
@@ -55,25 +54,3 @@ def model_loss(
 ) -> Tensor:
     ending = binary_cross_entropy_with_logits(predicted[2], terminated)
     return mse_loss(predicted[0], latent) + SIDE_WEIGHT * (mse_loss(predicted[1], reward) + ending)
-
-
-def count_unusual(reward: Tensor, terminated: Tensor) -> int:
-    """The steps that show what a task pays for, of which a sparse reward has few.
-
-    Their reward is not the median, or they end an episode in which the usual step pays or costs. If
-    it costs, the task is to get somewhere, and a higher cost does not say where.
-    """
-    usual = reward.median()
-    differs = reward > usual if usual < 0 else reward != usual
-    return int((differs | (terminated.bool() & (usual != 0))).sum())
-
-
-def correction(reward: Tensor, terminated: Tensor) -> float:
-    """Until the task has shown what it pays for, the gaps between actions are only noise."""
-    return min(count_unusual(reward, terminated) / MIN_UNUSUAL, 1.0)
-
-
-def steps_since_paid(reward: Tensor, steps: int) -> int:
-    """Of all `steps`, those left without the unpaid ones before the first few rewards."""
-    paid = reward.nonzero()[:MIN_UNUSUAL, 0]
-    return len(paid) if len(paid) < MIN_UNUSUAL else steps - int(paid[-1]) - 1 + MIN_UNUSUAL

@@ -16,6 +16,7 @@ from rollcast.data.timeline import Timeline
 from rollcast.maths.latents import Noise, noise_from
 from rollcast.maths.symlog import two_hot_loss
 from rollcast.models.rssm.model import RssmModel
+from rollcast.models.rssm.recall import histories, recall_loss
 from rollcast.models.trainer import ModelTrainer
 from rollcast.nets.device import generator
 from rollcast.nets.normed import init_weights
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 
 SCORED_SEQUENCES = 32
 LONG_MEMORY = 150  # steps
+MIN_READINGS = 100  # the summed error of fewer would be lost beside the KL divergences
 
 
 def model_loss(
@@ -54,13 +56,18 @@ def model_loss(
     if model.continue_head:
         logits = model.continue_head(features("continue"))[..., 0]
         losses["continue"] = binary_cross_entropy_with_logits(logits, batch.goes_on)
+    if settings.recall_weight:
+        before = torch.cat([states[:-1], core.actions(batch.action[1:])], dim=-1)
+        memory = state[1:, :, : core.sizes.memory]
+        losses["recall"] = recall_loss(memory, histories(before, batch.is_first[1:]))
     kl = core.latent.kl(posterior.detach(), prior)
     losses["dynamics"] = kl.clamp(min=settings.free_bits)
     of_posterior = core.latent.kl(posterior, prior.detach())
     losses["representation"] = of_posterior.clamp(min=settings.free_bits)
     weights = {
-        "vector": settings.observation_weight,
-        "image": settings.observation_weight,
+        "vector": settings.observation_weight or max(MIN_READINGS / (core.sizes.states or 1), 1),
+        "image": settings.observation_weight or 1.0,
+        "recall": settings.recall_weight,
         "dynamics": settings.dynamics_weight,
         "representation": settings.representation_weight,
     }
@@ -107,8 +114,7 @@ class RssmTrainer(ModelTrainer):
         sizes |= {"image": list(spec.image_shape), "actions": spec.action_size}
         self.net = net = RssmModel(spec, self.history, sizes=sizes, has_continue=own.continue_head)
         init_weights(net, generator(self.seed, "model"), net.reward_head)
-        # Without slow units, a cue fades before a gradient can say that it matters. But they never
-        # settle within a sequence, so in a long episode they drift to values that training lacks.
+        # In a long episode, units too slow to settle in a sequence drift to untrained values.
         net.core.cell.spread_time_scales(LONG_MEMORY if own.long_memory else own.length / 2)
         # An action that has never moved keeps its own units, as a constant reading does.
         limits = [(a - (a == b), b + (a == b)) for a, b in spec.encoded_limits]

@@ -44,6 +44,7 @@ def fit_policy(
         )
     learner = learner or _first_learner(settings, rollouts.spec)
     learner.judge = judge
+    learner.fade_bonus(rollouts, round)
     later = settings.updates_per_fit(settings.online.policy_updates, settings.online.policy_every)
     first = settings.policy.updates
     first = kind_inherited("policy", _kind(settings)).updates if first is None else first
