@@ -57,6 +57,13 @@ def test_a_past_action_that_seldom_moves_is_no_target():
     assert target_columns(transitions(seen, action)[1], 2) == [1]
 
 
+def test_a_state_that_rests_until_an_action_throws_it_is_no_target():
+    rng = np.random.default_rng(0)
+    action, target = rng.uniform(-1, 1, 600), np.repeat(rng.uniform(-1, 1, 30), 20)
+    ball = np.roll(np.repeat(action[::20] + 0.2 * rng.normal(size=30), 20), 1)
+    assert target_columns(transitions(np.column_stack([ball, target]), action)[1], 2) == [1]
+
+
 @pytest.mark.parametrize("history", [1, 2])
 def test_the_stored_ensemble_shifts_exactly_under_any_action(history, tmp_path):
     rollouts = stacked()[0]

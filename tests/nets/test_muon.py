@@ -23,7 +23,7 @@ def test_hidden_matrices_follow_torchs_muon_and_the_rest_its_adam():
     assert first.numpy() == pytest.approx(theirs[2].numpy(), abs=1e-5)
 
 
-@pytest.mark.parametrize("shape", [(32, 96), (2, 96, 32)])
+@pytest.mark.parametrize("shape", [(32, 96), (96, 32)])
 def test_an_oblong_matrix_steps_along_the_polar_factor_of_its_gradient(shape):
     gradient = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     Muon([weight := torch.zeros(shape)], 0.1).follow([gradient])

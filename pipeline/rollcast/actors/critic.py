@@ -1,6 +1,6 @@
 """Action values, with slow copies for the targets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 
 import torch
@@ -55,11 +55,11 @@ class Critic(nn.Module):
     def _value(self, raw: Tensor, slow: bool) -> Tensor:
         return raw
 
-    def fit_scaler(self, windows: Tensor) -> None:
+    def fit_scaler(self, windows: Tensor, unread: Sequence[int] = ()) -> None:
         # Two rows, a deviation either side of the mean, stand for all the windows.
         mean, deviation = map(torch.from_numpy, mean_and_deviation(windows.cpu().numpy()))
         rows = torch.cat([torch.stack([mean - deviation, mean + deviation]), self.limits], dim=1)
-        self.inputs.fit_inputs(rows, self.live, self.slow)
+        self.inputs.fit_inputs(rows, self.live, self.slow, unread=unread)
 
     @torch.no_grad()
     def follow(self, rate: float) -> None:

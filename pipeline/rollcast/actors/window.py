@@ -81,4 +81,4 @@ class Window:
         """Observations [B, O] in the data's units."""
         newest = slice(self.size - standardised.shape[1], None)
         mean, std = (p[newest].cpu().numpy() for p in (self.inputs.mean, self.inputs.deviation))
-        return mean + std * standardised
+        return mean + np.nan_to_num(std, posinf=1.0) * standardised  # a column may be unread

@@ -192,6 +192,13 @@ class Spec:
         """Columns of `history` observations with the encoded actions between them."""
         return history * (len(self.observed) + self.action_size) - self.action_size
 
+    def last_states(self, count: int, history: int = 1) -> list[int]:
+        """Their columns, in each row of a window."""
+        row, states = len(self.observed) + self.action_size, len(self.states)
+        return [
+            row * i + column for i in range(history) for column in range(states - count, states)
+        ]
+
     @cached_property
     def _plain_shape(self) -> tuple[int, ...] | None:
         """Of an observation that is a row already, as most are."""

@@ -19,6 +19,8 @@ def target_columns(data: Transitions, states: int) -> list[int]:
         part[:, :states].numpy(force=True) for part in (data.observation, data.next_observation)
     )
     still = [column for column in range(states) if _is_target(before[:, column], after[:, column])]
+    action = data.action.numpy(force=True)
+    still = [c for c in still if not _follows_actions(before[:, c], after[:, c], action)]
     shifted = {shift.column for shift in find_shifts(data, states)} if still else ()
     return [column for column in still if column not in shifted]
 
@@ -30,6 +32,20 @@ def _is_target(before: np.ndarray, after: np.ndarray) -> bool:
     return not jumps.any() or bool(
         np.median(np.abs(after - before)[jumps]) > MIN_JUMP * before.std()
     )
+
+
+def _follows_actions(before: np.ndarray, after: np.ndarray, action: np.ndarray) -> bool:
+    """Whether they tell most of where it jumps to, beyond what its last value does."""
+    jumps = before != after
+    known = np.column_stack([np.ones(jumps.sum()), before[jumps], action[jumps]]).astype(float)
+    if len(known) < known.shape[1] + MIN_VALUES:
+        return False
+
+    def variance_left(rows: np.ndarray) -> float:
+        missed = after[jumps] - rows @ np.linalg.lstsq(rows, after[jumps])[0]
+        return missed @ missed / (len(rows) - rows.shape[1])
+
+    return variance_left(known) < variance_left(known[:, :2]) / 2
 
 
 def aimed_pairs(

@@ -103,8 +103,9 @@ class SoftActorCritic:
     ) -> Transitions:
         """Before a fit: take in the recorded steps, and fit the scalers and the bonus to them."""
         data, self.recorded = learner.read(rollouts)
-        self.actor.inputs.fit_inputs(data.window, self.actor.mlp)
-        self.critic.fit_scaler(data.window)
+        unread = learner.spec.last_states(model.derived if model else 0, learner.history)
+        self.actor.inputs.fit_inputs(data.window, self.actor.mlp, unread=unread)
+        self.critic.fit_scaler(data.window, unread)
         self.alpha = self.temperature["log"].detach().exp()
         if self.bonus:
             learner.teach_bonus(self.bonus, learner.visits(self.bonus, rollouts, model), round)

@@ -15,10 +15,12 @@ def bound_log_variance(raw: Tensor) -> Tensor:
     return MIN_LOG_VARIANCE + softplus(capped - MIN_LOG_VARIANCE)
 
 
-def likelihood_loss(squared_error: Tensor, log_variance: Tensor) -> Tensor:
+def likelihood_loss(
+    squared_error: Tensor, log_variance: Tensor, weight: Tensor | None = None
+) -> Tensor:
     """Twice the negative log-likelihood, less a constant. [E, B, D] -> summed over members."""
     per_value = torch.addcmul(log_variance, squared_error, torch.exp(-log_variance))
-    return per_value.mean() * len(per_value)
+    return (per_value if weight is None else per_value * weight).mean() * len(per_value)
 
 
 def difference_loss(error: Tensor, log_variance: Tensor) -> Tensor:

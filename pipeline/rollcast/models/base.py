@@ -77,6 +77,7 @@ class WorldModel(nn.Module, ABC):
     is_linear = False  # a linear judge's members part wherever the log hides an action's effect
     has_row_carry = False  # its carry is a tensor with a row for each window, so it can be copied
     held_states: tuple[int, ...] = ()  # those whose repeated values are no new readings
+    derived = 0  # how many of the last states follow from the others, so that nothing reads them
     longest_past = 0  # the most rows of a past that `open_loop` reads, if more than `history`
 
     def __init__(self, spec: Spec, history: int, **config: Any) -> None:

@@ -26,7 +26,7 @@ from rollcast.storage.tensors import write_state
 log = logging.getLogger(__name__)
 
 MIN_FORMER_ROWS = 200
-CHOSEN_BY_DATA = ("selection", "shifts")  # in a trainer's state
+CHOSEN_BY_DATA = ("selection", "shifts", "derived")  # in a trainer's state
 
 
 class ModelFit(Stateful):
@@ -165,7 +165,8 @@ class ModelFit(Stateful):
     def _fit_termination(self, rollouts: Rollouts, updates: int, round: int) -> Iterator[Progress]:
         is_needed = self.lacks_termination or round == 0  # later rounds leave the judge alone
         if self.termination and is_needed and rollouts.terminated.any():
-            yield from self.termination.fit(*self.trainer.split(rollouts), updates, round)
+            rows, derived = self.trainer.split(rollouts), self.trainer.derived
+            yield from self.termination.fit(*rows, updates, round, derived)
 
     def _wants_judge(self, rollouts: Rollouts, round: int) -> bool:
         asked = self.trainer.settings.judge

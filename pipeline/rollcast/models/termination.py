@@ -39,17 +39,19 @@ class TerminationClassifier(Stateful, Task):
 
     def __init__(self, settings: FitSettings, spec: Spec, seed: int, device: torch.device) -> None:
         self.net, self.seed, self.is_fitted = TerminationNet(len(spec.observed)), seed, False
+        self.spec = spec
         self.net.mlp.init_normal(generator(seed, "model", "termination"))
         self.trainer = Trainer("termination", self.net.to(device), 1, settings)
 
     def fit(
-        self, train: Transitions, holdout: Transitions, updates: int, round: int
+        self, train: Transitions, holdout: Transitions, updates: int, round: int, derived: int = 0
     ) -> Iterator[Progress]:
         if train.terminated.any():
-            self.net.inputs.fit_inputs(train.next_observation, self.net.mlp)
+            unread = self.spec.last_states(derived)
+            self.net.inputs.fit_inputs(train.next_observation, self.net.mlp, unread=unread)
             self.train, self.sources = train, (len(train),)
             # With many inputs, it would know the few endings by heart and miss imagined ones.
-            is_wide = train.next_observation.shape[1] > HIDDEN[0]
+            is_wide = train.next_observation.shape[1] - derived > HIDDEN[0]
             self.sparsity = SPARSITY * train.terminated.mean().item() if is_wide else 0.0
             # A holdout with no ending would reward a network that never predicts one.
             self.holdout = holdout if holdout.terminated.any() else train

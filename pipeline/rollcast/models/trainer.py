@@ -48,6 +48,7 @@ class ModelTrainer(ABC):
     history: int
     seed: int
     device: torch.device
+    derived = 0  # as in `WorldModel`
     kept = Stateful.kept
     state_dict, load_state_dict = Stateful.state_dict, Stateful.load_state_dict
 

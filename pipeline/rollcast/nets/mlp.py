@@ -30,11 +30,16 @@ class BatchedMlp(nn.Module):
             self.register_parameter(f"bias{index}", bias)
             self.layers.append((weight, bias))
 
-    def forward(self, hidden: Tensor) -> Tensor:
-        """Outer products use bfloat16 only on wide rows, and where compiling hides the casts."""
+    def forward(self, hidden: Tensor, outputs: int | None = None) -> Tensor:
+        """All outputs, or only the first `outputs`.
+
+        Outer products use bfloat16 only on wide rows, and where compiling hides the casts.
+        """
         last = len(self.layers) - 1
         for index, (weight, bias) in enumerate(self.layers):
             operands: Sequence[Tensor] = bias, hidden, weight
+            if outputs and index == last:
+                operands = bias[..., :outputs], hidden, weight[..., :outputs]
             if MODE.is_reduced:
                 gains = 0 < index < last or (MODE.compiles and min(weight.shape[1:]) >= WIDE)
                 kind = torch.bfloat16 if gains else weight.dtype

@@ -137,9 +137,9 @@ def adam_or_muon(
 
 
 def _is_hidden(weight: Tensor) -> bool:
-    """A matrix, or one for each member, that is no thin input or output layer."""
-    sides = weight.shape[-2:]
-    return weight.dim() in (2, 3) and (min(sides) >= MIN_SIDE or min(sides) == max(sides) > 1)
+    """A matrix that is no thin input or output layer. A `BatchedMlp`'s hidden ones are square."""
+    is_square = weight.dim() in (2, 3) and weight.shape[-1] == weight.shape[-2] > 1
+    return is_square or (weight.dim() == 2 and min(weight.shape) >= MIN_SIDE)
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:

@@ -39,8 +39,9 @@ class Scaler(nn.Module):
         self.deviation.copy_((high - low) / 2)
 
     @torch.no_grad()
-    def fit_inputs(self, rows: Tensor, *readers: BatchedMlp) -> None:
-        shift, stretch = self._refit(rows)
+    def fit_inputs(self, rows: Tensor, *readers: BatchedMlp, unread: Sequence[int] = ()) -> None:
+        """The `unread` columns get an infinite deviation, and so become 0."""
+        shift, stretch = self._refit(rows, unread)
         for weight, bias in (reader.layers[0] for reader in readers):
             bias.add_(shift[None] @ weight)
             weight.mul_(stretch[:, None])
@@ -54,12 +55,13 @@ class Scaler(nn.Module):
         bias.sub_(shift).div_(stretch)
         return shift / stretch
 
-    def _refit(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+    def _refit(self, rows: Tensor, unread: Sequence[int] = ()) -> tuple[Tensor, Tensor]:
         """The old standardised value is `shift + stretch * new`. A first fit changes no weight."""
         moments = mean_and_deviation(rows.cpu().numpy())
         mean, deviation = (torch.from_numpy(part).to(self.mean) for part in moments)
         shift = (self(mean) * self.is_fitted).clamp(-MAX_STRETCH, MAX_STRETCH)
-        stretch = torch.where(self.is_fitted, deviation / self.deviation, 1.0)
+        deviation[list(unread)] = torch.inf
+        stretch = torch.where(self.is_fitted & ~deviation.isinf(), deviation / self.deviation, 1.0)
         self.mean.copy_(mean)
         self.deviation.copy_(deviation)
         self.is_fitted.fill_(True)

@@ -15,6 +15,7 @@ class EnsembleSettings:
     layers: int = setting(3, "hidden layers", shown=True, ge=1, le=32)
     weight_decay: float = setting(0.0, "factor on the reference decay; 1 equals it", ge=0)
     constant_noise: bool = setting(False, "learn one variance per output, the same in every state")
+    skip_derived: bool = setting(False, "read no states that only follow from the first ones")
     linear: bool = setting(False, "start from a least-squares model, which the networks correct")
     loss_steps: tuple[int, ...] = setting(
         (), "losses to choose from, by steps ahead; 0 is the linear model alone"

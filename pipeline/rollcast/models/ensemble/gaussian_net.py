@@ -48,11 +48,17 @@ class GaussianNet(nn.Module):
             part.masked_fill_(is_constant, 0)
         raw.masked_fill_(raw < SILENT / 2, 0).masked_fill_(is_constant, SILENT)
 
+    def outputs(self, rows: Tensor) -> Tensor:
+        """Those that `split` reads."""
+        return self.mlp(rows, len(self.targets.mean) if self.constant_noise else None)
+
     def split(self, outputs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the unbounded log-variance, from the outputs for standardised `rows`."""
-        mean, raw = outputs.chunk(2, dim=-1)
         if self.constant_noise:  # the output layer's bias alone
             raw = self.mlp.layers[-1][1].chunk(2, dim=-1)[1]
+            mean = outputs[..., : raw.shape[-1]]
+        else:
+            mean, raw = outputs.chunk(2, dim=-1)
         if self.linear is not None:
             mean = mean + rows @ self.linear[:, :-1] + self.linear[:, -1:]
         return mean, raw
@@ -60,7 +66,7 @@ class GaussianNet(nn.Module):
     def forward(self, rows: Tensor, with_noise: bool) -> tuple[Tensor, Tensor | None]:
         """[E, B, inputs] -> mean and, if asked, deviation [E, B, targets], in the data's units."""
         standardised = clamp(self.inputs(rows), -INPUT_LIMIT, INPUT_LIMIT)
-        mean, raw = self.split(self.mlp(standardised), standardised)
+        mean, raw = self.split(self.outputs(standardised), standardised)
         if not with_noise:
             return self.targets.restore(mean), None
         deviation = (0.5 * bound_log_variance(raw)).exp()

@@ -49,7 +49,8 @@ class EnsembleModel(WorldModel):
     With a gradient ensemble, values come from `rollout` and derivatives from `gradient`.
     With an `order`, the networks read only that many rows of the window, the newest. The `held`
     states never change, and each of the `ranges` is a state's column and its lower and upper limit.
-    The states in `shifts` repeat another column, as a `Shift` says.
+    The states in `shifts` repeat another column, as a `Shift` says. The last `derived` states are
+    predicted whole, and not by their change.
     """
 
     def __init__(
@@ -66,6 +67,7 @@ class EnsembleModel(WorldModel):
         held: Sequence[int] = (),
         ranges: Sequence[Sequence[float]] = (),
         shifts: Sequence[Sequence[float]] = (),
+        derived: int = 0,
     ) -> None:
         super().__init__(
             spec,
@@ -79,7 +81,9 @@ class EnsembleModel(WorldModel):
             held=list(held),
             ranges=list(ranges),
             shifts=[list(shift) for shift in shifts],
+            derived=derived,
         )
+        self.derived = derived
         moves = torch.tensor([column not in held for column in range(len(spec.states))])
         # As floats, since compiled code reads booleans slowly.
         self.moves = torch.nn.Buffer(moves.float(), persistent=False) if held else None
@@ -107,9 +111,10 @@ class EnsembleModel(WorldModel):
         observation = newest(carry, len(spec.observed))
         change = target[..., spec.has_reward :]
         change = change if self.moves is None else change * self.moves
-        if spec.outside:
-            state = observation[..., : len(spec.states)] + change
-            observation = torch.cat([state, outside.expand(*state.shape[:-1], -1)], dim=-1)
+        if spec.outside or self.derived:
+            read = len(spec.states) - self.derived
+            parts = observation[..., :read] + change[..., :read], change[..., read:]
+            observation = torch.cat([*parts, outside.expand(*change.shape[:-1], -1)], dim=-1)
         else:
             observation = observation + change
         observation = observation if self.limits is None else clamp(observation, *self.limits)

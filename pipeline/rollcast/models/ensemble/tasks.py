@@ -26,16 +26,17 @@ SCORED_AT_ONCE = 1024
 SHARE_BATCH = 64
 Pairs = tuple[Tensor, Tensor]  # inputs [N, I] and targets [N, D], in the data's units
 pick = torch.embedding  # `rows[numbers]`, by a kernel that copies whole rows
+DERIVED_WEIGHT = 0.01  # so that they train their own outputs, and hardly the hidden layers
 BLOCKS = 20
 RIDGE = 1e-7
 MAX_SOLVED_ROWS = 100_000
 
 
-def pairs(data: Transitions, spec: Spec, held: Sequence[int] = ()) -> Pairs:
-    """The `held` states are taken not to change."""
+def pairs(data: Transitions, spec: Spec, held: Sequence[int] = (), derived: int = 0) -> Pairs:
+    """The `held` states are taken not to change. The last `derived` ones are given whole."""
     count, reward = len(spec.states), data.reward[:, None][:, : spec.has_reward]
     targets = torch.cat([reward, data.next_observation[:, :count]], dim=1)
-    targets[:, spec.has_reward :] -= data.observation[:, :count]
+    targets[:, spec.has_reward :][:, : count - derived] -= data.observation[:, : count - derived]
     targets[:, [spec.has_reward + column for column in held]] = 0
     return torch.cat([data.window, data.action], dim=1), targets
 
@@ -69,10 +70,20 @@ def bootstrapped(inputs: Tensor, targets: Tensor, members: int, rng: torch.Gener
 
 
 class LikelihoodTask(Task):
-    """Refits the network's scalers to the training rows, and standardises those in place."""
+    """Refits the network's scalers to the training rows, and standardises those in place.
 
-    def __init__(self, net: GaussianNet, train: Pairs, holdout: Pairs, weight_decay: float) -> None:
-        net.inputs.fit_inputs(train[0], net.mlp)
+    `derived` are the input columns of the last states, if those are to be left unread.
+    """
+
+    def __init__(
+        self,
+        net: GaussianNet,
+        train: Pairs,
+        holdout: Pairs,
+        weight_decay: float,
+        derived: Sequence[int] = (),
+    ) -> None:
+        net.inputs.fit_inputs(train[0], net.mlp, unread=derived)
         self.mean_shift = net.targets.fit_targets(train[1], net.mlp)
         self.net = net
         self.holdout = net.inputs(holdout[0]), net.targets(holdout[1])
@@ -80,6 +91,10 @@ class LikelihoodTask(Task):
         self.targets = train[1].sub_(net.targets.mean).div_(net.targets.deviation)
         self.weight_decay = weight_decay
         self.sources = (len(self.inputs),)
+        self.weights: Tensor | None = None
+        if derived:
+            self.weights = torch.ones_like(net.targets.mean)
+            self.weights[-len(derived) :] = DERIVED_WEIGHT
         self.varies: Tensor | None = None
         if net.constant_noise:
             # A constant target's noise would shrink until its errors outweighed all the others.
@@ -89,7 +104,7 @@ class LikelihoodTask(Task):
 
     def loss(self, *batches: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         rows = pick(self.inputs, batches[0])
-        return self._likelihood(self.net.mlp(rows), rows, batches[0])
+        return self._likelihood(self.net.outputs(rows), rows, batches[0])
 
     def noise_loss(self, batch: Tensor, states: int) -> Tensor:
         """The likelihood, with no say in the mean of the last `states` targets."""
@@ -128,7 +143,7 @@ class LikelihoodTask(Task):
     def errors_by_piece(self, inputs: Tensor, targets: Tensor) -> Iterator[Tensor]:
         pieces = inputs.expand(self.net.mlp.members, -1, -1).split(SCORED_AT_ONCE, dim=1)
         for rows, wanted in zip(pieces, targets.split(SCORED_AT_ONCE, dim=-2), strict=True):
-            yield self.net.split(self.net.mlp(rows), rows)[0] - wanted
+            yield self.net.split(self.net.outputs(rows), rows)[0] - wanted
 
     def _counted(self, errors: Tensor) -> Tensor:
         return errors if self.varies is None else errors * self.varies
@@ -138,7 +153,7 @@ class LikelihoodTask(Task):
     ) -> tuple[Tensor, dict[str, Tensor]]:
         mean, raw = self.net.split(outputs, rows)
         squared_error = self._counted(mean - pick(self.targets, batch)).square()
-        loss = likelihood_loss(squared_error, bound_log_variance(raw))
+        loss = likelihood_loss(squared_error, bound_log_variance(raw), self.weights)
         if self.weight_decay:
             layers = self.net.mlp.layers
             for (weight, _), decay in zip(layers, reference_decays(len(layers) - 1), strict=True):
@@ -155,13 +170,14 @@ class SlopeTask(LikelihoodTask):
         train: Pairs,
         holdout: Pairs,
         weight_decay: float,
+        derived: Sequence[int] = (),
         *,
         pool: Tensor,
         nearest: Tensor,
         weight: float,
     ) -> None:
         """`pool` [P] and `nearest` [P, k] number training rows."""
-        super().__init__(net, train, holdout, weight_decay)
+        super().__init__(net, train, holdout, weight_decay, derived)
         self.weight = weight
         self.pool, order = pool.sort()
         self.nearest = nearest[order]

@@ -14,6 +14,7 @@ from rollcast.data.shifts import find_shifts
 from rollcast.data.targets import target_columns
 from rollcast.data.transitions import Transitions
 from rollcast.errors import RollcastError
+from rollcast.models.ensemble.derived import count_derived
 from rollcast.models.ensemble.gaussian_net import GaussianNet
 from rollcast.models.ensemble.model import CHUNK_ROWS, EnsembleModel, gaussian_net
 from rollcast.models.ensemble.selection import FOLDS, Selection
@@ -35,7 +36,13 @@ log = logging.getLogger(__name__)
 
 # Always predicting the mean scores 1, so training has done harm long before this.
 DIVERGED_MSE = 10.0
-FOUND = ("finished", "held", "ranges", "shifts")  # what a judge keeps beside its networks
+FOUND = (
+    "finished",
+    "held",
+    "ranges",
+    "shifts",
+    "derived",
+)  # what a judge keeps beside its networks
 
 
 @dataclass(eq=False, repr=False)
@@ -81,8 +88,7 @@ class EnsembleTrainer(ModelTrainer):
         if self.size.loss_steps:  # the validation blocks rotate, so every row trains
             train = Transitions.learnable(rollouts, self.history, self.device, minimum=2 * FOLDS)
         else:
-            self.held = target_columns(train, len(self.spec.states))
-            self.shifts = [list(shift) for shift in find_shifts(train, len(self.spec.states))]
+            self._find_roles(train, updates, round)
         if self.size.constant_noise:  # which would carry such states ever further past a limit
             states = train.next_observation[:, : len(self.spec.states)]
             self.ranges = saturating_ranges(states.numpy(force=True))
@@ -91,7 +97,7 @@ class EnsembleTrainer(ModelTrainer):
             chosen = self.selection.winner, self.selection.stop
             log.info("The held-out rows choose %s, for %d updates.", *chosen)
         rows = self._pairs(train), self._pairs(holdout)
-        task = LikelihoodTask(self.nets[self.role], *rows, self.size.weight_decay)
+        task = LikelihoodTask(self.nets[self.role], *rows, self.size.weight_decay, self._unread())
         self._start_linear_path(self.role, task)
         if not self.size.loss_steps:
             yield from self._fit(self.role, task, updates, round)
@@ -114,7 +120,8 @@ class EnsembleTrainer(ModelTrainer):
             pool, nearest = locate(neighbors, train)
             rows = self._pairs(train), self._pairs(holdout)
             decay, weight = self.size.weight_decay, self.settings.ddppo.slope_weight
-            task = SlopeTask(net, *rows, decay, pool=pool, nearest=nearest, weight=weight)
+            given = net, *rows, decay, self._unread()
+            task = SlopeTask(*given, pool=pool, nearest=nearest, weight=weight)
             self._start_linear_path("gradient", task)
             yield from self._fit("gradient", task, updates, round)
 
@@ -130,6 +137,7 @@ class EnsembleTrainer(ModelTrainer):
             held=self.held,
             ranges=self.ranges,
             shifts=self.shifts,
+            derived=self.derived,
             has_gradient="gradient" in self.nets,
         )
         # Each ensemble by its own ranking, which pairs DDPPO's two sets of elites by rank.
@@ -138,9 +146,27 @@ class EnsembleTrainer(ModelTrainer):
             model.gradient.take_members(self.nets["gradient"], self._elites("gradient"))
         return model.requires_grad_(False).to(self.device)
 
+    def _find_roles(self, train: Transitions, updates: int, round: int) -> None:
+        """Which states are shifted, derived or held."""
+        states, before = len(self.spec.states), self.derived
+        self.shifts = [list(shift) for shift in find_shifts(train, states)]
+        is_resumed = self.finished or self.trainers[self.role].done
+        if not self.size.skip_derived or self.history > 1 or self.shifts:
+            self.derived = 0
+        elif round.bit_count() < 2 and not is_resumed:  # new rows may show that more are needed
+            rng, most = generator(self.seed, "derived", round), self.derived if round else None
+            self.derived = count_derived(train, states, self.settings.updates, rng, most)
+        if self.derived != before:
+            log.info("The model reads the first %d of %d states.", states - self.derived, states)
+        self.held = [c for c in target_columns(train, states) if c < states - self.derived]
+
+    def _unread(self) -> list[int]:
+        return self.spec.last_states(self.derived)
+
     def _pairs(self, data: Transitions) -> Pairs:
         """The networks need not learn what is held or shifted."""
-        return pairs(data, self.spec, [*self.held, *(int(shift[0]) for shift in self.shifts)])
+        exact = [*self.held, *(int(shift[0]) for shift in self.shifts)]
+        return pairs(data, self.spec, exact, self.derived)
 
     def _start_linear_path(self, name: str, task: LikelihoodTask) -> None:
         if self.selection.winner.has_linear if self.size.loss_steps else self.size.linear:
