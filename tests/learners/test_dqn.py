@@ -147,11 +147,24 @@ def test_random_actions_are_held_for_times_that_follow_the_zeta_distribution():
     spec = Spec(states=("x",), actions=(DIAL,))
     explorer, rng = EzGreedy(GreedyActor(spec, width=4, history=1), 1), np.random.default_rng(0)
     seen = np.zeros((20_000, 1), np.float32)
-    first, carry = explorer.step(seen, np.zeros((len(seen), 2), np.float32), rng)
+    first, carry = explorer.step(seen, np.zeros((len(seen), explorer.carry_size), np.float32), rng)
     shares = np.bincount(carry[:, 0].astype(int))[:3] / len(seen)
     np.testing.assert_allclose(shares, np.array([1, 1 / 4, 1 / 9]) / zeta(2), atol=0.01)
     is_held = carry[:, 0] > 0
     assert (explorer.step(seen, carry, rng)[0] == first)[is_held].all()
+
+
+@pytest.mark.parametrize(("period", "share"), [(1, 0.5), (4, 0.5), (5, 0)])
+def test_it_acts_at_random_more_often_once_it_goes_in_circles(period, share):
+    spec = Spec(states=("x",), actions=(DIAL,))
+    explorer, rng = EzGreedy(GreedyActor(spec, width=4, history=1), 0), np.random.default_rng(0)
+    carry, strays = np.zeros((3000, explorer.carry_size), np.float32), []
+    for step in range(12):
+        seen = np.full((len(carry), 1), step % period, np.float32)
+        action, carry = explorer.step(seen, carry, rng)
+        strays.append((action != explorer.greedy.act(seen)[0]).mean())
+    assert not any(strays[: 2 * period])
+    assert strays[-1] == pytest.approx(share * 2 / 3, abs=0.03)
 
 
 def test_exploring_keeps_to_the_largest_change_of_an_action(tmp_path):

@@ -1,6 +1,7 @@
 """The actor of a Q-learner, and how it explores."""
 
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from rollcast.nets.scaler import RunningScaler
 BOX_LEVELS = 7  # evenly spaced, among which it chooses for a continuous action
 EPSILON = 0.05  # of a saved policy that explores
 MAX_HOLD = 100
+LOOP_STEPS = 8  # an observation that comes a third time within these shows a loop
 
 
 class GreedyActor(NetworkActor):
@@ -84,29 +86,35 @@ class EzGreedy(Actor):
     """With a chance of `epsilon`, it holds a random action for n steps, with odds of 1 / n^2.
 
     With `lowest`, the chance falls towards it from one copy of the environment to the next.
-    The carry is the steps still to hold, the held action, and the greedy actor's own carry.
+    Where its values are flat, a greedy actor goes in circles, so there it strays more often.
+    The carry is the steps still to hold, the held action, checksums of the last observations, and
+    the greedy actor's own carry.
     """
 
     def __init__(self, greedy: GreedyActor, epsilon: float, lowest: float | None = None) -> None:
         self.greedy, self.epsilon, self.spec = greedy, epsilon, greedy.spec
         self.lowest = epsilon if lowest is None else lowest
-        self.random, self.own = RandomActor(greedy.spec), 1 + len(greedy.spec.actions)
-        self.carry_size = self.own + greedy.carry_size
+        self.random = RandomActor(greedy.spec)
+        self.edges = np.cumsum([1, len(greedy.spec.actions), LOOP_STEPS])
+        self.carry_size = int(self.edges[-1]) + greedy.carry_size
 
     def step(self, observation: np.ndarray, carry: np.ndarray, rng: Rng) -> Acted:
-        left, held, before = np.split(carry.copy(), [1, self.own], axis=1)
+        left, held, recent, before = np.split(carry.copy(), self.edges, axis=1)
+        mark = np.float32([[1 + crc32(row.tobytes()) % 2**23] for row in observation])
         action, following = self.greedy.step(observation, before, None)
         if rng is not None:
             chance = self.lowest + (self.epsilon - self.lowest) * 0.25 ** np.arange(len(left))
-            begins = (left[:, 0] == 0) & (rng.random(len(left)) < chance)
+            draw, is_looping = rng.random(len(left)), (recent == mark).sum(axis=1) > 1
+            begins = (left[:, 0] == 0) & (draw < np.maximum(chance, 0.5 * is_looping))
             if begins.any():
-                left[begins, 0] = rng.zipf(2, begins.sum()).clip(max=MAX_HOLD)
+                holds = rng.zipf(2, begins.sum()).clip(max=MAX_HOLD)
+                left[begins, 0] = np.where((draw < chance)[begins], holds, 1)
                 held[begins] = self._nearest_levels(self.random.step(left[begins], before, rng)[0])
         if left.any():
             action = np.where(left > 0, self._admitted(held, observation, before), action)
             if self.greedy.carry_size:
                 following = self.greedy.with_applied(observation, following, action)
-        return action, np.hstack([np.maximum(left - 1, 0), held, following])
+        return action, np.hstack([np.maximum(left - 1, 0), held, recent[:, 1:], mark, following])
 
     def _nearest_levels(self, action: np.ndarray) -> np.ndarray:
         greedy = self.greedy
