@@ -1,4 +1,4 @@
-# DreamerV3, small, for any task with hidden state or images; 20,000 steps take 6 minutes
+# DreamerV3, small, for any task with hidden state or images; 20,000 steps take 5 to 7 minutes
 collect: {steps: 2000, holdout_share: 0}
 model: {kind: rssm, updates: 400, optimizer: muon, learning_rate: 3.0e-3, rssm: {length: 24}}
 policy:
