@@ -219,7 +219,7 @@ def test_a_long_run_makes_fewer_updates_in_a_round(steps, made):
 def test_the_recipes_bonus_changes_nothing_unless_rewards_are_sparse(expression, is_same, tmp_path):
     def trained(bonus):
         changes = {"online.rounds": 1, "collect.steps": 60, "reward.expression": expression}
-        settings = tiny(DQN | changes | {"bonus": bonus})
+        settings = tiny(DQN | changes | {"bonus": bonus, "env.copies": 4})
         rollouts = rollcast.collect(settings)
         rollcast.fit_policy(settings, rollouts).save(tmp_path)
         return rollcast.learn_online(settings, rollouts, None, tmp_path).learner.actor.parameters()

@@ -19,6 +19,12 @@ SKIPPING = {"env.id": None, "data.files": ["unused"], "model.kind": "ensemble"}
 SKIPPING |= {"model.ensemble.skip_derived": True, "model.ensemble.constant_noise": True}
 
 
+@pytest.fixture(autouse=True)
+def small_probe(monkeypatch):
+    monkeypatch.setattr("rollcast.models.ensemble.derived.UPDATES", 150)
+    monkeypatch.setattr("rollcast.models.ensemble.derived.MIN_DERIVED", 4)
+
+
 def wide_log(last=None):
     """Two states, then three functions of them, a noisy force, and one more reading."""
     rng = np.random.default_rng(0)
@@ -40,7 +46,7 @@ def wide_log(last=None):
 @pytest.mark.parametrize("last", [None, "lasts", "pushes", "pays", "ends"])
 def test_the_last_states_go_unread_only_if_none_of_them_matters(last):
     data = Transitions.learnable(wide_log(last), 1, torch.device("cpu"))
-    assert count_derived(data, 7, 150, torch.Generator().manual_seed(0)) == (0 if last else 5)
+    assert count_derived(data, 7, 6, torch.Generator().manual_seed(0)) == (0 if last else 5)
 
 
 def test_no_network_reads_them_and_the_model_still_predicts_them(tmp_path):
@@ -64,11 +70,17 @@ def test_no_network_reads_them_and_the_model_still_predicts_them(tmp_path):
 
 
 def test_it_reads_them_again_once_new_rows_show_that_one_matters():
-    settings = tiny(SKIPPING | {"model.updates": 150, "model.epoch_updates": 150})
+    settings = tiny(SKIPPING)
     fit = rollcast.fit_model(settings, wide_log())
     assert fit.model().derived == 5
     fit = rollcast.fit_model(settings, wide_log("pays"), trainer=fit, round=2)
     assert fit.model().derived == 0 and fit.model().rollout.inputs.deviation.isfinite().all()
+
+
+def test_a_warm_start_on_few_rows_leaves_the_same_states_unread(tmp_path):
+    rollcast.fit_model(tiny(SKIPPING), wide_log()).save(tmp_path)
+    settings, few = tiny(SKIPPING | {"start_from": str(tmp_path)}), wide_log().newest(200)
+    assert rollcast.fit_model(settings, few).model().derived == 5
 
 
 def test_a_column_that_is_read_again_hardly_disturbs_the_network():

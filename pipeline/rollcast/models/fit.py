@@ -26,7 +26,7 @@ from rollcast.storage.tensors import write_state
 log = logging.getLogger(__name__)
 
 MIN_FORMER_ROWS = 200
-CHOSEN_BY_DATA = ("selection", "shifts", "derived")  # in a trainer's state
+CHOSEN_BY_DATA = ("selection", "shifts")  # in a trainer's state
 
 
 class ModelFit(Stateful):

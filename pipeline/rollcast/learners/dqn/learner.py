@@ -77,7 +77,8 @@ class Dqn(Learner):
             return EzGreedy(greedy, 1.0)
         falling = FIRST_EPSILON * min(WANDERING_STEPS / (self.env_steps or 1), 1) ** 2
         # A bonus leads far away only in the copies that random actions leave alone.
-        return EzGreedy(greedy, max(falling, lasting), lasting if self.active_bonus else None)
+        is_searching = self.bonus and not self.env_steps
+        return EzGreedy(greedy, max(falling, lasting), lasting if is_searching else None)
 
     def fit(
         self, rollouts: Rollouts, model: WorldModel | None, updates: int, round: int

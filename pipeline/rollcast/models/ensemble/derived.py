@@ -4,6 +4,8 @@ Simulators list positions and velocities first, and then inertias, contact force
 model spends most of itself on those, and its noise on each carries a rollout off any real state.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -11,29 +13,25 @@ from rollcast.data.transitions import Transitions
 from rollcast.nets.mlp import BatchedMlp
 from rollcast.nets.optimizer import Adam, annealed
 
-HIDDEN, BATCH, LEARNING_RATE = (128, 128), 256, 3e-3
+HIDDEN, UPDATES, BATCH, LEARNING_RATE = (128, 128), 1500, 256, 3e-3
 BLOCK, FOLDS, MAX_SCORED = 50, 5, 1000  # one block of rows in five validates
 MIN_ROWS = 2000
-# As shares of a variance: how much worse a kept state's change, the reward or the termination may
-# be predicted, and by how much a left-out state may be better told by its own last value.
-MAX_LOSS, MAX_OWN = 0.25, 0.75
+MIN_DERIVED = 16  # fewer, or under half of the states, are not worth the risk
+# As shares of a variance: how much worse a read state's change or the termination may be predicted,
+# how much worse the reward, and by how much an unread state may be better told by its last value.
+MAX_LOSS, MAX_REWARD_LOSS, MAX_OWN = 0.25, 0.1, 0.75
 
 
-def count_derived(
-    data: Transitions, states: int, updates: int, rng: torch.Generator, most: int | None = None
-) -> int:
-    """As many as can be left unread, up to `most`. Under half of them are not worth the risk."""
-    if len(data) < MIN_ROWS or states < 2 or most == 0:
+def count_derived(data: Transitions, states: int, most: int, rng: torch.Generator) -> int:
+    """As many of the last states as can be left unread, up to `most`."""
+    counts = range(most, max(math.ceil(states / 2), MIN_DERIVED) - 1, -1)
+    if not counts:
         return 0
     probe = _Probe(data, states, rng)
-    probe.train(updates, rng)
-    best = probe.best_errors()
-    allowed = torch.full_like(best, MAX_LOSS)
-    allowed[states : 2 * states] = MAX_OWN
-    for read in range(states - min(most or states, states - 1), states // 2 + 1):
-        if (probe.validation_errors(read) - best < allowed).all():
-            return states - read
-    return 0
+    probe.train(rng)
+    allowed = torch.tensor([MAX_LOSS] * states + [MAX_OWN] * states + [MAX_REWARD_LOSS, MAX_LOSS])
+    limits = probe.best_errors() + allowed
+    return next((n for n in counts if (probe.validation_errors(states - n) < limits).all()), 0)
 
 
 class _Probe:
@@ -55,13 +53,13 @@ class _Probe:
         self.net = BatchedMlp(1, [states + self.others.shape[1], *HIDDEN, self.targets.shape[1]])
         self.net.init_normal(rng)
 
-    def train(self, updates: int, rng: torch.Generator) -> None:
+    def train(self, rng: torch.Generator) -> None:
         optimizer, states = Adam(self.net.parameters(), LEARNING_RATE), self.states.shape[1]
-        for done in range(updates):
+        for done in range(UPDATES):
             rows = self.training[torch.randint(len(self.training), (BATCH,), generator=rng)]
             read = torch.randint(1, states // 2 + 1, (BATCH, 1), generator=rng)
             read[: BATCH // 4] = states
-            optimizer.minimise(self.errors(rows, read).sum(dim=1).mean(), annealed(done, updates))
+            optimizer.minimise(self.errors(rows, read).sum(dim=1).mean(), annealed(done, UPDATES))
 
     def errors(self, rows: Tensor, read: Tensor | int) -> Tensor:
         """Squared, with 0 for an unread state's change and for a read one's next value."""

@@ -14,7 +14,7 @@ from rollcast.data.shifts import find_shifts
 from rollcast.data.targets import target_columns
 from rollcast.data.transitions import Transitions
 from rollcast.errors import RollcastError
-from rollcast.models.ensemble.derived import count_derived
+from rollcast.models.ensemble.derived import MIN_ROWS, count_derived
 from rollcast.models.ensemble.gaussian_net import GaussianNet
 from rollcast.models.ensemble.model import CHUNK_ROWS, EnsembleModel, gaussian_net
 from rollcast.models.ensemble.selection import FOLDS, Selection
@@ -36,13 +36,8 @@ log = logging.getLogger(__name__)
 
 # Always predicting the mean scores 1, so training has done harm long before this.
 DIVERGED_MSE = 10.0
-FOUND = (
-    "finished",
-    "held",
-    "ranges",
-    "shifts",
-    "derived",
-)  # what a judge keeps beside its networks
+# What a judge keeps beside its networks.
+FOUND = ("finished", "held", "ranges", "shifts", "derived", "is_probed")
 
 
 @dataclass(eq=False, repr=False)
@@ -71,6 +66,7 @@ class EnsembleTrainer(ModelTrainer):
         self.held: list[int] = []  # states that are targets, whose jumps nothing could predict
         self.ranges: list[list[float]] = []
         self.shifts: list[list[float]] = []
+        self.is_probed = False  # for derived states
 
     def judge_trainer(self) -> "EnsembleTrainer":
         """Another ensemble, with the loss that this one has chosen."""
@@ -88,7 +84,7 @@ class EnsembleTrainer(ModelTrainer):
         if self.size.loss_steps:  # the validation blocks rotate, so every row trains
             train = Transitions.learnable(rollouts, self.history, self.device, minimum=2 * FOLDS)
         else:
-            self._find_roles(train, updates, round)
+            self._find_roles(train, round)
         if self.size.constant_noise:  # which would carry such states ever further past a limit
             states = train.next_observation[:, : len(self.spec.states)]
             self.ranges = saturating_ranges(states.numpy(force=True))
@@ -146,18 +142,20 @@ class EnsembleTrainer(ModelTrainer):
             model.gradient.take_members(self.nets["gradient"], self._elites("gradient"))
         return model.requires_grad_(False).to(self.device)
 
-    def _find_roles(self, train: Transitions, updates: int, round: int) -> None:
+    def _find_roles(self, train: Transitions, round: int) -> None:
         """Which states are shifted, derived or held."""
-        states, before = len(self.spec.states), self.derived
+        states = len(self.spec.states)
         self.shifts = [list(shift) for shift in find_shifts(train, states)]
         is_resumed = self.finished or self.trainers[self.role].done
         if not self.size.skip_derived or self.history > 1 or self.shifts:
             self.derived = 0
-        elif round.bit_count() < 2 and not is_resumed:  # new rows may show that more are needed
-            rng, most = generator(self.seed, "derived", round), self.derived if round else None
-            self.derived = count_derived(train, states, self.settings.updates, rng, most)
-        if self.derived != before:
-            log.info("The model reads the first %d of %d states.", states - self.derived, states)
+        elif round.bit_count() < 2 and len(train) >= MIN_ROWS and not is_resumed:
+            # New rows may show that more states are needed, but never that fewer are.
+            most = self.derived if self.is_probed else states - 1
+            found = count_derived(train, states, most, generator(self.seed, "derived", round))
+            if found != self.derived:
+                log.info("The model reads the first %d of %d states.", states - found, states)
+            self.derived, self.is_probed = found, True
         self.held = [c for c in target_columns(train, states) if c < states - self.derived]
 
     def _unread(self) -> list[int]:
