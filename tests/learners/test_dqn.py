@@ -157,7 +157,8 @@ def test_random_actions_are_held_for_times_that_follow_the_zeta_distribution():
 @pytest.mark.parametrize(("period", "share"), [(1, 0.5), (4, 0.5), (5, 0)])
 def test_it_acts_at_random_more_often_once_it_goes_in_circles(period, share):
     spec = Spec(states=("x",), actions=(DIAL,))
-    explorer, rng = EzGreedy(GreedyActor(spec, width=4, history=1), 0), np.random.default_rng(0)
+    explorer = EzGreedy(GreedyActor(spec, width=4, history=1), 0, in_loops=0.5)
+    rng = np.random.default_rng(0)
     carry, strays = np.zeros((3000, explorer.carry_size), np.float32), []
     for step in range(12):
         seen = np.full((len(carry), 1), step % period, np.float32)
@@ -165,6 +166,13 @@ def test_it_acts_at_random_more_often_once_it_goes_in_circles(period, share):
         strays.append((action != explorer.greedy.act(seen)[0]).mean())
     assert not any(strays[: 2 * period])
     assert strays[-1] == pytest.approx(share * 2 / 3, abs=0.03)
+
+
+@pytest.mark.parametrize(("every", "chance"), [(100, 0), (200, 0.5)])
+def test_it_breaks_loops_only_while_rewards_are_rare(every, chance):
+    reward = 1.0 * (np.arange(4000) % every == 0)
+    learner = fitted(bandit(np.zeros((4000, 1)), reward, SWITCH), {"policy.updates": 1})
+    assert learner.explorer().in_loops == chance
 
 
 def test_exploring_keeps_to_the_largest_change_of_an_action(tmp_path):

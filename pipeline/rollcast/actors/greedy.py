@@ -86,14 +86,16 @@ class EzGreedy(Actor):
     """With a chance of `epsilon`, it holds a random action for n steps, with odds of 1 / n^2.
 
     With `lowest`, the chance falls towards it from one copy of the environment to the next.
-    Where its values are flat, a greedy actor goes in circles, so there it strays more often.
+    Where its values are flat, a greedy actor goes in circles, and there the chance is `in_loops`.
     The carry is the steps still to hold, the held action, checksums of the last observations, and
     the greedy actor's own carry.
     """
 
-    def __init__(self, greedy: GreedyActor, epsilon: float, lowest: float | None = None) -> None:
+    def __init__(
+        self, greedy: GreedyActor, epsilon: float, lowest: float | None = None, in_loops: float = 0
+    ) -> None:
         self.greedy, self.epsilon, self.spec = greedy, epsilon, greedy.spec
-        self.lowest = epsilon if lowest is None else lowest
+        self.lowest, self.in_loops = epsilon if lowest is None else lowest, in_loops
         self.random = RandomActor(greedy.spec)
         self.edges = np.cumsum([1, len(greedy.spec.actions), LOOP_STEPS])
         self.carry_size = int(self.edges[-1]) + greedy.carry_size
@@ -105,7 +107,7 @@ class EzGreedy(Actor):
         if rng is not None:
             chance = self.lowest + (self.epsilon - self.lowest) * 0.25 ** np.arange(len(left))
             draw, is_looping = rng.random(len(left)), (recent == mark).sum(axis=1) > 1
-            begins = (left[:, 0] == 0) & (draw < np.maximum(chance, 0.5 * is_looping))
+            begins = (left[:, 0] == 0) & (draw < np.maximum(chance, self.in_loops * is_looping))
             if begins.any():
                 holds = rng.zipf(2, begins.sum()).clip(max=MAX_HOLD)
                 left[begins, 0] = np.where((draw < chance)[begins], holds, 1)

@@ -34,6 +34,7 @@ MIN_SLOW_RATE = 0.01  # at which the delivered policy follows, after each lot
 # Before a LayerNorm, only a weight's direction counts. If it grows, each step turns it less.
 DECAY = 0.1
 MIN_UNUSUAL = 20  # steps, after which a task has shown what it pays for
+SPARSE_SHARE = 1 / 150  # of the steps
 BUSY_STEPS = 50_000  # after these, a round's updates fall to a quarter
 FIRST_EPSILON, WANDERING_STEPS = 0.2, 5000  # after these, it falls with the square of the steps
 
@@ -52,7 +53,7 @@ class Dqn(Learner):
 
     kept = (
         *("actor", "live", "dynamics", "optimizer"),
-        *("reward_scale", "bonus", "lots", "env_steps", "done"),
+        *("reward_scale", "bonus", "lots", "env_steps", "is_sparse", "done"),
     )
 
     def build(self) -> None:
@@ -70,6 +71,7 @@ class Dqn(Learner):
         self.optimizer = AdamW(weights, own.learning_rate, clip=1.0, weight_decay=DECAY)
         self.actor = frozen_copy(live)
         self.lots = self.env_steps = 0  # the steps since the task has shown what it pays for
+        self.is_sparse = True
 
     def explorer(self) -> Actor:
         greedy, lasting = self.live.for_acting(), self.own.epsilon
@@ -77,8 +79,9 @@ class Dqn(Learner):
             return EzGreedy(greedy, 1.0)
         falling = FIRST_EPSILON * min(WANDERING_STEPS / (self.env_steps or 1), 1) ** 2
         # A bonus leads far away only in the copies that random actions leave alone.
-        is_searching = self.bonus and not self.env_steps
-        return EzGreedy(greedy, max(falling, lasting), lasting if is_searching else None)
+        lowest = lasting if self.bonus and not self.env_steps else None
+        # A random walk in a small world comes back too, so loops count only while rewards are rare.
+        return EzGreedy(greedy, max(falling, lasting), lowest, in_loops=0.5 * self.is_sparse)
 
     def fit(
         self, rollouts: Rollouts, model: WorldModel | None, updates: int, round: int
@@ -88,7 +91,8 @@ class Dqn(Learner):
         if bonus := self.active_bonus:
             self.teach_bonus(bonus, self.visits(bonus, rollouts, model), round)
         start_warm(self, self.live, lambda rng: self._cloning_loss(timeline, rng), round)
-        shown = self.unusual_steps(rollouts)[:MIN_UNUSUAL]
+        unusual = self.unusual_steps(rollouts)
+        shown, self.is_sparse = unusual[:MIN_UNUSUAL], len(unusual) < SPARSE_SHARE * len(rollouts)
         has_paid = len(shown) == MIN_UNUSUAL
         self.env_steps = rollouts.env_steps - int(shown[-1]) if has_paid else 0
         # Until then, the gaps between actions are only noise. CQL's caution leaves them in.
