@@ -102,7 +102,7 @@ class EzGreedy(Actor):
 
     def step(self, observation: np.ndarray, carry: np.ndarray, rng: Rng) -> Acted:
         left, held, recent, before = np.split(carry.copy(), self.edges, axis=1)
-        mark = np.float32([[1 + crc32(row.tobytes()) % 2**23] for row in observation])
+        mark = np.array([[1 + crc32(row.tobytes()) % 2**23] for row in observation], np.float32)
         action, following = self.greedy.step(observation, before, None)
         if rng is not None:
             chance = self.lowest + (self.epsilon - self.lowest) * 0.25 ** np.arange(len(left))
