@@ -165,8 +165,8 @@ class ModelFit(Stateful):
     def _fit_termination(self, rollouts: Rollouts, updates: int, round: int) -> Iterator[Progress]:
         is_needed = self.lacks_termination or round == 0  # later rounds leave the judge alone
         if self.termination and is_needed and rollouts.terminated.any():
-            rows, derived = self.trainer.split(rollouts), self.trainer.derived
-            yield from self.termination.fit(*rows, updates, round, derived)
+            rows = self.trainer.split(rollouts)
+            yield from self.termination.fit(*rows, updates, round, self.trainer.unread)
 
     def _wants_judge(self, rollouts: Rollouts, round: int) -> bool:
         asked = self.trainer.settings.judge

@@ -1,6 +1,6 @@
 """Learns which observations end an episode."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -39,19 +39,22 @@ class TerminationClassifier(Stateful, Task):
 
     def __init__(self, settings: FitSettings, spec: Spec, seed: int, device: torch.device) -> None:
         self.net, self.seed, self.is_fitted = TerminationNet(len(spec.observed)), seed, False
-        self.spec = spec
         self.net.mlp.init_normal(generator(seed, "model", "termination"))
         self.trainer = Trainer("termination", self.net.to(device), 1, settings)
 
     def fit(
-        self, train: Transitions, holdout: Transitions, updates: int, round: int, derived: int = 0
+        self,
+        train: Transitions,
+        holdout: Transitions,
+        updates: int,
+        round: int,
+        unread: Sequence[int] = (),
     ) -> Iterator[Progress]:
         if train.terminated.any():
-            unread = self.spec.last_states(derived)
             self.net.inputs.fit_inputs(train.next_observation, self.net.mlp, unread=unread)
             self.train, self.sources = train, (len(train),)
             # With many inputs, it would know the few endings by heart and miss imagined ones.
-            is_wide = train.next_observation.shape[1] - derived > HIDDEN[0]
+            is_wide = train.next_observation.shape[1] - len(unread) > HIDDEN[0]
             self.sparsity = SPARSITY * train.terminated.mean().item() if is_wide else 0.0
             # A holdout with no ending would reward a network that never predicts one.
             self.holdout = holdout if holdout.terminated.any() else train

@@ -63,6 +63,11 @@ class ModelTrainer(ABC):
     def model(self) -> WorldModel:
         """A frozen copy of the model as last fitted."""
 
+    @property
+    def unread(self) -> list[int]:
+        """The columns of the derived states, in an observation."""
+        return self.spec.last_states(self.derived)
+
     def extend(self, rollouts: Rollouts, updates: int) -> Iterator[Progress]:
         """Go on from a first fit of `updates`, now that the test part has joined its rows."""
         return self.fit(rollouts, math.ceil(WARM_SHARE * updates), 1)

@@ -93,7 +93,7 @@ class EnsembleTrainer(ModelTrainer):
             chosen = self.selection.winner, self.selection.stop
             log.info("The held-out rows choose %s, for %d updates.", *chosen)
         rows = self._pairs(train), self._pairs(holdout)
-        task = LikelihoodTask(self.nets[self.role], *rows, self.size.weight_decay, self._unread())
+        task = LikelihoodTask(self.nets[self.role], *rows, self.size.weight_decay, self.unread)
         self._start_linear_path(self.role, task)
         if not self.size.loss_steps:
             yield from self._fit(self.role, task, updates, round)
@@ -116,7 +116,7 @@ class EnsembleTrainer(ModelTrainer):
             pool, nearest = locate(neighbors, train)
             rows = self._pairs(train), self._pairs(holdout)
             decay, weight = self.size.weight_decay, self.settings.ddppo.slope_weight
-            given = net, *rows, decay, self._unread()
+            given = net, *rows, decay, self.unread
             task = SlopeTask(*given, pool=pool, nearest=nearest, weight=weight)
             self._start_linear_path("gradient", task)
             yield from self._fit("gradient", task, updates, round)
@@ -157,9 +157,6 @@ class EnsembleTrainer(ModelTrainer):
                 log.info("The model reads the first %d of %d states.", states - found, states)
             self.derived, self.is_probed = found, True
         self.held = [c for c in target_columns(train, states) if c < states - self.derived]
-
-    def _unread(self) -> list[int]:
-        return self.spec.last_states(self.derived)
 
     def _pairs(self, data: Transitions) -> Pairs:
         """The networks need not learn what is held or shifted."""
