@@ -1,3 +1,5 @@
+from functools import cache, partial
+
 import gymnasium
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ import rollcast
 from plants import LinearModel, linear_rollouts, spec_for
 from rollcast.actors.critic import BoundedCritic
 from rollcast.goals import mujoco
-from rollcast.learners.dhmbpo import Dhmbpo, expansion
+from rollcast.learners.dhmbpo import expansion
 from rollcast.learners.experience import Steps
 from rollcast.nets.device import generator
 from support import tiny
@@ -107,10 +109,10 @@ def test_a_given_termination_is_the_tasks_own(task):
 def test_the_update_compiles_whole_and_once_for_all_rounds(monkeypatch):
     """A new graph in each round would cost far more than compiling saves."""
     graphs = []
-    traced = torch.compile(
-        Dhmbpo.expand, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True
+    traced = partial(
+        torch.compile, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True
     )
-    monkeypatch.setattr("rollcast.nets.compiler._compile", lambda _: traced)
+    monkeypatch.setattr("rollcast.nets.compiler._compile", cache(traced))
     monkeypatch.setattr("rollcast.nets.device.has_compiler", lambda: True)
     chosen = {"model.kind": "ensemble", "policy.kind": "dhmbpo", "policy.dhmbpo.horizon": 1}
     settings, learner = tiny(chosen | {"compute.compile": True, "policy.updates": 1}), None
@@ -118,4 +120,4 @@ def test_the_update_compiles_whole_and_once_for_all_rounds(monkeypatch):
         rollouts = linear_rollouts(rows)
         model = rollcast.fit_model(settings, rollouts).model()
         learner = rollcast.fit_policy(settings, rollouts, model, learner=learner, round=round)
-    assert len(graphs) == 1 and learner.optimizers["actor"].gradient_norm() > 0
+    assert len(graphs) == 2 and learner.optimizers["actor"].gradient_norm() > 0

@@ -1,10 +1,11 @@
 import pytest
 import torch
 
-from rollcast.nets.optimizer import Muon
+from rollcast.nets.optimizer import Muon, orthogonalised
 
 
-def test_hidden_matrices_follow_torchs_muon_and_the_rest_its_adam():
+def test_hidden_matrices_follow_torchs_muon_and_the_rest_its_adam(monkeypatch):
+    monkeypatch.setattr("rollcast.nets.optimizer.NEWTON_SCHULZ", [(3.4445, -4.775, 2.0315)] * 5)
     rng, rate = torch.Generator().manual_seed(0), 0.01
     hidden, first = torch.randn(2, 16, 16, generator=rng), torch.randn(2, 3, 16, generator=rng)
     start, theirs = hidden.clone(), [part.clone() for part in (*hidden, first)]
@@ -30,6 +31,12 @@ def test_an_oblong_matrix_steps_along_the_polar_factor_of_its_gradient(shape):
     left, _, right = torch.linalg.svd(gradient, full_matrices=False)
     expected = -0.1 * 96**0.5 * left @ right  # whose root mean square is the rate
     assert (weight - expected).norm() < 0.3 * expected.norm()
+
+
+def test_singular_values_down_to_a_hundredth_of_the_norm_come_near_one():
+    small = torch.logspace(-2, 0, 500)
+    matrices = torch.stack([small, (1 - small**2).sqrt()], dim=1).diag_embed()
+    assert (orthogonalised(matrices)[:, 0, 0] - 1).abs().max() < 0.3
 
 
 def test_the_kernels_of_a_convolution_follow_adam():

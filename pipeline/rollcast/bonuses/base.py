@@ -75,6 +75,7 @@ class Bonus(Stateful, ABC):
     """It scores where a transition arrives: a window, then the pixels, in the data's units."""
 
     kept: tuple[str, ...] = ("spread", "running_return", "readings")
+    is_capturable = False  # as a CUDA graph: scoring and scaling change nothing that it keeps
     _is_built = False
 
     def __init__(

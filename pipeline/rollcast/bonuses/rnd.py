@@ -48,7 +48,7 @@ class Rnd(Bonus):
         self.input = own.input or ("latent" if sources.is_latent else "observation")
         needs_encoder = self.input != "observation" and not sources.is_latent
         self.encoder: Any = frozen_copy(self._owner()).to(self.device) if needs_encoder else None
-        self.updates = 0
+        self.updates, self.is_capturable = 0, self.scaling == "min_max" and not needs_encoder
         self.image = list(self.spec.image_shape)
         if self.image and own.channels:
             self.image[2] = min(own.channels, self.image[2])

@@ -21,6 +21,7 @@ from rollcast.maths.returns import reach
 from rollcast.models.base import WorldModel
 from rollcast.nets.compiler import compiled
 from rollcast.nets.cuda_graphs import Readings
+from rollcast.nets.targets import frozen
 from rollcast.progress import Progress
 
 
@@ -87,7 +88,11 @@ class Dhmbpo(Learner):
 
     def update(self, rng: torch.Generator, window: Tensor, rows: Tensor) -> Readings:
         agent = self.agent
-        value, found = compiled(Dhmbpo.expand)(self, window, rows, rng)
+        # Each new weight of a fading bonus would be compiled anew.
+        is_fading = agent.bonus and agent.bonus.settings.fade
+        expand = Dhmbpo.expand if is_fading else compiled(Dhmbpo.expand)
+        with frozen(self.critic.live):  # or the compiled step would compute its gradients too
+            value, found = expand(self, window, rows, rng)
         readings = agent.train_actor(-value.mean(), found.log_prob[0], rng)
         readings |= agent.train_critic(window, found.action, found.target)
         agent.track(found.reward, found.log_prob[:-1])

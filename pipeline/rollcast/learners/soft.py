@@ -19,6 +19,7 @@ from rollcast.learners.imagination import Imagination, Policy
 from rollcast.learners.updates import run_updates, start_warm
 from rollcast.maths.returns import lambda_returns, reach
 from rollcast.models.base import WorldModel
+from rollcast.nets.compiler import compiled
 from rollcast.nets.cuda_graphs import Readings
 from rollcast.nets.device import generator
 from rollcast.nets.optimizer import Adam, adam_or_muon
@@ -61,7 +62,7 @@ class SoftActorCritic:
     """
 
     def __init__(self, learner: Learner, own: SacSettings, smooth: bool = False) -> None:
-        self.own, self.settings, self.bonus = own, learner.settings, learner.bonus
+        self.own, self.settings = own, learner.settings
         if learner.spec.is_discrete:
             raise RollcastError(
                 f"policy.kind {self.settings.kind!r} needs continuous actions, as SAC does."
@@ -107,6 +108,7 @@ class SoftActorCritic:
         self.actor.inputs.fit_inputs(data.window, self.actor.mlp, unread=unread)
         self.critic.fit_scaler(data.window, unread)
         self.alpha = self.temperature["log"].detach().exp()
+        self.bonus = learner.active_bonus
         if self.bonus:
             learner.teach_bonus(self.bonus, learner.visits(self.bonus, rollouts, model), round)
         start_warm(learner, self.actor, self._cloning_loss, round)
@@ -190,7 +192,8 @@ class SoftActorCritic:
     def train_critic(
         self, window: Tensor, action: Tensor, target: Tensor, weight: Tensor | float = 1.0
     ) -> Readings:
-        loss = losses.critic_loss(self.critic(window.detach(), action.detach()), target, weight)
+        given = window.detach(), action.detach(), target.detach(), weight
+        loss = compiled(_critic_loss)(self.critic, *given)
         self.optimizers["critic"].minimise(loss)
         return {"critic_loss": loss.detach(), "target_value": target.detach().mean()}
 
@@ -210,6 +213,12 @@ class SoftActorCritic:
             )
             self.alpha.copy_(log_alpha.detach().exp())
         return readings | {"actor_loss": loss.detach(), "entropy": entropy}
+
+
+def _critic_loss(
+    critic: Critic, window: Tensor, action: Tensor, target: Tensor, weight: Tensor | float
+) -> Tensor:
+    return losses.critic_loss(critic(window, action), target, weight)
 
 
 def rollout_readings(horizon: int, penalty: Tensor) -> Readings:

@@ -57,7 +57,8 @@ def run_updates(
 
     rng = generator(learner.seed, device=learner.device)
     step: Callable[..., Readings] = partial(scheduled, rng)
-    if MODE.uses_graphs and is_capturable and not learner.bonus:
+    bonus = learner.active_bonus
+    if MODE.uses_graphs and is_capturable and (bonus is None or bonus.is_capturable):
         step = CudaGraph(step, learner.device, rng)
     while learner.done < updates:
         rng.manual_seed(derive(learner.seed, "policy", round, learner.done))  # so that it resumes
@@ -65,8 +66,8 @@ def run_updates(
         for inputs in feed(min(UPDATES_PER_REPORT, updates - learner.done), rng):
             readings.append(step(annealed(learner.done, updates) if anneal else 1.0, *inputs))
             learner.done += 1
-            if learner.bonus:
-                learner.bonus.after_update()
+            if bonus:
+                bonus.after_update()
         norms = {f"{n}_gradient_norm": learner.optimizers[n].gradient_norm() for n in ANNEALED}
         yield learner.report(average(readings) | status() | average([norms]), learner.done, updates)
     learner.done = 0

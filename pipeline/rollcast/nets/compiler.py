@@ -33,6 +33,13 @@ def clamp(values: Tensor, low: Limit, high: Limit) -> Tensor:
     return torch.clamp(values, low, high)
 
 
+def affine(bias: Tensor, rows: Tensor, weight: Tensor) -> Tensor:
+    """`torch.baddbmm`. When compiled, a single output is a sum, which fuses with its neighbours."""
+    if torch.compiler.is_compiling() and weight.shape[-1] == 1:
+        return bias + (rows * weight.mT).sum(dim=-1, keepdim=True)
+    return torch.baddbmm(bias, rows, weight)
+
+
 @cache
 def has_compiler() -> bool:
     """Whether the one compiler that Inductor tries takes its C++ standard and finds Python.h."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from rollcast.nets.compiler import affine
 from rollcast.nets.mode import MODE
 
 WIDE = 128
@@ -44,7 +45,7 @@ class BatchedMlp(nn.Module):
                 gains = 0 < index < last or (MODE.compiles and min(weight.shape[1:]) >= WIDE)
                 kind = torch.bfloat16 if gains else weight.dtype
                 operands = [operand.to(kind) for operand in operands]
-            hidden = torch.baddbmm(*operands)
+            hidden = affine(*operands)
             hidden = self.activation(hidden) if index < last else hidden
         return hidden.to(weight.dtype)
 

@@ -17,7 +17,10 @@ from rollcast.nets.mode import MODE
 from rollcast.storage.state import State
 
 Factor = Any  # a float, or a tensor on the GPU so that a captured step can change it
-MOMENTUM, NEWTON_SCHULZ = 0.95, (3.4445, -4.775, 2.0315)  # Muon's
+MOMENTUM = 0.95  # Muon's
+# As in Amsel et al.'s Polar Express, each odd quintic is the closest to 1 over the range that the
+# last one leaves, widened by 2% for rounding. The first range is from 0.01 to 1.
+NEWTON_SCHULZ = (7.9424, -22.2873, 15.8239), (3.5875, -2.5845, 0.4893), (2.6604, -1.9134, 0.4194)
 MIN_SIDE = 32
 
 fused_adam: Callable[..., None] = partial(
@@ -143,13 +146,13 @@ def _is_hidden(weight: Tensor) -> bool:
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
-    """[..., m, n] with singular values from about 0.7 to 1.2, by Newton-Schulz iterations."""
+    """[..., m, n] with singular values from about 0.7 to 1.3, by Newton-Schulz iterations."""
     if matrices.shape[-2] > matrices.shape[-1]:  # the squares are then smaller
         return orthogonalised(matrices.mT).mT
     x = matrices.reshape(-1, *matrices.shape[-2:])
     x = x / (torch.linalg.matrix_norm(x, keepdim=True) + 1e-20)
-    x, (a, b, c) = x.bfloat16() if MODE.is_reduced else x, NEWTON_SCHULZ
-    for _ in range(5):
+    x = x.bfloat16() if MODE.is_reduced else x
+    for a, b, c in NEWTON_SCHULZ:
         square = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(square, square, square, beta=b, alpha=c), x, beta=a)
     return x.to(matrices).reshape_as(matrices)

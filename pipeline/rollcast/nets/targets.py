@@ -1,5 +1,7 @@
 """Frozen copies of a network that follow it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import TypeVar
 
@@ -21,3 +23,13 @@ def follow(copy: nn.Module, leader: nn.Module, rate: float) -> None:
             mine.lerp_(theirs, rate)
         else:
             mine.copy_(theirs)
+
+
+@contextmanager
+def frozen(net: nn.Module) -> Iterator[None]:
+    """Within it, gradients flow through a trainable `net`, but not to its weights."""
+    net.requires_grad_(False)
+    try:
+        yield
+    finally:
+        net.requires_grad_(True)
