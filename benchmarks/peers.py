@@ -22,6 +22,7 @@ INSTALLS = {
         "box2d==2.3.10 pygame-ce pyyaml",
         "--no-deps rl_zoo3==2.9.2",
     ],
+    "sbx": [TORCH, "sbx-rl==0.28.0 gymnasium[mujoco]==1.4.0 mujoco==4.2.0 dm-control==1.0.54"],
     "sheeprl": [f"{TORCH} sheeprl==0.8.4"],
     "sippy": ["sippy_unipi==1.0.1"],
     "mbrl": [

@@ -34,20 +34,6 @@ def solve(clock, seed, target):
     raise SystemExit(f"SAC did not reach {target} in {MAX_STEPS} steps.")
 
 
-def climb(clock, env_id, seed, random_steps, every, first_seed, episodes):
-    """Each point of the curve is three answers: steps, seconds since the last, and return."""
-    agent = SAC("MlpPolicy", env_id, learning_starts=random_steps, seed=seed)
-    while True:
-        clock.wait()
-        agent.learn(every if agent.num_timesteps else random_steps, reset_num_timesteps=False)
-        score = mean_return(best_actions(agent), env_id, first_seed, episodes)
-        seconds = clock.elapsed()
-        clock.answer(agent.num_timesteps)
-        for number in (seconds, score):
-            clock.wait()
-            clock.answer(number)
-
-
 def ppo(clock, copies, steps, **settings):
     while True:
         agent = PPO("MlpPolicy", make_vec_env("CartPole-v1", copies, seed=0), seed=0, **settings)
@@ -93,4 +79,4 @@ def tuned(clock, method, seed, target, every, max_steps, **trial):
 
 
 if __name__ == "__main__":
-    serve(solve, climb, ppo, tuned)
+    serve(solve, ppo, tuned)

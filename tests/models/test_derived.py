@@ -69,6 +69,31 @@ def test_no_network_reads_them_and_the_model_still_predicts_them(tmp_path):
     export_policy(actor, tmp_path / "policy.onnx")  # which compares their actions
 
 
+@pytest.mark.parametrize("linear", [False, True])
+def test_imagining_without_them_gives_the_same_values_and_gradients(linear):
+    chosen = {"policy.kind": "dhmbpo", "policy.dhmbpo.batch": 8, "model.ensemble.linear": linear}
+    log, settings = wide_log(), tiny(SKIPPING | chosen | {"policy.dhmbpo.sample": False})
+    model = rollcast.fit_model(settings, log).model()
+    learner = rollcast.fit_policy(settings, log, model)
+    narrow, data = learner.imagination, Transitions.learnable(log, 1, torch.device("cpu"))
+    assert narrow.data.window.shape[1] == 2
+
+    def found(imagination):
+        learner.imagination, rows = imagination, torch.arange(64)
+        start = imagination.data.window[rows]
+        value, terms = learner.expand(start, rows, torch.Generator().manual_seed(0))
+        return value, terms, torch.autograd.grad(value.mean(), list(learner.actor.parameters()))
+
+    torch.testing.assert_close(found(narrow), found(learner.imagination_in(model, data)))
+
+
+def test_a_reward_of_the_users_may_read_them():
+    chosen = {"policy.kind": "dhmbpo", "reward.expression": "-next(obs_2) ** 2"}
+    log, settings = wide_log(), tiny(SKIPPING | chosen | {"policy.dhmbpo.batch": 8})
+    learner = rollcast.fit_policy(settings, log, rollcast.fit_model(settings, log).model())
+    assert learner.imagination.data.window.shape[1] == 7
+
+
 def test_it_reads_them_again_once_new_rows_show_that_one_matters():
     settings = tiny(SKIPPING)
     fit = rollcast.fit_model(settings, wide_log())

@@ -1,6 +1,6 @@
 """Rollouts as tensors, moved to the device once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -60,6 +60,11 @@ class Transitions:
     @property
     def observation(self) -> Tensor:
         return newest(self.window, self.next_observation.shape[-1])
+
+    def with_columns(self, columns: list[int]) -> "Transitions":
+        """Only those of each observation, and no rows before the present one."""
+        now, then = self.observation[:, columns], self.next_observation[:, columns]
+        return replace(self, window=now, next_observation=then)
 
     def draw(self, count: int, rng: torch.Generator) -> Tensor:
         rows = torch.randint(len(self), (count,), generator=rng, device=rng.device)

@@ -19,6 +19,7 @@ from rollcast.learners.soft import SOFT_STATE, SoftActorCritic, rollout_readings
 from rollcast.learners.updates import run_updates
 from rollcast.maths.returns import reach
 from rollcast.models.base import WorldModel
+from rollcast.models.ensemble.model import EnsembleModel
 from rollcast.nets.compiler import compiled
 from rollcast.nets.cuda_graphs import Readings
 from rollcast.nets.targets import frozen
@@ -60,6 +61,10 @@ class Dhmbpo(Learner):
         self, rollouts: Rollouts, model: WorldModel | None, updates: int, round: int
     ) -> Iterator[Progress]:
         data = self.agent.prepare(self, rollouts, model, round)
+        may_read_all = self.goal.is_given or self.active_bonus or self.settings.penalty
+        has_derived = model and model.derived and self.history == 1
+        if has_derived and isinstance(model, EnsembleModel) and not may_read_all:
+            data, model = data.with_columns(model.read_columns), model.without_derived()
         self.imagination = self.imagination_in(model, data, self.own.sample, self.agent.best_value)
         self.horizon = self.own.horizon_at(rollouts.env_steps)
         loop = self.update, updates, round, self.own.anneal, self.agent.status

@@ -33,6 +33,13 @@ class TerminationNet(nn.Module):
         """[..., O] -> logits [...]."""
         return self.mlp.shared(self.inputs(observation))[0, ..., 0]
 
+    def reading(self, columns: list[int]) -> "TerminationNet":
+        """A copy for observations that have only those."""
+        narrow = TerminationNet(len(columns))
+        narrow.mlp.take_columns(self.mlp, columns, [0])
+        narrow.inputs.take_columns(self.inputs, columns)
+        return narrow
+
 
 class TerminationClassifier(Stateful, Task):
     kept = ("trainer", "is_fitted")

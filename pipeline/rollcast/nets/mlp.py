@@ -1,7 +1,7 @@
 """Many perceptrons of one shape, run as batched matrix products."""
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +22,7 @@ class BatchedMlp(nn.Module):
         super().__init__()
         self.members = members
         self.activation = activation
+        self.read: Tensor | None = None  # as in its `Scaler`
         # A plain list, since walking a ParameterList costs as much as a small layer does.
         self.layers: list[tuple[nn.Parameter, nn.Parameter]] = []
         for index, (inputs, outputs) in enumerate(pairwise(sizes)):
@@ -38,6 +39,8 @@ class BatchedMlp(nn.Module):
         """
         last = len(self.layers) - 1
         for index, (weight, bias) in enumerate(self.layers):
+            if index == 0 and self.read is not None and hidden.shape[-1] == len(self.read):
+                weight = weight[:, self.read]
             operands: Sequence[Tensor] = bias, hidden, weight
             if outputs and index == last:
                 operands = bias[..., :outputs], hidden, weight[..., :outputs]
@@ -53,6 +56,15 @@ class BatchedMlp(nn.Module):
         """The same rows for every member: [..., inputs] -> [E, ..., outputs]."""
         flat = rows.reshape(1, -1, rows.shape[-1]).expand(self.members, -1, -1)
         return self.forward(flat).view(self.members, *rows.shape[:-1], -1)
+
+    @torch.no_grad()
+    def take_columns(self, source: "BatchedMlp", inputs: list[int], outputs: list[int]) -> None:
+        """Become a copy of `source`, with only those of its inputs and outputs."""
+        layers = [list(layer) for layer in source.layers]
+        layers[0][0] = layers[0][0][:, inputs]
+        layers[-1] = [part[..., outputs] for part in layers[-1]]
+        for mine, theirs in zip(self.parameters(), chain(*layers), strict=True):
+            mine.copy_(theirs)
 
     @torch.no_grad()
     def init_normal(self, rng: torch.Generator) -> None:

@@ -25,8 +25,11 @@ class Scaler(nn.Module):
         self.mean = nn.Buffer(torch.zeros(size))
         self.deviation = nn.Buffer(torch.ones(size))
         self.is_fitted = nn.Buffer(torch.tensor(False))
+        self.read: Tensor | None = None  # the columns that count, if `fit_inputs` left any out
 
     def forward(self, values: Tensor) -> Tensor:
+        if self.read is not None and values.shape[-1] == len(self.read):
+            return (values - self.mean[self.read]).div_(self.deviation[self.read])
         return (values - self.mean).div_(self.deviation)
 
     def restore(self, standardised: Tensor) -> Tensor:
@@ -40,9 +43,14 @@ class Scaler(nn.Module):
 
     @torch.no_grad()
     def fit_inputs(self, rows: Tensor, *readers: BatchedMlp, unread: Sequence[int] = ()) -> None:
-        """The `unread` columns get an infinite deviation, and so become 0."""
+        """The `unread` columns get an infinite deviation, and so become 0.
+
+        For speed, rows may then come without them, to the scaler and to its `readers`.
+        """
         shift, stretch = self._refit(rows, unread)
-        for weight, bias in (reader.layers[0] for reader in readers):
+        self.read = self.deviation.isfinite().nonzero()[:, 0] if unread else None
+        for reader in readers:
+            (weight, bias), reader.read = reader.layers[0], self.read
             bias.add_(shift[None] @ weight)
             weight.mul_(stretch[:, None])
 
@@ -54,6 +62,11 @@ class Scaler(nn.Module):
         weight /= stretch
         bias.sub_(shift).div_(stretch)
         return shift / stretch
+
+    def take_columns(self, source: "Scaler", columns: Sequence[int]) -> None:
+        self.load_state_dict(
+            {k: v[columns] if v.dim() else v for k, v in source.state_dict().items()}
+        )
 
     def _refit(self, rows: Tensor, unread: Sequence[int] = ()) -> tuple[Tensor, Tensor]:
         """The old standardised value is `shift + stretch * new`. A first fit changes no weight."""

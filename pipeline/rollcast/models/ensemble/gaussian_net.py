@@ -76,3 +76,13 @@ class GaussianNet(nn.Module):
         """Become a copy of those members of `source`, in that order."""
         state = source.state_dict()
         self.load_state_dict({k: v[members] if v.dim() == 3 else v for k, v in state.items()})
+
+    def take_columns(self, source: "GaussianNet", inputs: list[int]) -> None:
+        """Become a copy of `source`, with only those of its inputs, and its first targets."""
+        targets = list(range(len(self.targets.mean)))
+        variances = [len(source.targets.mean) + column for column in targets]
+        self.mlp.take_columns(source.mlp, inputs, targets + variances)
+        self.inputs.take_columns(source.inputs, inputs)
+        self.targets.take_columns(source.targets, targets)
+        if source.linear is not None:
+            self.linear = source.linear[:, [*inputs, -1]][..., targets]

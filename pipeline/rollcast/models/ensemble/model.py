@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -127,6 +128,25 @@ class EnsembleModel(WorldModel):
             self._uncertainty(rows, draw.uncertainty) if draw.uncertainty else None,
         )
         return slide(carry, action, observation), prediction
+
+    @property
+    def read_columns(self) -> list[int]:
+        """Those of an observation that are not derived."""
+        return sorted({*range(len(self.spec.observed))} - {*self.spec.last_states(self.derived)})
+
+    def without_derived(self) -> "EnsembleModel":
+        """The same model for far less work, on observations of the `read_columns` alone."""
+        count, spec = len(self.spec.states) - self.derived, self.spec
+        ranges = [limits for limits in self.config["ranges"] if limits[0] < count]
+        config = self.config | {"ranges": ranges, "derived": 0}
+        narrow = EnsembleModel(replace(spec, states=spec.states[:count], parts=()), 1, **config)
+        actions = range(len(spec.observed), len(spec.observed) + spec.action_size)
+        for net, source in ((narrow.rollout, self.rollout), (narrow.gradient, self.gradient)):
+            if net and source:
+                net.take_columns(source, [*self.read_columns, *actions])
+        if self._has_classifier():
+            narrow.add_termination(self.termination.reading(self.read_columns))
+        return narrow.requires_grad_(False).to(self.device)
 
     def _predict(self, rows: Tensor, draw: Draw) -> Tensor:
         mean, deviation = self._moments(rows, draw.sample)
