@@ -4,6 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from torch.nn.utils import parameters_to_vector
 
 import rollcast
 from plants import LinearModel, linear_rollouts, spec_for
@@ -32,13 +33,13 @@ def test_the_expansion_by_hand():
 
 def test_the_actor_gradient_matches_finite_differences():
     learner = prepared({"policy.updates": 20})
-    learner.actor.double(), learner.critic.double()
+    learner.live.double(), learner.critic.double()
     window = learner.imagination.data.window[:8].double()
 
     def objective():
         return learner.expand(window, torch.arange(8), generator(1))[0].mean()
 
-    for weight in learner.actor.parameters():
+    for weight in learner.live.parameters():
         direction = torch.randn(weight.shape, generator=generator(2), dtype=torch.float64) * 1e-7
         slope = (torch.autograd.grad(objective(), weight)[0] * direction).sum()
         with torch.no_grad():
@@ -65,6 +66,32 @@ def test_starts_follow_the_model_and_end_with_a_termination():
     learner = prepared({"policy.dhmbpo.batch": 21}, rollouts, limit=3)
     windows, _ = learner.imagine_starts(5, generator(0))
     assert windows[:, 0].tolist() == [0] * 5 + [2] * 5
+
+
+@pytest.mark.parametrize(("round", "share"), [(0, 1), (5, 0.5), (100, 0.25)])
+def test_the_delivered_policy_averages_the_fits_and_the_newest_explores(round, share):
+    learner, rollouts = prepared(), linear_rollouts(100)
+    before = parameters_to_vector(learner.actor.parameters())
+    list(learner.fit(rollouts, LinearModel(rollouts.spec), 5, round))
+    newest, after = (
+        parameters_to_vector(actor.parameters()) for actor in (learner.explorer(), learner.actor)
+    )
+    assert (newest - before).abs().max() > 1e-4
+    torch.testing.assert_close(after, (1 - share) * before + share * newest, atol=1e-6, rtol=0)
+
+
+def test_new_scales_of_the_observations_leave_the_average_as_it_was():
+    learner, rollouts = prepared(), linear_rollouts(100)
+    rollouts.observation[:] = 3 * rollouts.observation + 1
+    before = learner.actor.best(window := torch.ones(1, 2))
+    list(learner.fit(rollouts, LinearModel(rollouts.spec), 0, 100))
+    torch.testing.assert_close(learner.actor.best(window), before)
+
+
+def test_a_state_with_one_actor_goes_on_from_that_one():
+    trained, fresh = prepared({"policy.updates": 5}), prepared()
+    fresh.load_state_dict({k: v for k, v in trained.state_dict().items() if k != "live"})
+    torch.testing.assert_close(fresh.explorer().state_dict(), trained.actor.state_dict())
 
 
 def test_the_bounds_start_at_the_rewards_quantiles_and_then_creep():

@@ -82,7 +82,7 @@ def test_imagining_without_them_gives_the_same_values_and_gradients(linear):
         learner.imagination, rows = imagination, torch.arange(64)
         start = imagination.data.window[rows]
         value, terms = learner.expand(start, rows, torch.Generator().manual_seed(0))
-        return value, terms, torch.autograd.grad(value.mean(), list(learner.actor.parameters()))
+        return value, terms, torch.autograd.grad(value.mean(), list(learner.live.parameters()))
 
     torch.testing.assert_close(found(narrow), found(learner.imagination_in(model, data)))
 

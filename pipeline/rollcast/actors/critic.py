@@ -11,6 +11,7 @@ from rollcast.data.spec import Spec
 from rollcast.maths.moments import mean_and_deviation
 from rollcast.nets.mlp import BatchedMlp
 from rollcast.nets.scaler import Scaler
+from rollcast.nets.targets import follow_weights
 
 BOUND_QUANTILE = 0.01
 BOUND_RATE = 3e-4
@@ -61,11 +62,8 @@ class Critic(nn.Module):
         rows = torch.cat([torch.stack([mean - deviation, mean + deviation]), self.limits], dim=1)
         self.inputs.fit_inputs(rows, self.live, self.slow, unread=unread)
 
-    @torch.no_grad()
     def follow(self, rate: float) -> None:
-        for slow_layer, live_layer in zip(self.slow.layers, self.live.layers, strict=True):
-            for slow, live in zip(slow_layer, live_layer, strict=True):
-                slow.lerp_(live, rate)
+        follow_weights(self.slow, self.live, rate)
 
 
 class BoundedCritic(Critic):

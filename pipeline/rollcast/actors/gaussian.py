@@ -1,5 +1,6 @@
 """The actor of the SAC family: a normal distribution, squashed into the action's limits."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,9 @@ class GaussianActor(NetworkActor):
         self.window = self.add_window()
         sizes = [self.window.size, *hidden, 2 * len(spec.actions)]
         self.mlp = BatchedMlp(1, sizes, silu if smooth else torch.relu)
+
+    def fit_scaler(self, windows: Tensor, unread: Sequence[int] = ()) -> None:
+        self.inputs.fit_inputs(windows, self.mlp, unread=unread)
 
     def distribution(self, window: Tensor) -> tuple[Tensor, Tensor]:
         """[..., window_size] -> mean and log deviation [..., A], before the squash."""

@@ -91,13 +91,17 @@ class Learner(Stateful, ABC):
             if fingerprint(delivered.config) != fingerprint(self.actor.config):
                 raise ValueError(f"its actor has {delivered.config}")
             self.first_weights = dict(delivered.state_dict())
-            self.actor.load_state_dict(self.first_weights)
+            self.take_policy(self.first_weights)
+
+    def take_policy(self, weights: State) -> None:
+        """Go on from these weights of an actor."""
+        self.actor.load_state_dict(weights)
 
     def rewind(self) -> bool:
         """Go back to a warm start's policy, if the first pass had too few steps to better it."""
         weights, self.first_weights = self.first_weights, {}
         if is_rewound := bool(weights) and self.pace.share < 1:
-            self.actor.load_state_dict(weights)
+            self.take_policy(weights)
         return is_rewound
 
     def explorer(self) -> Actor:

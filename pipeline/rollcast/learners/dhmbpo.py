@@ -11,6 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from rollcast.actors.base import Actor
+from rollcast.actors.gaussian import GaussianActor
 from rollcast.data.rollouts import Rollouts
 from rollcast.learners.base import Learner
 from rollcast.learners.experience import Steps, stack
@@ -22,8 +24,11 @@ from rollcast.models.base import WorldModel
 from rollcast.models.ensemble.model import EnsembleModel
 from rollcast.nets.compiler import compiled
 from rollcast.nets.cuda_graphs import Readings
-from rollcast.nets.targets import frozen
+from rollcast.nets.targets import follow_weights, frozen, frozen_copy
 from rollcast.progress import Progress
+from rollcast.storage.state import State
+
+MIN_NEWEST_SHARE = 0.25  # of the delivered policy's weights, that come from the newest fit
 
 
 class RolloutTerms(NamedTuple):
@@ -49,18 +54,33 @@ def expansion(steps: Steps, log_prob: Tensor, alpha: Tensor, gamma: float) -> tu
 
 
 class Dhmbpo(Learner):
-    kept = SOFT_STATE
+    """`live` learns and explores. `actor` averages its last fits, of which one may go astray."""
+
+    kept = (*SOFT_STATE, "live")
+    forgotten = ("live",)
     uses_slopes = True
 
     def build(self) -> None:
         self.own = self.settings.dhmbpo
         self.agent = SoftActorCritic(self, self.own, smooth=True)
-        self.actor, self.critic, self.temperature, self.optimizers = self.agent.parts
+        self.live, self.critic, self.temperature, self.optimizers = self.agent.parts
+        self.actor: GaussianActor = frozen_copy(self.live)
+
+    def explorer(self) -> Actor:
+        return self.live.for_acting()
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict({"live": state["actor"]} | state)
+
+    def take_policy(self, weights: State) -> None:
+        for actor in (self.actor, self.live):
+            actor.load_state_dict(weights)
 
     def fit(
         self, rollouts: Rollouts, model: WorldModel | None, updates: int, round: int
     ) -> Iterator[Progress]:
         data = self.agent.prepare(self, rollouts, model, round)
+        self.actor.fit_scaler(data.window, self.agent.unread)
         may_read_all = self.goal.is_given or self.active_bonus or self.settings.penalty
         has_derived = model and model.derived and self.history == 1
         if has_derived and isinstance(model, EnsembleModel) and not may_read_all:
@@ -69,6 +89,7 @@ class Dhmbpo(Learner):
         self.horizon = self.own.horizon_at(rollouts.env_steps)
         loop = self.update, updates, round, self.own.anneal, self.agent.status
         yield from run_updates(self, *loop, feed=self.draw_starts)
+        follow_weights(self.actor, self.live, max(MIN_NEWEST_SHARE, 5 / (round + 5)))
 
     def draw_starts(self, updates: int, rng: torch.Generator) -> Iterator[tuple[Tensor, Tensor]]:
         """For each update, the windows and rows [members, B] from which its rollouts start."""

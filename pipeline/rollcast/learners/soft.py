@@ -104,9 +104,9 @@ class SoftActorCritic:
     ) -> Transitions:
         """Before a fit: take in the recorded steps, and fit the scalers and the bonus to them."""
         data, self.recorded = learner.read(rollouts)
-        unread = learner.spec.last_states(model.derived if model else 0, learner.history)
-        self.actor.inputs.fit_inputs(data.window, self.actor.mlp, unread=unread)
-        self.critic.fit_scaler(data.window, unread)
+        self.unread = learner.spec.last_states(model.derived if model else 0, learner.history)
+        for net in (self.actor, self.critic):
+            net.fit_scaler(data.window, self.unread)
         self.alpha = self.temperature["log"].detach().exp()
         self.bonus = learner.active_bonus
         if self.bonus:

@@ -25,6 +25,13 @@ def follow(copy: nn.Module, leader: nn.Module, rate: float) -> None:
             mine.copy_(theirs)
 
 
+@torch.no_grad()
+def follow_weights(copy: nn.Module, leader: nn.Module, rate: float) -> None:
+    """The same for the weights and biases alone."""
+    for mine, theirs in zip(copy.parameters(), leader.parameters(), strict=True):
+        mine.lerp_(theirs, rate)
+
+
 @contextmanager
 def frozen(net: nn.Module) -> Iterator[None]:
     """Within it, gradients flow through a trainable `net`, but not to its weights."""
