@@ -102,6 +102,28 @@ def test_it_reads_them_again_once_new_rows_show_that_one_matters():
     assert fit.model().derived == 0 and fit.model().rollout.inputs.deviation.isfinite().all()
 
 
+def test_they_go_unread_once_more_rows_show_that_none_matters():
+    fit = rollcast.fit_model(settings := tiny(SKIPPING), wide_log("pays"))
+    assert fit.model().derived == 0
+    assert rollcast.fit_model(settings, wide_log(), trainer=fit, round=2).model().derived == 5
+
+
+@pytest.mark.parametrize(("source", "derived"), [("action", 5), ("observation", 0)])
+def test_a_copy_of_the_action_goes_unread_but_not_a_stack_of_past_readings(source, derived):
+    log = wide_log()
+    log.next_observation[:, -1] = getattr(log, source)[:, 0]
+    model = rollcast.fit_model(tiny(SKIPPING), log).model()
+    assert (model.derived, bool(model.shifts)) == (derived, not derived)
+
+
+def test_one_odd_stretch_does_not_make_a_slow_state_seem_a_goal():
+    log = wide_log()
+    log.observation[:, -1] = log.next_observation[:, -1] = log.next_observation[:, 0]
+    log.observation[:50, -1] = log.next_observation[:50, -1] = 100  # a block that validates
+    data = Transitions.learnable(log, 1, torch.device("cpu"))
+    assert count_derived(data, 7, 6, torch.Generator().manual_seed(0)) > 0
+
+
 def test_a_warm_start_on_few_rows_leaves_the_same_states_unread(tmp_path):
     rollcast.fit_model(tiny(SKIPPING), wide_log()).save(tmp_path)
     settings, few = tiny(SKIPPING | {"start_from": str(tmp_path)}), wide_log().newest(200)

@@ -61,4 +61,6 @@ def has_compiler() -> bool:
 @cache
 def _compile(function: Any) -> Any:
     # On a CPU, the compiler's own normal noise takes nine times as long as torch's.
-    return torch.compile(function, options={"compile_threads": 1, "fallback_random": True})
+    return torch.compile(
+        function, dynamic=False, options={"compile_threads": 1, "fallback_random": True}
+    )

@@ -20,6 +20,7 @@ MIN_DERIVED = 16  # fewer, or under half of the states, are not worth the risk
 # As shares of a variance: how much worse a read state's change or the termination may be predicted,
 # how much worse the reward, and by how much an unread state may be better told by its last value.
 MAX_LOSS, MAX_REWARD_LOSS, MAX_OWN = 0.25, 0.1, 0.75
+MAX_ROW_ERROR = 4.0  # on an unread state, or one odd episode would make it seem a goal
 
 
 def count_derived(data: Transitions, states: int, most: int, rng: torch.Generator) -> int:
@@ -70,7 +71,9 @@ class _Probe:
 
     @torch.no_grad()
     def validation_errors(self, read: int) -> Tensor:
-        return self.errors(self.validation, read).mean(dim=0)
+        errors = self.errors(self.validation, read)
+        errors[:, self.states.shape[1] : -2].clamp_(max=MAX_ROW_ERROR)
+        return errors.mean(dim=0)
 
     def best_errors(self) -> Tensor:
         """With every state read. A next value's is that of a regression on its last value."""

@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 # Always predicting the mean scores 1, so training has done harm long before this.
 DIVERGED_MSE = 10.0
 # What a judge keeps beside its networks.
-FOUND = ("finished", "held", "ranges", "shifts", "derived", "is_probed")
+FOUND = ("finished", "held", "ranges", "shifts", "derived")
 
 
 @dataclass(eq=False, repr=False)
@@ -66,7 +66,6 @@ class EnsembleTrainer(ModelTrainer):
         self.held: list[int] = []  # states that are targets, whose jumps nothing could predict
         self.ranges: list[list[float]] = []
         self.shifts: list[list[float]] = []
-        self.is_probed = False  # for derived states
 
     def judge_trainer(self) -> "EnsembleTrainer":
         """Another ensemble, with the loss that this one has chosen."""
@@ -145,17 +144,19 @@ class EnsembleTrainer(ModelTrainer):
     def _find_roles(self, train: Transitions, round: int) -> None:
         """Which states are shifted, derived or held."""
         states = len(self.spec.states)
-        self.shifts = [list(shift) for shift in find_shifts(train, states)]
+        shifts = find_shifts(train, states)
+        is_stacked = any(0 <= s.source - self.spec.action_size < states for s in shifts)
         is_resumed = self.finished or self.trainers[self.role].done
-        if not self.size.skip_derived or self.history > 1 or self.shifts:
+        if not self.size.skip_derived or self.history > 1 or is_stacked:
             self.derived = 0
         elif round.bit_count() < 2 and len(train) >= MIN_ROWS and not is_resumed:
-            # New rows may show that more states are needed, but never that fewer are.
-            most = self.derived if self.is_probed else states - 1
+            # Once some are unread, new rows can only show that more are needed.
+            most = self.derived or states - 1
             found = count_derived(train, states, most, generator(self.seed, "derived", round))
             if found != self.derived:
                 log.info("The model reads the first %d of %d states.", states - found, states)
-            self.derived, self.is_probed = found, True
+            self.derived = found
+        self.shifts = [] if self.derived else [list(shift) for shift in shifts]
         self.held = [c for c in target_columns(train, states) if c < states - self.derived]
 
     def _pairs(self, data: Transitions) -> Pairs:
