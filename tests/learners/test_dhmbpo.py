@@ -60,6 +60,18 @@ def test_the_actor_takes_the_live_mean_and_the_target_the_clipped_minimum():
     assert (value.item(), found.target.item()) == pytest.approx((-2 + 0.9 * 25, -2 + 0.9 * 0))
 
 
+@pytest.mark.parametrize(
+    ("first", "steps", "gamma"),
+    [(0.5, [100, 200], 0.5), (0.5, [0, 200], 5 / 6), (0.5, [0, 50], 0.9), (0.95, [100, 200], 0.9)],
+)
+def test_the_effective_horizon_grows_evenly_with_the_recorded_steps(first, steps, gamma):
+    own = {"horizon": 1, "first_gamma": first, "horizon_steps": steps}
+    learner = prepared({f"policy.dhmbpo.{key}": value for key, value in own.items()})
+    learner.agent.alpha, learner.critic.bounds[:] = 0.0, 10.0
+    found = learner.expand(torch.tensor([[1.0, 1.0]]), torch.tensor([0]), generator(0))[1]
+    assert found.target.item() == pytest.approx(-2 + gamma * 10)
+
+
 def test_starts_follow_the_model_and_end_with_a_termination():
     rollouts = linear_rollouts(100)
     rollouts.observation[:] = [0, 10]  # the first state goes 2, then 3.4 give or take 0.1
@@ -142,6 +154,7 @@ def test_the_update_compiles_whole_and_once_for_all_rounds(monkeypatch):
     monkeypatch.setattr("rollcast.nets.compiler._compile", cache(traced))
     monkeypatch.setattr("rollcast.nets.device.has_compiler", lambda: True)
     chosen = {"model.kind": "ensemble", "policy.kind": "dhmbpo", "policy.dhmbpo.horizon": 1}
+    chosen |= {"policy.dhmbpo.first_gamma": 0.5, "policy.dhmbpo.horizon_steps": [0, 200]}
     settings, learner = tiny(chosen | {"compute.compile": True, "policy.updates": 1}), None
     for round, rows in enumerate([100, 150]):
         rollouts = linear_rollouts(rows)

@@ -1,4 +1,4 @@
-# DHMBPO for any task with vector observations and box actions; 50,000 steps take about 20 minutes
+# DHMBPO for any task with vector observations and box actions; 50,000 steps take 20 to 30 minutes
 compute: {precision: auto, compile: true}
 collect: {steps: 2500, holdout_share: 0.02}
 model:
@@ -16,6 +16,8 @@ policy:
   dhmbpo:
     batch: 256
     start_horizon: 40
+    first_gamma: 0.99
+    horizon_steps: [10000, 20000]
     optimizer: muon
     actor_learning_rate: 1.0e-3
     critic_learning_rate: 1.0e-3
