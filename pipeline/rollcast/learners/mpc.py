@@ -71,7 +71,7 @@ class Mpc(Learner):
             sizes = {"critics": guide.own.critics, "bounded": guide.own.bounded_critic}
             planner = new_planner(self, model, data, sizes | {"actor": guide.actor.config})
             assert planner.guide
-            planner.guide.actor, planner.guide.critic = guide.agent.actor, guide.critic
+            planner.guide.actor, planner.guide.critic = guide.actor, guide.critic
             self.actor = planner
             yield from guide.fit(rollouts, model, updates, round)
             return

@@ -38,6 +38,7 @@ class BatchedMlp(nn.Module):
         Outer products use bfloat16 only on wide rows, and where compiling hides the casts.
         """
         last = len(self.layers) - 1
+        weight: Tensor
         for index, (weight, bias) in enumerate(self.layers):
             if index == 0 and self.read is not None and hidden.shape[-1] == len(self.read):
                 weight = weight[:, self.read]
@@ -60,7 +61,7 @@ class BatchedMlp(nn.Module):
     @torch.no_grad()
     def take_columns(self, source: "BatchedMlp", inputs: list[int], outputs: list[int]) -> None:
         """Become a copy of `source`, with only those of its inputs and outputs."""
-        layers = [list(layer) for layer in source.layers]
+        layers: list[list[Tensor]] = [list(layer) for layer in source.layers]
         layers[0][0] = layers[0][0][:, inputs]
         layers[-1] = [part[..., outputs] for part in layers[-1]]
         for mine, theirs in zip(self.parameters(), chain(*layers), strict=True):

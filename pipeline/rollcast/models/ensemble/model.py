@@ -14,6 +14,7 @@ from rollcast.maths.gaussian import noise_like
 from rollcast.models.base import Draw, Prediction, WorldModel
 from rollcast.models.ensemble.gaussian_net import GaussianNet
 from rollcast.nets.compiler import clamp
+from rollcast.storage.state import State
 
 CHUNK_ROWS = 8192
 
@@ -138,7 +139,7 @@ class EnsembleModel(WorldModel):
         """The same model for far less work, on observations of the `read_columns` alone."""
         count, spec = len(self.spec.states) - self.derived, self.spec
         ranges = [limits for limits in self.config["ranges"] if limits[0] < count]
-        config = self.config | {"ranges": ranges, "derived": 0}
+        config: State = self.config | {"ranges": ranges, "derived": 0}
         narrow = EnsembleModel(replace(spec, states=spec.states[:count], parts=()), 1, **config)
         actions = range(len(spec.observed), len(spec.observed) + spec.action_size)
         for net, source in ((narrow.rollout, self.rollout), (narrow.gradient, self.gradient)):
