@@ -22,12 +22,14 @@ from rollcast.learners.updates import run_updates
 from rollcast.maths.returns import reach
 from rollcast.models.base import WorldModel
 from rollcast.models.ensemble.model import EnsembleModel
-from rollcast.nets.compiler import compiled
+from rollcast.nets.compiler import clamp, compiled
 from rollcast.nets.cuda_graphs import Readings
 from rollcast.nets.targets import follow_weights, frozen, frozen_copy
 from rollcast.progress import Progress
 from rollcast.storage.state import State
 
+MARGIN = 0.1  # of the recorded range, on either side
+ROUNDING = 0.01  # for a column that has never moved
 MIN_NEWEST_SHARE = 0.25  # of the delivered policy's weights, that come from the newest fit
 
 
@@ -53,6 +55,13 @@ def expansion(
     weight = reach(discount)
     total = weight * (steps.reward - discount * alpha * log_prob[1:])
     return total.sum(dim=0), weight[-1] * discount[-1]
+
+
+def trusted_range(recorded: Tensor) -> tuple[Tensor, Tensor]:
+    """Of each column. Beyond it, a model predicts anything, and a policy would learn to go there."""
+    low, high = recorded.aminmax(dim=0)
+    margin = MARGIN * (high - low) + ROUNDING * high.abs().clamp(min=1)
+    return low - margin, high + margin
 
 
 class Dhmbpo(Learner):
@@ -88,6 +97,9 @@ class Dhmbpo(Learner):
         if has_derived and isinstance(model, EnsembleModel) and not may_read_all:
             data, model = data.with_columns(model.read_columns), model.without_derived()
         self.imagination = self.imagination_in(model, data, self.own.sample, self.agent.best_value)
+        self.window_range = trusted_range(data.window)
+        is_learned = not (self.goal.is_given or self.settings.penalty)
+        self.reward_range = trusted_range(self.agent.recorded.reward) if is_learned else None
         self.horizon = self.own.horizon_at(rollouts.env_steps)
         gamma = self.own.gamma_at(rollouts.env_steps, self.settings.gamma)
         self.agent.gamma = torch.tensor(gamma, device=self.device)  # or each would be compiled anew
@@ -113,7 +125,10 @@ class Dhmbpo(Learner):
         while len(rows) < length:
             rows.append(imagination.next(rows[-1]))
         steps = stack(path.steps)
-        is_live = running(steps)
+        low, high = self.window_range
+        is_near = ((low <= steps.window) & (steps.window <= high)).all(dim=-1)
+        is_near[0] = True
+        is_live = running(steps) & is_near.cummin(dim=0).values
         return steps.window[is_live], torch.stack(rows)[is_live]
 
     def update(self, rng: torch.Generator, window: Tensor, rows: Tensor) -> Readings:
@@ -140,6 +155,8 @@ class Dhmbpo(Learner):
             *path.choices, agent.actor.sample(path.end.window, rng), strict=True
         )
         steps, log_prob = stack(path.steps), torch.stack(log_probs)
+        if self.reward_range is not None:
+            steps = steps._replace(reward=clamp(steps.reward, *self.reward_range))
         steps = steps._replace(reward=agent.reward(steps, rng))
         gained, weight = expansion(steps, log_prob, agent.alpha, agent.gamma)
         value = gained + weight * self.critic(path.end.window, actions[-1]).mean(dim=0)
