@@ -10,7 +10,7 @@ import rollcast
 from plants import LinearModel, linear_rollouts, spec_for
 from rollcast.actors.critic import BoundedCritic
 from rollcast.goals import mujoco
-from rollcast.learners.dhmbpo import expansion
+from rollcast.learners.dhmbpo import expansion, trusted_range
 from rollcast.learners.experience import Steps
 from rollcast.nets.device import generator
 from support import tiny
@@ -60,24 +60,24 @@ def test_the_actor_takes_the_live_mean_and_the_target_the_clipped_minimum():
     assert (value.item(), found.target.item()) == pytest.approx((-2 + 0.9 * 25, -2 + 0.9 * 0))
 
 
-@pytest.mark.parametrize(
-    ("first", "steps", "gamma"),
-    [(0.5, [100, 200], 0.5), (0.5, [0, 200], 5 / 6), (0.5, [0, 50], 0.9), (0.95, [100, 200], 0.9)],
-)
-def test_the_effective_horizon_grows_evenly_with_the_recorded_steps(first, steps, gamma):
-    own = {"horizon": 1, "first_gamma": first, "horizon_steps": steps}
-    learner = prepared({f"policy.dhmbpo.{key}": value for key, value in own.items()})
-    learner.agent.alpha, learner.critic.bounds[:] = 0.0, 10.0
-    found = learner.expand(torch.tensor([[1.0, 1.0]]), torch.tensor([0]), generator(0))[1]
-    assert found.target.item() == pytest.approx(-2 + gamma * 10)
-
-
-def test_starts_follow_the_model_and_end_with_a_termination():
+@pytest.mark.parametrize(("highest", "expected"), [(9, [0, 2]), (1.85, [0, 2]), (1.7, [0])])
+def test_starts_follow_the_model_until_it_terminates_or_leaves_the_record(highest, expected):
     rollouts = linear_rollouts(100)
     rollouts.observation[:] = [0, 10]  # the first state goes 2, then 3.4 give or take 0.1
     learner = prepared({"policy.dhmbpo.batch": 21}, rollouts, limit=3)
+    learner.window_range = trusted_range(torch.tensor([[0.0, -20], [highest, 20]]))
     windows, _ = learner.imagine_starts(5, generator(0))
-    assert windows[:, 0].tolist() == [0] * 5 + [2] * 5
+    assert windows[:, 0].tolist() == np.repeat(expected, 5).tolist()
+
+
+@pytest.mark.parametrize("is_given", [False, True])
+def test_only_a_learned_reward_stays_near_the_recorded_ones(is_given):
+    rollouts = linear_rollouts(100)
+    rollouts.reward[:] = np.linspace(-10, 0, 100)
+    given = {"reward.expression": "-obs_0"} if is_given else {}
+    learner = prepared({"policy.dhmbpo.horizon": 1} | given, rollouts)
+    found = learner.expand(torch.tensor([[500.0, 0]]), torch.tensor([0]), generator(0))[1]
+    assert found.reward.item() == pytest.approx(-500 if is_given else -11, rel=0.03)
 
 
 @pytest.mark.parametrize(("round", "share"), [(0, 1), (5, 0.5), (100, 0.25)])
@@ -154,7 +154,6 @@ def test_the_update_compiles_whole_and_once_for_all_rounds(monkeypatch):
     monkeypatch.setattr("rollcast.nets.compiler._compile", cache(traced))
     monkeypatch.setattr("rollcast.nets.device.has_compiler", lambda: True)
     chosen = {"model.kind": "ensemble", "policy.kind": "dhmbpo", "policy.dhmbpo.horizon": 1}
-    chosen |= {"policy.dhmbpo.first_gamma": 0.5, "policy.dhmbpo.horizon_steps": [0, 200]}
     settings, learner = tiny(chosen | {"compute.compile": True, "policy.updates": 1}), None
     for round, rows in enumerate([100, 150]):
         rollouts = linear_rollouts(rows)

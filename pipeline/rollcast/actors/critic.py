@@ -50,7 +50,7 @@ class Critic(nn.Module):
         """Of each action."""
         return self.inputs.deviation[-self.limits.shape[1] :]
 
-    def track(self, reward: Tensor, gamma: Tensor | float) -> None:
+    def track(self, reward: Tensor, gamma: float) -> None:
         """A bounded critic follows the rewards' range."""
 
     def _value(self, raw: Tensor, slow: bool) -> Tensor:
@@ -85,7 +85,7 @@ class BoundedCritic(Critic):
         return (low + high) / 2 + (high - low) / 2 * (raw.clamp(-1, 1) if slow else raw)
 
     @torch.no_grad()
-    def track(self, reward: Tensor, gamma: Tensor | float) -> None:
+    def track(self, reward: Tensor, gamma: float) -> None:
         """Move the bounds towards the outer quantiles of `reward`, earned for ever."""
         ordered, skipped = reward.flatten().sort().values, int(BOUND_QUANTILE * reward.numel())
         found = torch.stack([ordered[skipped], ordered[-1 - skipped]]) / (1 - gamma)

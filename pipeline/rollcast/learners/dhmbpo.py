@@ -43,9 +43,7 @@ class RolloutTerms(NamedTuple):
     penalty: Tensor
 
 
-def expansion(
-    steps: Steps, log_prob: Tensor, alpha: Tensor, gamma: Tensor | float
-) -> tuple[Tensor, Tensor]:
+def expansion(steps: Steps, log_prob: Tensor, alpha: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
     """Q(s_0, a_0) = G + w_H Q(s_H, a_H), from `steps` [H, B] and `log_prob` [H + 1, B].
 
     G = sum_t w_t r_t - sum_{t > 0} w_t alpha log pi_t, where w_t is gamma^t times the chance of
@@ -101,8 +99,6 @@ class Dhmbpo(Learner):
         is_learned = not (self.goal.is_given or self.settings.penalty)
         self.reward_range = trusted_range(self.agent.recorded.reward) if is_learned else None
         self.horizon = self.own.horizon_at(rollouts.env_steps)
-        gamma = self.own.gamma_at(rollouts.env_steps, self.settings.gamma)
-        self.agent.gamma = torch.tensor(gamma, device=self.device)  # or each would be compiled anew
         loop = self.update, updates, round, self.own.anneal, self.agent.status
         yield from run_updates(self, *loop, feed=self.draw_starts)
         follow_weights(self.actor, self.live, max(MIN_NEWEST_SHARE, 5 / (round + 5)))
@@ -158,7 +154,7 @@ class Dhmbpo(Learner):
         if self.reward_range is not None:
             steps = steps._replace(reward=clamp(steps.reward, *self.reward_range))
         steps = steps._replace(reward=agent.reward(steps, rng))
-        gained, weight = expansion(steps, log_prob, agent.alpha, agent.gamma)
+        gained, weight = expansion(steps, log_prob, agent.alpha, self.settings.gamma)
         value = gained + weight * self.critic(path.end.window, actions[-1]).mean(dim=0)
         with torch.no_grad():
             target = gained + weight * self.critic(path.end.window, actions[-1], slow=True).amin(0)

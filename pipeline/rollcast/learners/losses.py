@@ -8,9 +8,7 @@ def soft_value(q: Tensor, log_prob: Tensor, alpha: Tensor) -> Tensor:
     return q.amin(dim=0) - alpha * log_prob
 
 
-def td_target(
-    reward: Tensor, terminated: Tensor, next_value: Tensor, gamma: Tensor | float
-) -> Tensor:
+def td_target(reward: Tensor, terminated: Tensor, next_value: Tensor, gamma: float) -> Tensor:
     """y = r + gamma (1 - terminated) V'."""
     return reward + gamma * (1 - terminated) * next_value
 

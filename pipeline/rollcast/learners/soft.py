@@ -63,7 +63,6 @@ class SoftActorCritic:
 
     def __init__(self, learner: Learner, own: SacSettings, smooth: bool = False) -> None:
         self.own, self.settings = own, learner.settings
-        self.gamma: Tensor | float = self.settings.gamma
         if learner.spec.is_discrete:
             raise RollcastError(
                 f"policy.kind {self.settings.kind!r} needs continuous actions, as SAC does."
@@ -172,10 +171,10 @@ class SoftActorCritic:
     def best_value(self, window: Tensor) -> Tensor:
         """Of the best action, by the target critics, and discounted by one step."""
         values = self.critic(window, self.actor.best(window), slow=True)
-        return self.gamma * values.amin(dim=0)
+        return self.settings.gamma * values.amin(dim=0)
 
     def track(self, reward: Tensor, log_prob: Tensor) -> None:
-        self.critic.track(reward - self.alpha * log_prob, self.gamma)
+        self.critic.track(reward - self.alpha * log_prob, self.settings.gamma)
 
     def reward(self, steps: Steps, rng: torch.Generator) -> Tensor:
         """With today's bonus. No buffer holds one, since it would go stale."""
@@ -188,7 +187,7 @@ class SoftActorCritic:
         action, log_prob = self.actor.sample(batch.next_window, rng)
         self.track(reward := self.reward(batch, rng), log_prob)
         value = self.value(batch.next_window, action, log_prob)
-        return losses.td_target(reward, batch.terminated, value, self.gamma)
+        return losses.td_target(reward, batch.terminated, value, self.settings.gamma)
 
     def train_critic(
         self, window: Tensor, action: Tensor, target: Tensor, weight: Tensor | float = 1.0

@@ -72,17 +72,6 @@ class MbpoSettings(RolloutSettings):
 @section
 class DhmbpoSettings(RolloutSettings):
     start_horizon: int = setting(20, "steps of the rollouts that supply starts", ge=0, le=1000)
-    first_gamma: float | None = setting(
-        None, "a lower discount, which rises to gamma over horizon_steps", ge=0, lt=1
-    )
-
-    def gamma_at(self, env_steps: int, gamma: float) -> float:
-        """The effective horizon, 1 / (1 - gamma), grows evenly."""
-        if self.first_gamma is None or self.first_gamma >= gamma:
-            return gamma
-        first, last = self.horizon_steps
-        grown = (min(max(env_steps, first), last) - first) / (last - first)
-        return 1 - 1 / ((1 - grown) / (1 - self.first_gamma) + grown / (1 - gamma))
 
 
 @section
