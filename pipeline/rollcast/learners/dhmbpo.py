@@ -56,7 +56,7 @@ def expansion(steps: Steps, log_prob: Tensor, alpha: Tensor, gamma: float) -> tu
 
 
 def trusted_range(recorded: Tensor) -> tuple[Tensor, Tensor]:
-    """Of each column. Beyond it, a model predicts anything, and a policy would learn to go there."""
+    """Of each column. Beyond it a model predicts anything, and a policy would learn to go there."""
     low, high = recorded.aminmax(dim=0)
     margin = MARGIN * (high - low) + ROUNDING * high.abs().clamp(min=1)
     return low - margin, high + margin
