@@ -21,11 +21,12 @@ from matplotlib.figure import Figure
 from peers import Peer
 
 from rollcast.evaluation.charts import STYLE
+from rollcast.recipes import read_recipe
 from rollcast.workflow.steps.online import FIRST_ROUND_SEED
 from rollcast.workflow.tracking.results import EVALUATION_RETURN
 
 METHODS = "SAC", "DroQ", "CrossQ", "SimBa"
-PEER = {"random_steps": 5000, "every": 60, "episodes": 4, "first_seed": FIRST_ROUND_SEED}
+SECONDS_PER_POINT = 60
 ROUND_TIMINGS = [f"seconds/{step}" for step in ("collect", "model", "policy", "evaluate")]
 
 Curve = list[tuple[int, float, float]]  # steps, seconds, return
@@ -55,8 +56,15 @@ def our_curve(task: str, seed: int, into: Path) -> Curve:
 
 
 def their_curve(method: str, task: str, seed: int, minutes: float) -> Curve:
+    recipe = read_recipe("continuous")
+    given = {
+        "random_steps": recipe["collect"]["steps"],
+        "episodes": recipe["online"]["evaluate_episodes"],
+        "every": SECONDS_PER_POINT,
+        "first_seed": FIRST_ROUND_SEED,
+    }
     curve: Curve = []
-    with Peer("sbx", "climb", method=method, task=task, seed=seed, **PEER) as peer:
+    with Peer("sbx", "climb", method=method, task=task, seed=seed, **given) as peer:
         while not curve or curve[-1][1] < 60 * minutes:
             curve.append((int(peer()), peer(), peer()))
     return curve

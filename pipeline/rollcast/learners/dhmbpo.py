@@ -90,13 +90,12 @@ class Dhmbpo(Learner):
     ) -> Iterator[Progress]:
         data = self.agent.prepare(self, rollouts, model, round)
         self.actor.fit_scaler(data.window, self.agent.unread)
-        may_read_all = self.goal.is_given or self.active_bonus or self.settings.penalty
-        has_derived = model and model.derived and self.history == 1
-        if has_derived and isinstance(model, EnsembleModel) and not may_read_all:
+        is_learned = not (self.goal.is_given or self.settings.penalty)  # all that a step pays
+        may_skip = is_learned and not self.active_bonus and self.history == 1
+        if may_skip and isinstance(model, EnsembleModel) and model.derived:
             data, model = data.with_columns(model.read_columns), model.without_derived()
         self.imagination = self.imagination_in(model, data, self.own.sample, self.agent.best_value)
         self.window_range = trusted_range(data.window)
-        is_learned = not (self.goal.is_given or self.settings.penalty)
         self.reward_range = trusted_range(self.agent.recorded.reward) if is_learned else None
         self.horizon = self.own.horizon_at(rollouts.env_steps)
         loop = self.update, updates, round, self.own.anneal, self.agent.status
