@@ -159,4 +159,4 @@ def test_the_update_compiles_whole_and_once_for_all_rounds(monkeypatch):
         rollouts = linear_rollouts(rows)
         model = rollcast.fit_model(settings, rollouts).model()
         learner = rollcast.fit_policy(settings, rollouts, model, learner=learner, round=round)
-    assert len(graphs) == 2 and learner.optimizers["actor"].gradient_norm() > 0
+    assert len(graphs) == 3 and learner.optimizers["actor"].gradient_norm() > 0

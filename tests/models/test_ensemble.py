@@ -140,6 +140,27 @@ def test_a_few_terminations_among_many_states_are_recognised_in_unseen_ones():
         assert ((chance > 0.5) == ends).float().mean() > 0.95
 
 
+def test_a_fall_is_recognised_without_the_speeds_that_came_with_it():
+    rng = np.random.default_rng(0)
+    states = rng.normal(size=(3000, 12))
+    has_fallen = states[:, 0] > 2.2
+    states[has_fallen, 1:] += rng.choice([-1, 1], (has_fallen.sum(), 1))
+    labels = {"terminated": has_fallen, "split": holdout_split(np.arange(3000), 0.1, 10)}
+    model = fit(rollouts_of(states, states[:, :1].clip(-1, 1), states, **labels), THOROUGH).model()
+    slow_falls = 0.5 * torch.randn(500, 12, generator=generator(0))
+    slow_falls[:, 0] = 2.6
+    assert model.termination_of(slow_falls).mean() > 0.9
+
+
+@pytest.mark.parametrize("share", [0.02, 0.3, 1.0])
+def test_terminations_by_chance_get_their_own_probability(share):
+    rollouts = linear_rollouts(3000)
+    rollouts = replace(rollouts, terminated=np.random.default_rng(0).random(3000) < share)
+    states = torch.tensor(rollouts.next_observation, dtype=torch.float32)
+    chance = fit(rollouts, THOROUGH).model().termination_of(states)
+    assert chance.mean().item() == pytest.approx(rollouts.terminated.mean(), rel=0.15)
+
+
 def test_three_rows_still_train(caplog):
     trainer = fit(linear_rollouts(3), {"model.batch": 256, "neighbors.k": 2})
     assert trainer.trainer.trainers["rollout"].best.max() < 0.9

@@ -43,3 +43,12 @@ def test_the_kernels_of_a_convolution_follow_adam():
     gradient = torch.randn(8, 3, 4, 4, generator=torch.Generator().manual_seed(0))
     Muon([weight := torch.zeros_like(gradient)], 0.1).follow([gradient])
     torch.testing.assert_close(weight, -0.1 * gradient.sign(), atol=1e-4, rtol=0)
+
+
+def test_a_members_matrix_steps_along_the_polar_factor_of_each_block_of_rows():
+    gradient = torch.randn(2, 96, 96, generator=torch.Generator().manual_seed(0))
+    weight = torch.zeros_like(gradient)
+    Muon([weight], 1 / 96**0.5).follow([gradient])
+    left, _, right = torch.linalg.svd(gradient.view(6, 32, 96), full_matrices=False)
+    along = left.mT @ -weight.view(6, 32, 96) @ right.mT
+    assert (along - torch.eye(32)).abs().max() < 0.32

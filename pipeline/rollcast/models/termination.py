@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
 from rollcast.data.spec import Spec
 from rollcast.data.transitions import Transitions
@@ -18,7 +18,8 @@ from rollcast.settings.fit import FitSettings
 from rollcast.storage.state import Stateful
 
 HIDDEN = (64, 64)
-SPARSITY = 1 / 3  # the group lasso's weight, over the share of transitions that terminate
+SPARSITY = 0.5  # the group lasso's weight, over the share of transitions that terminate
+ROWS_PER_ENDING = 4  # in a batch, however rare they are in the data
 
 
 class TerminationNet(nn.Module):
@@ -42,6 +43,8 @@ class TerminationNet(nn.Module):
 
 
 class TerminationClassifier(Stateful, Task):
+    """A lasso makes it read few inputs, or it would know the endings by heart and miss new ones."""
+
     kept = ("trainer", "is_fitted")
 
     def __init__(self, settings: FitSettings, spec: Spec, seed: int, device: torch.device) -> None:
@@ -60,23 +63,22 @@ class TerminationClassifier(Stateful, Task):
         if train.terminated.any():
             self.net.inputs.fit_inputs(train.next_observation, self.net.mlp, unread=unread)
             self.train, self.sources = train, (len(train),)
-            # With many inputs, it would know the few endings by heart and miss imagined ones.
-            is_wide = train.next_observation.shape[1] - len(unread) > HIDDEN[0]
-            self.sparsity = SPARSITY * train.terminated.mean().item() if is_wide else 0.0
+            self.endings = train.next_observation[train.terminated > 0]
             # A holdout with no ending would reward a network that never predicts one.
             self.holdout = holdout if holdout.terminated.any() else train
             yield from self.trainer.fit(self, updates, derive(self.seed, "model", round))
             self.is_fitted = True
 
     def loss(self, *batches: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        loss = self._cross_entropy(self.train, batches[0])
-        if self.sparsity:
-            loss = loss + self.sparsity * self.net.mlp.layers[0][0].norm(dim=-1).sum()
-        return loss, {}
+        """The cross-entropy, from a batch that always holds endings, weighted by their share."""
+        rows, share = batches[0][0], len(self.endings) / len(self.train)
+        endings = self.endings[rows[::ROWS_PER_ENDING] % len(self.endings)]
+        logits = self.net(torch.cat([self.train.next_observation[rows], endings]))
+        false_alarms = softplus(logits[: len(rows)]) * (1 - self.train.terminated[rows])
+        misses = softplus(-logits[len(rows) :])
+        lasso = SPARSITY * self.net.mlp.layers[0][0].norm(dim=-1).sum()
+        return false_alarms.mean() + share * (misses.mean() + lasso), {}
 
     def score(self) -> Tensor:
-        return torch.atleast_1d(self._cross_entropy(self.holdout, slice(None)))
-
-    def _cross_entropy(self, data: Transitions, rows: Tensor | slice) -> Tensor:
-        logits = self.net(data.next_observation[rows])
-        return binary_cross_entropy_with_logits(logits, data.terminated[rows])
+        logits = self.net(self.holdout.next_observation)
+        return binary_cross_entropy_with_logits(logits, self.holdout.terminated)[None]

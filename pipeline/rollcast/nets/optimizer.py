@@ -22,6 +22,7 @@ MOMENTUM = 0.95  # Muon's
 # last one leaves, widened by 2% for rounding. The first range is from 0.01 to 1.
 NEWTON_SCHULZ = (7.9424, -22.2873, 15.8239), (3.5875, -2.5845, 0.4893), (2.6604, -1.9134, 0.4194)
 MIN_SIDE = 32
+BLOCK_ROWS = 32
 
 fused_adam: Callable[..., None] = partial(
     adam, fused=True, beta1=0.9, beta2=0.999, eps=1e-8, amsgrad=False, maximize=False
@@ -128,7 +129,8 @@ class Muon(Adam):
         fused_adam(*plain, [], steps, lr=rate, weight_decay=0.0)
         for weight, gradient, momentum in ([part[i] for part in lists[:3]] for i in self.hidden):
             ahead = gradient.lerp(momentum.lerp_(gradient, 1 - MOMENTUM), MOMENTUM)
-            step = orthogonalised(ahead).mul_(self.step_size * max(weight.shape[-2:]) ** 0.5)
+            step = orthogonalised(_in_blocks(ahead)).view_as(weight)
+            step.mul_(self.step_size * max(weight.shape[-2:]) ** 0.5)
             weight.sub_(step.add_(weight, alpha=self.decay).mul_(rate))
 
 
@@ -143,6 +145,12 @@ def _is_hidden(weight: Tensor) -> bool:
     """A matrix that is no thin input or output layer. A `BatchedMlp`'s hidden ones are square."""
     is_square = weight.dim() in (2, 3) and weight.shape[-1] == weight.shape[-2] > 1
     return is_square or (weight.dim() == 2 and min(weight.shape) >= MIN_SIDE)
+
+
+def _in_blocks(matrices: Tensor) -> Tensor:
+    """A `BatchedMlp`'s steps learn as well by blocks of rows, for a fraction of the arithmetic."""
+    is_split = matrices.dim() == 3 and matrices.shape[1] % BLOCK_ROWS == 0
+    return matrices.view(-1, BLOCK_ROWS, matrices.shape[-1]) if is_split else matrices
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ from rollcast.maths.gaussian import (
 )
 from rollcast.models.ensemble.gaussian_net import GaussianNet
 from rollcast.models.ensemble.model import CHUNK_ROWS
+from rollcast.nets.compiler import compiled
 from rollcast.nets.jvp import jvp
 from rollcast.nets.trainer import Task
 
@@ -103,14 +104,15 @@ class LikelihoodTask(Task):
             self.varies = ~is_constant if is_constant.any() else None
 
     def loss(self, *batches: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        rows = pick(self.inputs, batches[0])
-        return self._likelihood(self.net.outputs(rows), rows, batches[0])
+        picked = pick(self.inputs, batches[0]), pick(self.targets, batches[0])
+        return compiled(LikelihoodTask._loss_on)(self, *picked)
 
     def noise_loss(self, batch: Tensor, states: int) -> Tensor:
         """The likelihood, with no say in the mean of the last `states` targets."""
         rows, size = pick(self.inputs, batch), self.targets.shape[1]
         free, held, raw = self.net.mlp(rows).split([size - states, states, size], dim=-1)
-        return self._likelihood(torch.cat([free, held.detach(), raw], dim=-1), rows, batch)[0]
+        outputs = torch.cat([free, held.detach(), raw], dim=-1)
+        return self._likelihood(outputs, rows, pick(self.targets, batch))[0]
 
     @torch.no_grad()
     def set_linear_path(self, weights: Tensor) -> None:
@@ -148,11 +150,14 @@ class LikelihoodTask(Task):
     def _counted(self, errors: Tensor) -> Tensor:
         return errors if self.varies is None else errors * self.varies
 
+    def _loss_on(self, rows: Tensor, targets: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        return self._likelihood(self.net.outputs(rows), rows, targets)
+
     def _likelihood(
-        self, outputs: Tensor, rows: Tensor, batch: Tensor
+        self, outputs: Tensor, rows: Tensor, targets: Tensor
     ) -> tuple[Tensor, dict[str, Tensor]]:
         mean, raw = self.net.split(outputs, rows)
-        squared_error = self._counted(mean - pick(self.targets, batch)).square()
+        squared_error = self._counted(mean - targets).square()
         loss = likelihood_loss(squared_error, bound_log_variance(raw), self.weights)
         if self.weight_decay:
             layers = self.net.mlp.layers
@@ -209,7 +214,8 @@ class SlopeTask(LikelihoodTask):
         if self.net.linear is not None:
             differences = differences - tangents @ self.net.linear[:, None, :-1]
         own, at_anchors = slice(batch.shape[1]), slice(-anchors.shape[1], None)
-        likelihood, metrics = self._likelihood(outputs[:, own], rows[:, own], batch)
+        targets = pick(self.targets, batch)
+        likelihood, metrics = self._likelihood(outputs[:, own], rows[:, own], targets)
         raw = self.net.split(outputs[:, at_anchors].detach(), rows[:, at_anchors])[1].detach()
         missed = self._counted(derivatives.chunk(2, dim=-1)[0] - differences)
         return likelihood, difference_loss(missed, bound_log_variance(raw)[:, None]), metrics
