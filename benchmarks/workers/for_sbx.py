@@ -8,6 +8,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).resolve().parents[2] / "pipeline"))  # for the same DMC tasks
 
 import gymnasium
+import optax
 from episodes import mean_return
 from gymnasium.wrappers import FlattenObservation
 from sbx import SAC, CrossQ
@@ -23,7 +24,10 @@ DROQ = {
     "qf_learning_rate": 1e-3,
     "policy_kwargs": {"dropout_rate": 0.01, "layer_norm": True},
 }
-SIMBA = {"policy": "SimbaPolicy", "policy_kwargs": {"net_arch": {"pi": [128], "qf": [256, 256]}}}
+SIMBA = {
+    "policy": "SimbaPolicy",
+    "policy_kwargs": {"net_arch": {"pi": [128], "qf": [256, 256]}, "optimizer_class": optax.adamw},
+}
 METHODS = {"SAC": (SAC, {}), "DroQ": (SAC, DROQ), "CrossQ": (CrossQ, {}), "SimBa": (SAC, SIMBA)}
 
 

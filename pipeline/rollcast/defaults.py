@@ -51,7 +51,7 @@ def choose_settings(
     `rollouts` are the user's recorded data, if there is any: a plant's log, or else a data set of
     episodes. `source` is what messages blame.
     """
-    ready = _recipe(recipe, rollouts)
+    ready = _without_spare_bonus(_recipe(recipe, rollouts), flatten(nest(chosen)))
     values = override(ready, nest(chosen)) if recipe else nest(chosen)
     if rollouts is not None or not recipe:
         values = merge(_for_goal(values, rollouts), values)
@@ -94,6 +94,14 @@ def _recipe(name: str | None, rollouts: Rollouts | None) -> Tree:
     if rollouts is not None and "data" in recipe:
         return {key: value for key, value in recipe.items() if key in METHOD}
     return recipe
+
+
+def _without_spare_bonus(recipe: Tree, given: Tree) -> Tree:
+    """A recipe's fading bonus only helps its own learner, and gives way to one of the user's."""
+    own = flatten(recipe)
+    has_other_learner = given.get("policy.kind") not in (None, own.get("policy.kind"))
+    is_spare = own.get("bonus.fade") and (has_other_learner or "bonus.kind" in given)
+    return {key: value for key, value in recipe.items() if key != "bonus" or not is_spare}
 
 
 def _for_goal(values: Tree, rollouts: Rollouts | None) -> Tree:

@@ -42,6 +42,19 @@ def test_the_learning_rate_decays_over_the_typed_budget(chosen, updates):
     assert planned("ppo-cartpole", chosen).policy.ppo.anneal_updates == updates
 
 
+@pytest.mark.parametrize(
+    ("chosen", "kind", "fade"),
+    [
+        ({"policy.kind": "dhmbpo"}, "rnd", 200),
+        ({"policy.kind": "mpc"}, "none", None),
+        ({"bonus.kind": "rnd"}, "rnd", None),
+    ],
+)
+def test_a_recipes_fading_bonus_gives_way_to_another_learner_or_bonus(chosen, kind, fade):
+    bonus = planned("continuous", chosen).bonus
+    assert (bonus.kind, bonus.fade) == (kind, fade)
+
+
 def test_a_typed_count_of_updates_replaces_the_recipes_ratio():
     usual = planned("dreamer", {}).updates_per_fit(0, 1)
     settings = planned("dreamer", {"online.policy_updates": 7})

@@ -247,3 +247,10 @@ def test_a_bonus_fades_with_each_step_that_shows_what_the_task_pays(usual, unusu
     assert learner.bonus.weight == 0
     learner.fade_bonus(rollouts, round=1)
     assert learner.bonus.weight == 2 * share
+
+
+@pytest.mark.parametrize("scaling", [{}, {"task_weight": 0.5}, {"reward_max": 10}])
+def test_a_faded_bonus_is_skipped_unless_it_scales_the_tasks_reward(scaling):
+    bonus = {"bonus": {"kind": "rnd", "fade": 4} | scaling}
+    learner = fitted(corridor(1), bonus | {"policy.updates": 0})
+    assert learner.bonus.weight == 0 and (learner.active_bonus is None) == (not scaling)

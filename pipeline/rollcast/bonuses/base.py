@@ -114,7 +114,9 @@ class Bonus(Stateful, ABC):
 
     @property
     def has_faded(self) -> bool:
-        return bool(self.settings.fade) and not self.weight
+        """And leaves the task's reward as it is, so that there is nothing left to compute."""
+        own = self.settings
+        return bool(own.fade) and not self.weight and own.task_weight == own.reward_max == 1
 
     def attach(self, sources: Sources) -> None:
         """Before each fit. The networks wait for this, since a model's sizes are not yet known."""
