@@ -12,6 +12,8 @@ from rollcast.actors.critic import BoundedCritic
 from rollcast.goals import mujoco
 from rollcast.learners.dhmbpo import expansion, trusted_range
 from rollcast.learners.experience import Steps
+from rollcast.learners.imagination import Scene
+from rollcast.nets.clipping import clip_row_gradients
 from rollcast.nets.device import generator
 from support import tiny
 
@@ -31,8 +33,9 @@ def test_the_expansion_by_hand():
     assert (gained.tolist(), weight.tolist()) == (pytest.approx([2.275, 1]), [0.25, 0])
 
 
-def test_the_actor_gradient_matches_finite_differences():
+def test_the_unclipped_actor_gradient_matches_finite_differences():
     learner = prepared({"policy.updates": 20})
+    learner.clipped = lambda scene: scene
     learner.live.double(), learner.critic.double()
     window = learner.imagination.data.window[:8].double()
 
@@ -47,6 +50,29 @@ def test_the_actor_gradient_matches_finite_differences():
             above = objective()
             weight -= 2 * direction
             torch.testing.assert_close(slope, (above - objective()) / 2, rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize("unit", [1, 1000])
+def test_the_longest_quarter_of_gradients_is_cut_whatever_the_units(unit):
+    deviation, rows = torch.tensor([1.0, unit]), torch.ones(8, 2, requires_grad=True)
+    given = torch.tensor([[0.0, 0], [1, 0], [0, 2], [3, 0], [0, 4], [3, 4], [-6, 8], [0, 900]])
+    clipped = clip_row_gradients(rows, deviation)
+    clipped.backward(given / deviation)
+    given[-1, 1] = 10
+    torch.testing.assert_close((clipped, rows.grad * deviation), (rows, given))
+
+
+def test_one_steep_rollout_does_not_decide_the_actors_gradient():
+    settings = tiny({"model.kind": "ensemble", "policy.kind": "dhmbpo", "policy.updates": 2})
+    rollouts = linear_rollouts(100)
+    learner = rollcast.fit_policy(
+        settings, rollouts, rollcast.fit_model(settings, rollouts).model()
+    )
+    window, rows = learner.imagination.data.window[:16], torch.arange(16)
+    window = window.clone().requires_grad_()
+    scene = learner.clipped(Scene(window, window, rows))
+    ((scene.window + scene.carry) * (1 + 1e6 * (rows == 0))[:, None]).sum().backward()
+    torch.testing.assert_close(window.grad, torch.full((16, 2), 2.0))
 
 
 def test_the_actor_takes_the_live_mean_and_the_target_the_clipped_minimum():

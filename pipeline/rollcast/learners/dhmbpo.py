@@ -22,6 +22,7 @@ from rollcast.learners.updates import run_updates
 from rollcast.maths.returns import reach
 from rollcast.models.base import WorldModel
 from rollcast.models.ensemble.model import EnsembleModel
+from rollcast.nets.clipping import clip_row_gradients
 from rollcast.nets.compiler import clamp, compiled
 from rollcast.nets.cuda_graphs import Readings
 from rollcast.nets.targets import follow_weights, frozen, frozen_copy
@@ -96,6 +97,7 @@ class Dhmbpo(Learner):
             data, model = data.with_columns(model.read_columns), model.without_derived()
         self.imagination = self.imagination_in(model, data, self.own.sample, self.agent.best_value)
         self.window_range = trusted_range(data.window)
+        self.window_deviation = data.window.std(dim=0, correction=0)
         self.reward_range = trusted_range(self.agent.recorded.reward) if is_learned else None
         self.horizon = self.own.horizon_at(rollouts.env_steps)
         loop = self.update, updates, round, self.own.anneal, self.agent.status
@@ -145,7 +147,7 @@ class Dhmbpo(Learner):
         """One short rollout serves both: the actor climbs its value, by the mean of the critics."""
         agent, imagination = self.agent, self.imagination
         scene = Scene(window, imagination.world.model.start(window), rows)
-        path = imagination.roll_out(scene, agent.policy(rng), self.horizon, rng)
+        path = imagination.roll_out(scene, agent.policy(rng), self.horizon, rng, self.clipped)
         actions, log_probs = zip(
             *path.choices, agent.actor.sample(path.end.window, rng), strict=True
         )
@@ -159,3 +161,9 @@ class Dhmbpo(Learner):
             target = gained + weight * self.critic(path.end.window, actions[-1], slow=True).amin(0)
         found = actions[0], target, steps.reward, log_prob, torch.stack(path.penalties)
         return value - agent.alpha * log_prob[0], RolloutTerms(*(part.detach() for part in found))
+
+    def clipped(self, scene: Scene) -> Scene:
+        """Or the few rollouts that pass a contact would drown the gradients of all the others."""
+        window = clip_row_gradients(scene.window, self.window_deviation)
+        carries_window = isinstance(self.imagination.world.model, EnsembleModel)
+        return Scene(window, window if carries_window else scene.carry, scene.row)

@@ -65,7 +65,12 @@ class Imagination:
         return rows + (self.data.after[rows] > 0)
 
     def roll_out(
-        self, scene: Scene, policy: Policy, length: int, rng: torch.Generator
+        self,
+        scene: Scene,
+        policy: Policy,
+        length: int,
+        rng: torch.Generator,
+        after_step: Callable[[Scene], Scene] = lambda scene: scene,
     ) -> Trajectory:
         """Differentiable. It runs on past terminations, which `running` marks."""
         steps, penalties, choices = [], [], []
@@ -73,6 +78,7 @@ class Imagination:
         for _ in range(length):
             choices.append(last := policy(scene, last))
             step, penalty, scene = self._advance(scene, last[0], rng)
+            scene = after_step(scene)
             steps.append(step)
             penalties.append(penalty)
         return Trajectory(steps, penalties, choices, scene)
