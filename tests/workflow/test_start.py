@@ -110,6 +110,14 @@ def test_a_start_that_does_not_fit_is_named(earlier, tmp_path, changes, message)
         trained(tmp_path, {"start_from": str(earlier)} | changes)
 
 
+@pytest.mark.parametrize("own", [{}, {"model.ensemble.width": 8}])
+def test_init_takes_the_ensembles_sizes_from_the_start_and_not_from_the_recipe(earlier, own):
+    chosen = nest({"env.id": "Pendulum-v1", "start_from": str(earlier)} | own)
+    size = plan_project([], "continuous", chosen)[0].model.ensemble
+    before = tiny(ONLINE | own).model.ensemble
+    assert (size.members, size.elites, size.hidden) == (before.members, 3, before.hidden)
+
+
 def test_a_loaded_model_or_policy_is_pointed_to_the_setting(earlier):
     given = tiny(ONLINE), rollcast.open_rollouts(earlier)
     with pytest.raises(rollcast.RollcastError, match="start_from"):

@@ -25,6 +25,7 @@ from rollcast.workflow.start import (
     earlier_rollouts,
     start_files,
     starting_points,
+    stored_ensemble,
     stored_history,
     stored_parts,
 )
@@ -90,12 +91,24 @@ def plan_project(
     if spec and not (sources or recipe) and (recipe := recipe_for_simulator(chosen, spec)):
         log.info("The environment gets the recipe %s.", recipe)
     if isinstance(start := chosen.get("start_from"), str):
-        history = stored_history(stored_parts(Path(start)))
-        chosen = merge({"history": history} if history else {}, chosen)
+        chosen = merge(_sizes_of_start(stored_parts(Path(start)), recipe, chosen), chosen)
     settings, copies = _plan(sources, recipe, chosen, spec)
     if started := _copies_of_start(settings):
         settings = replace(_with_brief_first_pass(settings, chosen), start_from=START_FOLDER)
     return settings, code | copies | started
+
+
+def _sizes_of_start(parts: dict[str, Path], recipe: str | None, chosen: Tree) -> Tree:
+    """Its history, and its ensemble's sizes for a recipe whose members are all elites."""
+    sizes: Tree = {"history": history} if (history := stored_history(parts)) else {}
+    own = read_recipe(recipe).get("model", {}).get("ensemble", {}) if recipe else {}
+    has_only_elites = "members" in own and own["members"] == own.get("elites")
+    is_scaled = "compute.scale" in flatten(chosen)
+    if has_only_elites and not is_scaled and (stored := stored_ensemble(parts)):
+        count, hidden = stored["members"], stored["hidden"]
+        ensemble = {"members": count, "elites": count, "width": hidden[0], "layers": len(hidden)}
+        sizes["model"] = {"ensemble": ensemble}
+    return sizes
 
 
 def _with_brief_first_pass(settings: Settings, chosen: Tree) -> Settings:

@@ -18,5 +18,5 @@ class ComputeSettings:
     tf32: bool = setting(True, "let a GPU round the inputs of float32 products to 10 bits")
     cuda_graphs: bool = setting(False, "replay small updates as CUDA graphs")
     compile: bool = setting(
-        False, "let torch.compile fuse dhmbpo's update; it takes a minute or two"
+        False, "let torch.compile fuse dhmbpo's and the ensemble's updates; it takes a minute"
     )

@@ -68,6 +68,12 @@ def stored_history(parts: dict[str, Path]) -> int | None:
     return _stored(parts, "policy")["config"].get("history") if parts else None
 
 
+def stored_ensemble(parts: dict[str, Path]) -> State | None:
+    """The configuration of its elites, if the model is an ensemble."""
+    model = _stored(parts, "model") if "model" in parts else {}
+    return model["config"] if model.get("kind") == "ensemble" else None
+
+
 def start_files(settings: Settings, *parts: str) -> list[Path]:
     found = starting_points(settings)
     stems = [found[p] / name for p in parts if p in found for name in (p, STATES[p])]
