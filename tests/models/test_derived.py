@@ -77,6 +77,7 @@ def test_imagining_without_them_gives_the_same_values_and_gradients(linear):
     learner = rollcast.fit_policy(settings, log, model)
     narrow, data = learner.imagination, Transitions.learnable(log, 1, torch.device("cpu"))
     assert narrow.data.window.shape[1] == 2
+    learner.clipped = lambda scene: scene  # which knows the narrow columns alone
 
     def found(imagination):
         learner.imagination, rows = imagination, torch.arange(64)
