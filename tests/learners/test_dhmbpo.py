@@ -86,24 +86,27 @@ def test_the_actor_takes_the_live_mean_and_the_target_the_clipped_minimum():
     assert (value.item(), found.target.item()) == pytest.approx((-2 + 0.9 * 25, -2 + 0.9 * 0))
 
 
-@pytest.mark.parametrize(("highest", "expected"), [(9, [0, 2]), (1.85, [0, 2]), (1.7, [0])])
-def test_starts_follow_the_model_until_it_terminates_or_leaves_the_record(highest, expected):
+@pytest.mark.parametrize(("highest", "second"), [(9, 2), (1.7, 1.7 + 0.17 + 0.017)])
+def test_starts_follow_the_model_near_the_record_until_it_terminates(highest, second):
     rollouts = linear_rollouts(100)
     rollouts.observation[:] = [0, 10]  # the first state goes 2, then 3.4 give or take 0.1
     learner = prepared({"policy.dhmbpo.batch": 21}, rollouts, limit=3)
     learner.window_range = trusted_range(torch.tensor([[0.0, -20], [highest, 20]]))
     windows, _ = learner.imagine_starts(5, generator(0))
-    assert windows[:, 0].tolist() == np.repeat(expected, 5).tolist()
+    assert windows[:, 0].tolist() == pytest.approx(np.repeat([0, second], 5))
 
 
 @pytest.mark.parametrize("is_given", [False, True])
-def test_only_a_learned_reward_stays_near_the_recorded_ones(is_given):
+def test_only_under_a_learned_reward_do_rollouts_stay_near_the_record(is_given):
     rollouts = linear_rollouts(100)
     rollouts.reward[:] = np.linspace(-10, 0, 100)
     given = {"reward.expression": "-obs_0"} if is_given else {}
     learner = prepared({"policy.dhmbpo.horizon": 1} | given, rollouts)
     found = learner.expand(torch.tensor([[500.0, 0]]), torch.tensor([0]), generator(0))[1]
     assert found.reward.item() == pytest.approx(-500 if is_given else -11, rel=0.03)
+    far = torch.tensor([[500.0, 0]])
+    after = learner.clipped(Scene(far, far, torch.tensor([0])))
+    assert (after.window[0, 0] == after.carry[0, 0] == 500) if is_given else after.carry.max() < 10
 
 
 @pytest.mark.parametrize(("round", "share"), [(0, 1), (5, 0.5), (100, 0.25)])

@@ -96,8 +96,12 @@ class Dhmbpo(Learner):
         if may_skip and isinstance(model, EnsembleModel) and model.derived:
             data, model = data.with_columns(model.read_columns), model.without_derived()
         self.imagination = self.imagination_in(model, data, self.own.sample, self.agent.best_value)
-        self.window_range = trusted_range(data.window)
         self.window_deviation = data.window.std(dim=0, correction=0)
+        first = self.imagination.start(data.after.new_zeros(1))
+        self.carries_window = first.carry is first.window
+        # A goal of the user's may punish states that were never recorded, so those must show.
+        is_confined = is_learned and self.carries_window
+        self.window_range = trusted_range(data.window) if is_confined else None
         self.reward_range = trusted_range(self.agent.recorded.reward) if is_learned else None
         self.horizon = self.own.horizon_at(rollouts.env_steps)
         loop = self.update, updates, round, self.own.anneal, self.agent.status
@@ -118,14 +122,12 @@ class Dhmbpo(Learner):
         """About one start for each rollout of the coming updates. Recorded states count too."""
         imagination, length = self.imagination, self.own.start_horizon + 1
         rows = [imagination.data.draw(math.ceil(updates * self.own.batch / length), rng)]
-        path = imagination.roll_out(imagination.start(rows[0]), self.agent.policy(rng), length, rng)
+        scene, policy = imagination.start(rows[0]), self.agent.policy(rng)
+        path = imagination.roll_out(scene, policy, length, rng, self.clipped)
         while len(rows) < length:
             rows.append(imagination.next(rows[-1]))
         steps = stack(path.steps)
-        low, high = self.window_range
-        is_near = ((low <= steps.window) & (steps.window <= high)).all(dim=-1)
-        is_near[0] = True
-        is_live = running(steps) & is_near.cummin(dim=0).values
+        is_live = running(steps)
         return steps.window[is_live], torch.stack(rows)[is_live]
 
     def update(self, rng: torch.Generator, window: Tensor, rows: Tensor) -> Readings:
@@ -163,7 +165,7 @@ class Dhmbpo(Learner):
         return value - agent.alpha * log_prob[0], RolloutTerms(*(part.detach() for part in found))
 
     def clipped(self, scene: Scene) -> Scene:
-        """Or the few rollouts that pass a contact would drown the gradients of all the others."""
-        window = clip_row_gradients(scene.window, self.window_deviation)
-        carries_window = isinstance(self.imagination.world.model, EnsembleModel)
-        return Scene(window, window if carries_window else scene.carry, scene.row)
+        """The states to their range, and the gradients, of which one contact's would drown all."""
+        window = clamp(scene.window, *self.window_range) if self.window_range else scene.window
+        window = clip_row_gradients(window, self.window_deviation)
+        return Scene(window, window if self.carries_window else scene.carry, scene.row)
