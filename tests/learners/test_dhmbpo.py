@@ -63,11 +63,7 @@ def test_the_longest_quarter_of_gradients_is_cut_whatever_the_units(unit):
 
 
 def test_one_steep_rollout_does_not_decide_the_actors_gradient():
-    settings = tiny({"model.kind": "ensemble", "policy.kind": "dhmbpo", "policy.updates": 2})
-    rollouts = linear_rollouts(100)
-    learner = rollcast.fit_policy(
-        settings, rollouts, rollcast.fit_model(settings, rollouts).model()
-    )
+    learner = prepared()
     window, rows = learner.imagination.data.window[:16], torch.arange(16)
     window = window.clone().requires_grad_()
     scene = learner.clipped(Scene(window, window, rows))

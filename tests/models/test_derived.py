@@ -9,6 +9,7 @@ from plants import A, B, rollouts_of
 from rollcast.data.splits import holdout_split
 from rollcast.data.transitions import Transitions
 from rollcast.exporters.onnx import export_policy
+from rollcast.learners.dhmbpo import trusted_range
 from rollcast.models.ensemble.derived import count_derived
 from rollcast.nets.mlp import BatchedMlp
 from rollcast.nets.scaler import Scaler
@@ -77,10 +78,11 @@ def test_imagining_without_them_gives_the_same_values_and_gradients(linear):
     learner = rollcast.fit_policy(settings, log, model)
     narrow, data = learner.imagination, Transitions.learnable(log, 1, torch.device("cpu"))
     assert narrow.data.window.shape[1] == 2
-    learner.clipped = lambda scene: scene  # which knows the narrow columns alone
 
     def found(imagination):
         learner.imagination, rows = imagination, torch.arange(64)
+        learner.window_range = trusted_range(imagination.data.window)
+        learner.window_deviation = imagination.data.window.std(dim=0)
         start = imagination.data.window[rows]
         value, terms = learner.expand(start, rows, torch.Generator().manual_seed(0))
         return value, terms, torch.autograd.grad(value.mean(), list(learner.live.parameters()))
