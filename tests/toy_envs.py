@@ -119,13 +119,6 @@ class Tiring(gym.RewardWrapper):
         return reward - self.taken
 
 
-class Saturating(gym.ObservationWrapper):
-    """A sensor with a small range reads the last observation."""
-
-    def observation(self, observation):
-        return np.append(observation[:-1], observation[-1].clip(-0.1, 0.1))
-
-
 def normalised_tank():
     return gym.wrappers.NormalizeObservation(Tank())
 

@@ -70,7 +70,7 @@ def test_no_network_reads_them_and_the_model_still_predicts_them(tmp_path):
     export_policy(actor, tmp_path / "policy.onnx")  # which compares their actions
 
 
-@pytest.mark.parametrize("linear", [False, True])
+@pytest.mark.parametrize("linear", [False, True, "diagonal"])
 def test_imagining_without_them_gives_the_same_values_and_gradients(linear):
     chosen = {"policy.kind": "dhmbpo", "policy.dhmbpo.batch": 8, "model.ensemble.linear": linear}
     log, settings = wide_log(), tiny(SKIPPING | chosen | {"policy.dhmbpo.sample": False})
@@ -105,10 +105,12 @@ def test_it_reads_them_again_once_new_rows_show_that_one_matters():
     assert fit.model().derived == 0 and fit.model().rollout.inputs.deviation.isfinite().all()
 
 
-def test_they_go_unread_once_more_rows_show_that_none_matters():
+@pytest.mark.parametrize(("min_rows", "derived"), [(2000, 5), (1000, 0)], ids=["early", "late"])
+def test_only_early_rows_can_show_that_none_matters(min_rows, derived, monkeypatch):
+    monkeypatch.setattr("rollcast.models.ensemble.trainer.MIN_ROWS", min_rows)
     fit = rollcast.fit_model(settings := tiny(SKIPPING), wide_log("pays"))
     assert fit.model().derived == 0
-    assert rollcast.fit_model(settings, wide_log(), trainer=fit, round=2).model().derived == 5
+    assert rollcast.fit_model(settings, wide_log(), trainer=fit, round=2).model().derived == derived
 
 
 @pytest.mark.parametrize(("source", "derived"), [("action", 5), ("observation", 0)])

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from scipy.signal import lfilter
 
 import rollcast
 from plants import A, B, linear_rollouts, rollouts_of, spec_for
@@ -14,6 +15,7 @@ from rollcast.nets.device import generator
 from support import tiny
 
 THOROUGH = {"model.kind": "ensemble", "model.updates": 600, "model.epoch_updates": 100}
+NOISE_AND_NORM = "model.ensemble.constant_noise", "model.ensemble.rms_norm"
 
 
 def fit(rollouts, changes=None):
@@ -212,9 +214,11 @@ def test_a_linear_path_leaves_a_constant_state_free_to_start_from_a_wide_noise()
     assert model.forecast([[0.5, 0]], [[0.4]]).std[0, 1] == pytest.approx(3, rel=0.4)
 
 
-@pytest.mark.parametrize("kind", ["ensemble", "ddppo"])
-def test_under_constant_noise_a_constant_state_is_exact_and_is_learned_once_it_moves(kind):
-    changes = {"model.kind": kind, "model.ensemble.constant_noise": True, "model.updates": 500}
+@pytest.mark.parametrize(
+    ("kind", "options"), [("ensemble", ()), ("ensemble", NOISE_AND_NORM), ("ddppo", NOISE_AND_NORM)]
+)
+def test_a_constant_state_is_exact_and_is_learned_once_it_moves(kind, options):
+    changes = {"model.kind": kind, "model.updates": 500} | dict.fromkeys(options, True)
     settings = tiny(changes | {"model.learning_rate": 0.02, "online.model_updates": 100})
 
     def forecast_after(rollouts, **going_on):
@@ -234,15 +238,23 @@ def test_under_constant_noise_a_constant_state_is_exact_and_is_learned_once_it_m
     assert forecast.std[0, 1] == pytest.approx(3, rel=0.2)
 
 
-@pytest.mark.parametrize(("resting", "is_kept"), [(0.7, True), (0.6, False)])
-def test_constant_noise_never_carries_a_contact_force_past_its_range(resting, is_kept, tmp_path):
-    rollouts, rng = linear_rollouts(1000), np.random.default_rng(1)
-    levels = rng.choice([-0.5, 0, 1], 1000, p=[0.1, 0.8, 0.1])
-    force = np.where(rng.random(1000) < resting, levels, rng.uniform(-0.5, 1, 1000))
-    rollouts.observation[:, 1], rollouts.next_observation[:, 1] = np.roll(force, 1), force
-    fit(rollouts, {"model.kind": "ensemble", "model.ensemble.constant_noise": True}).save(tmp_path)
-    model, window = rollcast.load_model(tmp_path), torch.tensor([[100.0, -9], [100, 9]])
-    draw = Draw(generator(0), sample=True)
-    after = model.step(window, torch.zeros(2, 1), window[:, :0], draw)[1].observation
-    assert (after[:, 1].tolist() == [-0.5, 1]) == is_kept
-    assert after[:, 0].min() > rollouts.next_observation[:, 0].max()  # the other state is free
+@pytest.mark.parametrize("history", [1, 2])
+def test_the_diagonal_path_is_each_states_regression_on_its_last_value(history):
+    rng, slopes = np.random.default_rng(0), np.array([0.9, 0.1])
+    states = np.column_stack([lfilter([1], [1, -a], rng.normal(size=2001)) for a in slopes])
+    split = holdout_split(np.arange(2000), 0.1, 10)
+    log = rollouts_of(states[:-1], rng.uniform(-1, 1, (2000, 1)), states[1:], split=split)
+    changes = {"model.kind": "ensemble", "model.ensemble.linear": "diagonal", "history": history}
+    model = fit(log, changes | {"model.learning_rate": 1e-9}).model()
+    past = np.array([[-7, 7], [10, -10]])[-history:]
+    window = np.column_stack([past, np.zeros(history)])
+    moved = model.forecast(window, [[0]]).mean - model.forecast(0 * window, [[0]]).mean
+    np.testing.assert_allclose(moved[0] / past[-1], slopes, atol=0.04)
+
+
+@pytest.mark.parametrize("rms_norm", [False, True])
+def test_only_a_normalised_network_predicts_a_bounded_change_far_from_the_data(rms_norm):
+    changes = {"model.ensemble.rms_norm": rms_norm, "model.updates": 200}
+    model = fit(linear_rollouts(), THOROUGH | changes).model()
+    near, far = (model.forecast([[x, -x]], [[0]]).mean[0] - [x, -x] for x in (10.0, 30.0))
+    assert (np.linalg.norm(far) < 1.3 * np.linalg.norm(near)) == rms_norm

@@ -45,10 +45,10 @@ SAMPLES = {
         "policy.mpc.method": "mppi",
         "policy.mpc.value": True,
     },
-    "saturating-dhmbpo": {
-        "env.wrappers": ["toy_envs:Saturating"],
+    "normed-dhmbpo": {
         "model.kind": "ensemble",
-        "model.ensemble.constant_noise": True,
+        "model.ensemble.rms_norm": True,
+        "model.ensemble.linear": "diagonal",
         "policy.kind": "dhmbpo",
     },
     "delta-mpc": {"model.kind": "delta", "policy.kind": "mpc"},

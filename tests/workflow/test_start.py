@@ -98,6 +98,7 @@ def test_the_earlier_policy_collects_the_first_rollouts(earlier):
         ({"env.id": "MountainCarContinuous-v0"}, r"states of the model .*'obs_2'\], and this"),
         ({"history": 2}, "reads 1 rows. Set history"),
         ({"model.ensemble.width": 8}, "the model in .* is of another kind or size"),
+        ({"model.ensemble.rms_norm": True}, "the model in .* is of another kind or size"),
         ({"model.kind": "delta"}, "the model in .* is of another kind or size"),
         ({"policy.kind": "dhmbpo"}, "the policy in .* is of another kind or size"),
         ({"policy.kind": "ppo"}, "the policy in .* is of another kind or size"),
@@ -116,6 +117,7 @@ def test_init_takes_the_ensembles_sizes_from_the_start_and_not_from_the_recipe(e
     size = plan_project([], "continuous", chosen)[0].model.ensemble
     before = tiny(ONLINE | own).model.ensemble
     assert (size.members, size.elites, size.hidden) == (before.members, 3, before.hidden)
+    assert not (size.rms_norm or size.linear)
 
 
 def test_a_loaded_model_or_policy_is_pointed_to_the_setting(earlier):

@@ -107,6 +107,8 @@ def _sizes_of_start(parts: dict[str, Path], recipe: str | None, chosen: Tree) ->
     if has_only_elites and not is_scaled and (stored := stored_ensemble(parts)):
         count, hidden = stored["members"], stored["hidden"]
         ensemble = {"members": count, "elites": count, "width": hidden[0], "layers": len(hidden)}
+        ensemble["rms_norm"] = stored.get("rms_norm", False)
+        ensemble["linear"] = stored["has_linear"] and own.get("linear", True)
         sizes["model"] = {"ensemble": ensemble}
     return sizes
 

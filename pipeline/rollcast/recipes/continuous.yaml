@@ -8,11 +8,19 @@ model:
   optimizer: muon
   learning_rate: 4.0e-3
   epoch_updates: 600
-  ensemble: {members: 2, elites: 2, width: 256, layers: 3, constant_noise: true, skip_derived: true}
+  ensemble:
+    members: 2
+    elites: 2
+    width: 256
+    layers: 3
+    constant_noise: true
+    rms_norm: true
+    skip_derived: true
+    linear: diagonal
 policy:
   kind: dhmbpo
   updates: 800
-  gamma: 0.993
+  gamma: 0.995
   dhmbpo:
     batch: 192
     optimizer: muon

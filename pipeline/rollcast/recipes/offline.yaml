@@ -8,7 +8,7 @@ model:
   optimizer: muon
   learning_rate: 3.0e-3
   epoch_updates: 1000
-  ensemble: {members: 4, elites: 4, width: 128, layers: 3, constant_noise: true}
+  ensemble: {members: 4, elites: 4, width: 128, layers: 3, constant_noise: true, linear: diagonal}
 policy:
   kind: auto
   updates: 10000

@@ -21,7 +21,8 @@ def allowed(field: Field[Any]) -> str:
     is_union = get_origin(field.type) in (Union, UnionType)
     kinds = get_args(field.type) if is_union else (field.type,)
     rules = field.metadata
-    text = "module:name" if "pattern" in rules else _noun(kinds[0])
+    nouns = [_noun(kinds[0]), *(_noun(kind) for kind in kinds[1:] if get_origin(kind) is Literal)]
+    text = "module:name" if "pattern" in rules else ", or ".join(nouns)
     if limits := [f"{words} {rules[key]:,}" for key, words in LIMITS.items() if key in rules]:
         text += ", " + " and ".join(limits)
     return text + (", or null" if NoneType in kinds else "")

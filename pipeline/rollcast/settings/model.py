@@ -15,8 +15,11 @@ class EnsembleSettings:
     layers: int = setting(3, "hidden layers", shown=True, ge=1, le=32)
     weight_decay: float = setting(0.0, "factor on the reference decay; 1 equals it", ge=0)
     constant_noise: bool = setting(False, "learn one variance per output, the same in every state")
+    rms_norm: bool = setting(False, "normalise the hidden layers, so that predictions stay bounded")
     skip_derived: bool = setting(False, "read no states that only follow from the first ones")
-    linear: bool = setting(False, "start from a least-squares model, which the networks correct")
+    linear: bool | Literal["diagonal"] = setting(
+        False, "start from a least-squares model; diagonal: of each state on its own last value"
+    )
     loss_steps: tuple[int, ...] = setting(
         (), "losses to choose from, by steps ahead; 0 is the linear model alone"
     )
@@ -27,11 +30,13 @@ class EnsembleSettings:
         return [self.width] * self.layers
 
     @property
-    def shape(self) -> tuple[list[int], bool, bool]:
-        return self.hidden, self.linear, self.constant_noise
+    def architecture(self) -> dict[str, Any]:
+        """Of each member, as a stored model names it."""
+        flags = {"constant_noise": self.constant_noise, "rms_norm": self.rms_norm}
+        return {"hidden": self.hidden, "has_linear": bool(self.linear), **flags}
 
     def __post_init__(self) -> None:
-        if not all(1 - self.linear <= steps <= 1000 for steps in self.loss_steps):
+        if not all(1 - bool(self.linear) <= steps <= 1000 for steps in self.loss_steps):
             raise ValueError(
                 f"loss_steps is {list(self.loss_steps)}; list counts from 1 to 1,000, "
                 "or 0 too if linear is true."

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import rms_norm, silu
 
 from rollcast.maths.gaussian import bound_log_variance
 from rollcast.nets.compiler import clamp
@@ -9,6 +10,18 @@ from rollcast.nets.mlp import BatchedMlp
 from rollcast.nets.scaler import INPUT_LIMIT, Scaler
 
 SILENT = -50.0  # an unbounded log-variance that no training reaches
+
+
+class NormedSilu(nn.Module):
+    """Far from the data a plain network grows without bound, and rollouts that read it run away."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # Small, so that the next layer stays smooth. Stored, so that no plain weights load here.
+        self.size = nn.Buffer(torch.tensor(0.25))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return self.size * rms_norm(silu(values), values.shape[-1:], eps=1e-5)
 
 
 class GaussianNet(nn.Module):
@@ -24,9 +37,11 @@ class GaussianNet(nn.Module):
         hidden: list[int],
         has_linear: bool = False,
         constant_noise: bool = False,
+        rms_norm: bool = False,
     ) -> None:
         super().__init__()
-        self.mlp = BatchedMlp(members, [inputs, *hidden, 2 * targets])
+        activation = NormedSilu() if rms_norm else silu
+        self.mlp = BatchedMlp(members, [inputs, *hidden, 2 * targets], activation)
         self.constant_noise = constant_noise
         self.inputs = Scaler(inputs)
         self.targets = Scaler(targets)
@@ -44,7 +59,7 @@ class GaussianNet(nn.Module):
         """Predict those targets exactly. One that has begun to vary starts from a wide noise."""
         weight, bias = self.mlp.layers[-1]
         mean, raw = bias.chunk(2, dim=-1)
-        for part in (weight.chunk(2, dim=-1)[0], mean):
+        for part in (*weight.chunk(2, dim=-1), mean):
             part.masked_fill_(is_constant, 0)
         raw.masked_fill_(raw < SILENT / 2, 0).masked_fill_(is_constant, SILENT)
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import replace
 
 import torch
@@ -20,10 +19,12 @@ CHUNK_ROWS = 8192
 
 
 def gaussian_net(
-    spec: Spec, history: int, members: int, hidden: list[int], *options: bool
+    spec: Spec, history: int, members: int, architecture: State, for_slopes: bool = False
 ) -> GaussianNet:
+    """A network `for_slopes` is never normalised, since `jvp` knows only plain layers."""
     inputs = spec.window_size(history) + spec.action_size
-    return GaussianNet(members, inputs, spec.has_reward + len(spec.states), hidden, *options)
+    architecture = architecture | {"rms_norm": False} if for_slopes else architecture
+    return GaussianNet(members, inputs, spec.has_reward + len(spec.states), **architecture)
 
 
 class Shifts(torch.nn.Module):
@@ -50,9 +51,9 @@ class EnsembleModel(WorldModel):
 
     With a gradient ensemble, values come from `rollout` and derivatives from `gradient`.
     With an `order`, the networks read only that many rows of the window, the newest. The `held`
-    states never change, and each of the `ranges` is a state's column and its lower and upper limit.
-    The states in `shifts` repeat another column, as a `Shift` says. The last `derived` states are
-    predicted whole, and not by their change.
+    states never change. The states in `shifts` repeat another column, as a `Shift` says. The last
+    `derived` states are predicted whole, and not by their change. Only stored models have `ranges`,
+    each a state's column and its lower and upper limit.
     """
 
     def __init__(
@@ -65,20 +66,21 @@ class EnsembleModel(WorldModel):
         has_linear: bool = False,
         has_gradient: bool = False,
         constant_noise: bool = False,
+        rms_norm: bool = False,
         order: int | None = None,
         held: Sequence[int] = (),
         ranges: Sequence[Sequence[float]] = (),
         shifts: Sequence[Sequence[float]] = (),
         derived: int = 0,
     ) -> None:
+        architecture: State = {"hidden": hidden, "has_linear": has_linear}
+        architecture |= {"constant_noise": constant_noise, "rms_norm": rms_norm}
         super().__init__(
             spec,
             history,
             members=members,
-            hidden=hidden,
-            has_linear=has_linear,
+            **architecture,
             has_gradient=has_gradient,
-            constant_noise=constant_noise,
             order=order or history,
             held=list(held),
             ranges=list(ranges),
@@ -95,8 +97,9 @@ class EnsembleModel(WorldModel):
         self.limits = torch.nn.Buffer(limits, persistent=False) if ranges else None
         self.shifts = Shifts(spec, shifts) if shifts else None
         self.members, self.order = members, order or history
-        self.rollout = gaussian_net(spec, self.order, members, hidden, has_linear, constant_noise)
-        self.gradient = deepcopy(self.rollout) if has_gradient else None
+        shape = spec, self.order, members, architecture
+        self.rollout = gaussian_net(*shape)
+        self.gradient = gaussian_net(*shape, for_slopes=True) if has_gradient else None
 
     def step(
         self, carry: Tensor, action: Tensor, outside: Tensor, draw: Draw

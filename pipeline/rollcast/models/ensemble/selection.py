@@ -49,7 +49,7 @@ class LossCandidate(NamedTuple):
 def candidates(size: EnsembleSettings) -> Iterator[LossCandidate]:
     for steps in sorted(set(size.loss_steps)):
         budget = ONE_STEP_BUDGET if steps == 1 < max(size.loss_steps) else 1
-        yield LossCandidate(steps, size.linear, budget)
+        yield LossCandidate(steps, bool(size.linear), budget)
         # On a smooth but far from linear plant, least squares merely extends the last few rows.
         if steps == 1 and size.linear:
             yield LossCandidate(steps, False, budget)
@@ -66,7 +66,7 @@ class Selection(Stateful):
         self.trainers: dict[str, Trainer] = {}
         self.candidates = list(candidates(self.size))
         for name in (candidate.name for candidate in self.candidates):
-            net = gaussian_net(spec, history, FOLDS, *self.size.shape)
+            net = gaussian_net(spec, history, FOLDS, self.size.architecture)
             net.start(generator(seed, "model", name))
             self.nets[name] = net.to(device)
             self.trainers[name] = Trainer(name, net, FOLDS, settings)

@@ -70,6 +70,20 @@ def bootstrapped(inputs: Tensor, targets: Tensor, members: int, rng: torch.Gener
     return fits[0] + fits[1:] - fits[1:].mean(dim=0)
 
 
+def persistence(inputs: Tensor, targets: Tensor, spec: Spec) -> Tensor:
+    """The regression of each state's change on its own last value, as weights [I + 1, D].
+
+    A state with little memory, such as a contact force, then forgets the noise of a rollout.
+    Both `inputs` and `targets` are standardised, so a slope is a covariance.
+    """
+    states = torch.arange(len(spec.states), device=inputs.device)
+    own = inputs.shape[1] - spec.action_size - len(spec.observed) + states
+    changes = spec.has_reward + states
+    weights = inputs.new_zeros(inputs.shape[1] + 1, targets.shape[1])
+    weights[own, changes] = (inputs[:, own] * targets[:, changes]).mean(dim=0)
+    return weights
+
+
 class LikelihoodTask(Task):
     """Refits the network's scalers to the training rows, and standardises those in place.
 
@@ -96,12 +110,10 @@ class LikelihoodTask(Task):
         if derived:
             self.weights = torch.ones_like(net.targets.mean)
             self.weights[-len(derived) :] = DERIVED_WEIGHT
-        self.varies: Tensor | None = None
-        if net.constant_noise:
-            # A constant target's noise would shrink until its errors outweighed all the others.
-            is_constant = self.targets.amin(dim=0) == self.targets.amax(dim=0)
-            net.silence(is_constant)
-            self.varies = ~is_constant if is_constant.any() else None
+        # A constant target's noise would shrink until its errors outweighed all the others.
+        is_constant = self.targets.amin(dim=0) == self.targets.amax(dim=0)
+        net.silence(is_constant)
+        self.varies = ~is_constant if is_constant.any() else None
 
     def loss(self, *batches: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         picked = pick(self.inputs, batches[0]), pick(self.targets, batches[0])

@@ -9,7 +9,6 @@ import torch
 
 from rollcast.data.neighbors import Neighbors
 from rollcast.data.rollouts import Rollouts
-from rollcast.data.saturation import saturating_ranges
 from rollcast.data.shifts import find_shifts
 from rollcast.data.targets import target_columns
 from rollcast.data.transitions import Transitions
@@ -25,6 +24,7 @@ from rollcast.models.ensemble.tasks import (
     bootstrapped,
     locate,
     pairs,
+    persistence,
 )
 from rollcast.models.trainer import ModelTrainer
 from rollcast.nets.device import generator
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 # Always predicting the mean scores 1, so training has done harm long before this.
 DIVERGED_MSE = 10.0
 # What a judge keeps beside its networks.
-FOUND = ("finished", "held", "ranges", "shifts", "derived")
+FOUND = ("finished", "held", "shifts", "derived")
 
 
 @dataclass(eq=False, repr=False)
@@ -57,14 +57,14 @@ class EnsembleTrainer(ModelTrainer):
         self.nets: dict[str, GaussianNet] = {}
         self.trainers: dict[str, Trainer] = {}
         for name in (self.role, "gradient") if settings.needs_neighbors else (self.role,):
-            net = gaussian_net(spec, history, self.size.members, *self.size.shape)
+            shape = spec, history, self.size.members, self.size.architecture
+            net = gaussian_net(*shape, for_slopes=name == "gradient")
             net.start(generator(seed, "model", name))
             self.nets[name] = net.to(self.device)
             self.trainers[name] = Trainer(name, net, self.size.members, settings)
         self.selection = Selection(settings, spec, history, seed, self.device)
         self.finished: list[str] = []  # trained, with only its last report to come
         self.held: list[int] = []  # states that are targets, whose jumps nothing could predict
-        self.ranges: list[list[float]] = []
         self.shifts: list[list[float]] = []
 
     def judge_trainer(self) -> "EnsembleTrainer":
@@ -84,9 +84,6 @@ class EnsembleTrainer(ModelTrainer):
             train = Transitions.learnable(rollouts, self.history, self.device, minimum=2 * FOLDS)
         else:
             self._find_roles(train, round)
-        if self.size.constant_noise:  # which would carry such states ever further past a limit
-            states = train.next_observation[:, : len(self.spec.states)]
-            self.ranges = saturating_ranges(states.numpy(force=True))
         if is_first and is_choosing:
             yield from self.selection.run(train, updates)
             chosen = self.selection.winner, self.selection.stop
@@ -126,11 +123,8 @@ class EnsembleTrainer(ModelTrainer):
             self.given_rows or self.history,
             order=self.history,
             members=self.size.elites,
-            hidden=self.size.hidden,
-            has_linear=self.size.linear,
-            constant_noise=self.size.constant_noise,
+            **self.size.architecture,
             held=self.held,
-            ranges=self.ranges,
             shifts=self.shifts,
             derived=self.derived,
             has_gradient="gradient" in self.nets,
@@ -147,9 +141,11 @@ class EnsembleTrainer(ModelTrainer):
         shifts = find_shifts(train, states)
         is_stacked = any(0 <= s.source - self.spec.action_size < states for s in shifts)
         is_resumed = self.finished or self.trainers[self.role].done
+        # Under a trained policy, states go together that need not, so only early rows may drop any.
+        may_change = self.derived or round == 0 or len(train) < 2 * MIN_ROWS
         if not self.size.skip_derived or self.history > 1 or is_stacked:
             self.derived = 0
-        elif round.bit_count() < 2 and len(train) >= MIN_ROWS and not is_resumed:
+        elif round.bit_count() < 2 and len(train) >= MIN_ROWS and may_change and not is_resumed:
             # Once some are unread, new rows can only show that more are needed.
             most = self.derived or states - 1
             found = count_derived(train, states, most, generator(self.seed, "derived", round))
@@ -165,7 +161,10 @@ class EnsembleTrainer(ModelTrainer):
         return pairs(data, self.spec, exact, self.derived)
 
     def _start_linear_path(self, name: str, task: LikelihoodTask) -> None:
-        if self.selection.winner.has_linear if self.size.loss_steps else self.size.linear:
+        kind = self.selection.winner.has_linear if self.size.loss_steps else self.size.linear
+        if kind == "diagonal":
+            task.set_linear_path(persistence(task.inputs, task.targets, self.spec))
+        elif kind:
             rng = generator(self.seed, "linear path", name)
             task.set_linear_path(bootstrapped(task.inputs, task.targets, self.size.members, rng))
 
