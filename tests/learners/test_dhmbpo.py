@@ -53,12 +53,12 @@ def test_the_unclipped_actor_gradient_matches_finite_differences():
 
 
 @pytest.mark.parametrize("unit", [1, 1000])
-def test_the_longest_quarter_of_gradients_is_cut_whatever_the_units(unit):
+def test_a_gradient_is_cut_to_four_upper_quartiles_whatever_the_units(unit):
     deviation, rows = torch.tensor([1.0, unit]), torch.ones(8, 2, requires_grad=True)
     given = torch.tensor([[0.0, 0], [1, 0], [0, 2], [3, 0], [0, 4], [3, 4], [-6, 8], [0, 900]])
     clipped = clip_row_gradients(rows, deviation)
     clipped.backward(given / deviation)
-    given[-1, 1] = 10
+    given[-1, 1] = 40
     torch.testing.assert_close((clipped, rows.grad * deviation), (rows, given))
 
 
@@ -68,7 +68,7 @@ def test_one_steep_rollout_does_not_decide_the_actors_gradient():
     window = window.clone().requires_grad_()
     scene = learner.clipped(Scene(window, window, rows))
     ((scene.window + scene.carry) * (1 + 1e6 * (rows == 0))[:, None]).sum().backward()
-    torch.testing.assert_close(window.grad, torch.full((16, 2), 2.0))
+    assert window.grad[0].tolist() == pytest.approx([8, 8]) and (window.grad[1:] == 2).all()
 
 
 def test_the_actor_takes_the_live_mean_and_the_target_the_clipped_minimum():
