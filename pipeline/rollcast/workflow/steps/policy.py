@@ -46,12 +46,12 @@ def fit_policy(
     learner.judge = judge
     learner.fade_bonus(rollouts, round)
     later = settings.updates_per_fit(settings.online.policy_updates, settings.online.policy_every)
-    first = settings.policy.updates
-    first = kind_inherited("policy", _kind(settings)).updates if first is None else first
+    updates = later if round else settings.policy.updates
+    updates = kind_inherited("policy", _kind(settings)).updates if updates is None else updates
     pace = learner.pace.share_for(rollouts) if model else 1.0
     with reproducible(settings, "policy"), training(settings.compute, learner.device, pace):
         work = Reseeded(learner, settings.seed, "policy", round)
-        reports = learner.fit(rollouts.for_delivery(), model, later if round else first, round)
+        reports = learner.fit(rollouts.for_delivery(), model, updates, round)
         # A learner reports for itself, and a design is one long piece of work.
         with watching(watcher if settings.policy.facts.law else QUIET):
             watcher.follow(work.reports(reports), work)
