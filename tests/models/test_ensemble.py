@@ -15,7 +15,6 @@ from rollcast.nets.device import generator
 from support import tiny
 
 THOROUGH = {"model.kind": "ensemble", "model.updates": 600, "model.epoch_updates": 100}
-NOISE_AND_NORM = "model.ensemble.constant_noise", "model.ensemble.rms_norm"
 
 
 def fit(rollouts, changes=None):
@@ -214,11 +213,10 @@ def test_a_linear_path_leaves_a_constant_state_free_to_start_from_a_wide_noise()
     assert model.forecast([[0.5, 0]], [[0.4]]).std[0, 1] == pytest.approx(3, rel=0.4)
 
 
-@pytest.mark.parametrize(
-    ("kind", "options"), [("ensemble", ()), ("ensemble", NOISE_AND_NORM), ("ddppo", NOISE_AND_NORM)]
-)
-def test_a_constant_state_is_exact_and_is_learned_once_it_moves(kind, options):
-    changes = {"model.kind": kind, "model.updates": 500} | dict.fromkeys(options, True)
+@pytest.mark.parametrize("kind", ["ensemble", "ddppo"])
+def test_under_constant_noise_a_constant_state_is_exact_and_is_learned_once_it_moves(kind):
+    changes = {"model.kind": kind, "model.ensemble.constant_noise": True, "model.updates": 500}
+    changes |= {"model.ensemble.rms_norm": True}
     settings = tiny(changes | {"model.learning_rate": 0.02, "online.model_updates": 100})
 
     def forecast_after(rollouts, **going_on):

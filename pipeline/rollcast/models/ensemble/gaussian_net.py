@@ -59,7 +59,7 @@ class GaussianNet(nn.Module):
         """Predict those targets exactly. One that has begun to vary starts from a wide noise."""
         weight, bias = self.mlp.layers[-1]
         mean, raw = bias.chunk(2, dim=-1)
-        for part in (*weight.chunk(2, dim=-1), mean):
+        for part in (weight.chunk(2, dim=-1)[0], mean):
             part.masked_fill_(is_constant, 0)
         raw.masked_fill_(raw < SILENT / 2, 0).masked_fill_(is_constant, SILENT)
 

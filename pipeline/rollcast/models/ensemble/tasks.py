@@ -110,10 +110,12 @@ class LikelihoodTask(Task):
         if derived:
             self.weights = torch.ones_like(net.targets.mean)
             self.weights[-len(derived) :] = DERIVED_WEIGHT
-        # A constant target's noise would shrink until its errors outweighed all the others.
-        is_constant = self.targets.amin(dim=0) == self.targets.amax(dim=0)
-        net.silence(is_constant)
-        self.varies = ~is_constant if is_constant.any() else None
+        self.varies: Tensor | None = None
+        if net.constant_noise:
+            # A constant target's noise would shrink until its errors outweighed all the others.
+            is_constant = self.targets.amin(dim=0) == self.targets.amax(dim=0)
+            net.silence(is_constant)
+            self.varies = ~is_constant if is_constant.any() else None
 
     def loss(self, *batches: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         picked = pick(self.inputs, batches[0]), pick(self.targets, batches[0])
