@@ -256,3 +256,10 @@ def test_only_a_normalised_network_predicts_a_bounded_change_far_from_the_data(r
     model = fit(linear_rollouts(), THOROUGH | changes).model()
     near, far = (model.forecast([[x, -x]], [[0]]).mean[0] - [x, -x] for x in (10.0, 30.0))
     assert (np.linalg.norm(far) < 1.3 * np.linalg.norm(near)) == rms_norm
+
+
+def test_a_stored_range_keeps_its_state_within_it_and_leaves_the_other_free(tmp_path):
+    EnsembleModel(spec_for(), 1, members=2, hidden=[2], ranges=[[1, -0.5, 1]]).save(tmp_path)
+    model, window = rollcast.load_model(tmp_path), torch.tensor([[100.0, -9], [100, 9]])
+    after = model.step(window, torch.zeros(2, 1), window[:, :0], Draw(generator(0)))[1]
+    assert after.observation.tolist() == [[100, -0.5], [100, 1]]

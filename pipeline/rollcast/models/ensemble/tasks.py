@@ -70,7 +70,7 @@ def bootstrapped(inputs: Tensor, targets: Tensor, members: int, rng: torch.Gener
     return fits[0] + fits[1:] - fits[1:].mean(dim=0)
 
 
-def persistence(inputs: Tensor, targets: Tensor, spec: Spec) -> Tensor:
+def diagonal_path(inputs: Tensor, targets: Tensor, spec: Spec) -> Tensor:
     """The regression of each state's change on its own last value, as weights [I + 1, D].
 
     A state with little memory, such as a contact force, then forgets the noise of a rollout.

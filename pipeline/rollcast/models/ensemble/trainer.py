@@ -22,9 +22,9 @@ from rollcast.models.ensemble.tasks import (
     Pairs,
     SlopeTask,
     bootstrapped,
+    diagonal_path,
     locate,
     pairs,
-    persistence,
 )
 from rollcast.models.trainer import ModelTrainer
 from rollcast.nets.device import generator
@@ -163,7 +163,7 @@ class EnsembleTrainer(ModelTrainer):
     def _start_linear_path(self, name: str, task: LikelihoodTask) -> None:
         kind = self.selection.winner.has_linear if self.size.loss_steps else self.size.linear
         if kind == "diagonal":
-            task.set_linear_path(persistence(task.inputs, task.targets, self.spec))
+            task.set_linear_path(diagonal_path(task.inputs, task.targets, self.spec))
         elif kind:
             rng = generator(self.seed, "linear path", name)
             task.set_linear_path(bootstrapped(task.inputs, task.targets, self.size.members, rng))
