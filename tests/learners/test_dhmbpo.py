@@ -179,9 +179,12 @@ def test_the_update_compiles_whole_and_once_for_all_rounds(monkeypatch):
     monkeypatch.setattr("rollcast.nets.compiler._compile", cache(traced))
     monkeypatch.setattr("rollcast.nets.device.has_compiler", lambda: True)
     chosen = {"model.kind": "ensemble", "policy.kind": "dhmbpo", "policy.dhmbpo.horizon": 1}
-    settings, learner = tiny(chosen | {"compute.compile": True, "policy.updates": 1}), None
-    for round, rows in enumerate([100, 150]):
+    chosen |= {"bonus.kind": "rnd", "bonus.fade": 1000, "compute.compile": True}
+    settings, learner, weights = tiny(chosen | {"policy.updates": 1}), None, set()
+    for round, rows in enumerate([100, 150, 200]):
         rollouts = linear_rollouts(rows)
         model = rollcast.fit_model(settings, rollouts).model()
         learner = rollcast.fit_policy(settings, rollouts, model, learner=learner, round=round)
+        weights.add(learner.bonus.weight)
+    assert len(weights) == 3
     assert len(graphs) == 3 and learner.optimizers["actor"].gradient_norm() > 0

@@ -34,6 +34,14 @@ ROUNDING = 0.01  # for a column that has never moved
 MIN_NEWEST_SHARE = 0.25  # of the delivered policy's weights, that come from the newest fit
 
 
+class ShortRollout(NamedTuple):
+    steps: Steps  # [H, ...]
+    log_prob: Tensor  # [H + 1, ...]
+    penalty: Tensor
+    end_value: Tensor  # by the mean of the critics
+    end_target: Tensor  # by the lowest target critic
+
+
 class RolloutTerms(NamedTuple):
     """What a rollout tells beside its value."""
 
@@ -132,11 +140,7 @@ class Dhmbpo(Learner):
 
     def update(self, rng: torch.Generator, window: Tensor, rows: Tensor) -> Readings:
         agent = self.agent
-        # Each new weight of a fading bonus would be compiled anew.
-        is_fading = agent.bonus and agent.bonus.settings.fade
-        expand = Dhmbpo.expand if is_fading else compiled(Dhmbpo.expand)
-        with frozen(self.critic.live):  # or the compiled step would compute its gradients too
-            value, found = expand(self, window, rows, rng)
+        value, found = self.expand(window, rows, rng)
         readings = agent.train_actor(-value.mean(), found.log_prob[0], rng)
         readings |= agent.train_critic(window, found.action, found.target)
         agent.track(found.reward, found.log_prob[:-1])
@@ -147,22 +151,33 @@ class Dhmbpo(Learner):
         self, window: Tensor, rows: Tensor, rng: torch.Generator
     ) -> tuple[Tensor, RolloutTerms]:
         """One short rollout serves both: the actor climbs its value, by the mean of the critics."""
+        agent = self.agent
+        with frozen(self.critic.live):  # or the compiled step would compute its gradients too
+            path = compiled(Dhmbpo.roll_out)(self, window, rows, rng)
+        # The bonus stays uncompiled, so that one graph serves while it comes, fades and goes.
+        steps = path.steps._replace(reward=agent.reward(path.steps, rng))
+        gained, weight = expansion(steps, path.log_prob, agent.alpha, self.settings.gamma)
+        value, target = gained + weight * path.end_value, gained + weight * path.end_target
+        found = steps.action[0], target, steps.reward, path.log_prob, path.penalty
+        terms = RolloutTerms(*(part.detach() for part in found))
+        return value - agent.alpha * path.log_prob[0], terms
+
+    def roll_out(self, window: Tensor, rows: Tensor, rng: torch.Generator) -> ShortRollout:
         agent, imagination = self.agent, self.imagination
         scene = Scene(window, imagination.world.model.start(window), rows)
         path = imagination.roll_out(scene, agent.policy(rng), self.horizon, rng, self.clipped)
         actions, log_probs = zip(
             *path.choices, agent.actor.sample(path.end.window, rng), strict=True
         )
-        steps, log_prob = stack(path.steps), torch.stack(log_probs)
+        steps, end = stack(path.steps), (path.end.window, actions[-1])
         if self.reward_range is not None:
             steps = steps._replace(reward=clamp(steps.reward, *self.reward_range))
-        steps = steps._replace(reward=agent.reward(steps, rng))
-        gained, weight = expansion(steps, log_prob, agent.alpha, self.settings.gamma)
-        value = gained + weight * self.critic(path.end.window, actions[-1]).mean(dim=0)
+        value = self.critic(*end).mean(dim=0)
         with torch.no_grad():
-            target = gained + weight * self.critic(path.end.window, actions[-1], slow=True).amin(0)
-        found = actions[0], target, steps.reward, log_prob, torch.stack(path.penalties)
-        return value - agent.alpha * log_prob[0], RolloutTerms(*(part.detach() for part in found))
+            target = self.critic(*end, slow=True).amin(dim=0)
+        return ShortRollout(
+            steps, torch.stack(log_probs), torch.stack(path.penalties), value, target
+        )
 
     def clipped(self, scene: Scene) -> Scene:
         """The states to their range, and the gradients, of which one contact's would drown all."""

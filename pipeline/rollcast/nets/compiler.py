@@ -60,7 +60,9 @@ def has_compiler() -> bool:
 
 @cache
 def _compile(function: Any) -> Any:
-    # On a CPU, the compiler's own normal noise takes nine times as long as torch's.
-    return torch.compile(
-        function, dynamic=False, options={"compile_threads": 1, "fallback_random": True}
-    )
+    options = {
+        "compile_threads": 1,
+        "fallback_random": True,  # on a CPU, its own normal noise takes nine times as long
+        "cpp_wrapper": not torch.cuda.is_available(),  # faster, but needs a toolkit on a GPU
+    }
+    return torch.compile(function, dynamic=False, options=options)
