@@ -60,7 +60,7 @@ def has_compiler() -> bool:
 
 @cache
 def _compile(function: Any) -> Any:
-    options = {
+    options: dict[str, Any] = {
         "compile_threads": 1,
         "fallback_random": True,  # on a CPU, its own normal noise takes nine times as long
         "cpp_wrapper": not torch.cuda.is_available(),  # faster, but needs a toolkit on a GPU
