@@ -1,4 +1,4 @@
-# DHMBPO for any task with vector observations and box actions; 50,000 steps take about 25 minutes
+# DHMBPO for any task with vector observations and box actions; 50,000 steps take 15 to 30 minutes
 compute: {precision: auto, compile: true}
 collect: {steps: 2500, holdout_share: 0.02}
 model:
